@@ -1,0 +1,1 @@
+//! The OSUpgrade and OSUpgradeProgress custom resources.

@@ -1,0 +1,1 @@
+//! Slots, bootloaders and the trial marker.

@@ -1,0 +1,1 @@
+//! Versions, checksums and the image catalog of osupgrade.

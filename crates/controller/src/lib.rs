@@ -1,0 +1,1 @@
+//! Rolls an OSUpgrade out over a cluster's nodes.

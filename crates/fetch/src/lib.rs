@@ -1,0 +1,1 @@
+//! Bytes from a URL, with retry and resume.

@@ -1,0 +1,1 @@
+//! Decodes an image into a slot and verifies it.

@@ -1,0 +1,1 @@
+//! What the controller and the agent share: logs, metrics, probes and client set-up.

@@ -1,0 +1,1 @@
+//! The test bed and the end-to-end tests of osupgrade.
