@@ -1,1 +1,21 @@
-//! Versions, checksums and the image catalog of osupgrade.
+//! The image catalog of osupgrade, and the values in it. No I/O and no Kubernetes client.
+//!
+//! Internal to osupgrade: the catalog's format is stable, this interface is not.
+
+mod catalog;
+mod checksum;
+mod image;
+mod kubernetes;
+mod location;
+mod parse;
+mod risk;
+mod version;
+
+pub use catalog::{Catalog, LookupError};
+pub use checksum::{Checksum, InvalidChecksum};
+pub use image::{Image, Platform, UnknownFeature, check_requires};
+pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
+pub use location::{InvalidUrl, looks_like_html, parse_url, redact_url};
+pub use parse::{MAX_CATALOG_BYTES, Problem};
+pub use risk::{Operator, Requirement, Risk, Selector};
+pub use version::{InvalidVersion, Version};

@@ -1,0 +1,126 @@
+//! A parsed catalog, and what can be looked up in it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::{Image, Platform, Problem, UnknownFeature, Version};
+
+/// How many names a message lists.
+const LISTED: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    pub(crate) channels: BTreeMap<String, Version>,
+    pub(crate) blocked: HashSet<Version>,
+    pub(crate) releases: HashMap<Version, BTreeMap<Platform, Entry>>,
+    pub(crate) variants: HashSet<String>,
+    pub(crate) warnings: Vec<Problem>,
+}
+
+/// An entry that requires an unknown feature may have any shape, so it is not read further.
+pub(crate) type Entry = Result<Image, UnknownFeature>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LookupError {
+    #[error("the catalog has no version {version}; it has {}", list(.available))]
+    NoSuchVersion { version: Version, available: Vec<Version> },
+    #[error("the catalog has no image of {version} for {platform}, only for {}", list(.available))]
+    NoSuchPlatform { version: Version, platform: Platform, available: Vec<Platform> },
+    #[error("the catalog blocks {version}; choose another version")]
+    Blocked { version: Version },
+    #[error("{version}: {feature}")]
+    UnknownFeature { version: Version, feature: UnknownFeature },
+    #[error("the catalog has no channel {name:?}; it has {}", list(.available))]
+    NoSuchChannel { name: String, available: Vec<String> },
+}
+
+fn list(items: &[impl ToString]) -> String {
+    let names: Vec<_> = items.iter().take(LISTED).map(ToString::to_string).collect();
+    match items.len() {
+        0 => "none".to_owned(),
+        1..=LISTED => names.join(", "),
+        all => format!("{} and {} more", names.join(", "), all - LISTED),
+    }
+}
+
+impl Catalog {
+    /// Reads YAML or JSON.
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        crate::parse::catalog(text)
+    }
+
+    /// What was odd but did not stop the reading, such as a field of a later release.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.warnings
+    }
+
+    pub fn channel(&self, name: &str) -> Result<&Version, LookupError> {
+        self.channels.get(name).ok_or_else(|| LookupError::NoSuchChannel {
+            name: name.to_owned(),
+            available: self.channels.keys().cloned().collect(),
+        })
+    }
+
+    pub fn channels(&self) -> &BTreeMap<String, Version> {
+        &self.channels
+    }
+
+    pub fn is_blocked(&self, version: &Version) -> bool {
+        self.blocked.contains(version)
+    }
+
+    /// Every version, blocked ones too, newest first.
+    pub fn versions(&self) -> Vec<&Version> {
+        let mut versions: Vec<_> = self.releases.keys().collect();
+        versions.sort_by(|a, b| b.total_cmp(a));
+        versions
+    }
+
+    /// The readable images of one version, for all platforms.
+    pub fn images(&self, version: &Version) -> impl Iterator<Item = &Image> + use<'_> {
+        self.releases.get(version).into_iter().flat_map(BTreeMap::values).flatten()
+    }
+
+    /// Whether the catalog offers this version for any platform at all.
+    pub fn check_version(&self, version: &Version) -> Result<(), LookupError> {
+        let release = self.release(version)?;
+        match release.values().next() {
+            Some(Err(feature)) if release.values().all(Result::is_err) => {
+                Err(unknown_feature(version, feature))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The image of this version that fits a node best.
+    ///
+    /// An image with no variant fits a node of any variant, unless the catalog has images of
+    /// that variant: then this version's is missing, and the generic one may well not boot.
+    pub fn image(&self, version: &Version, platform: &Platform) -> Result<&Image, LookupError> {
+        let release = self.release(version)?;
+        let node = Platform::new(platform.arch.as_deref(), platform.variant.as_deref());
+        let variant = node.variant.filter(|variant| self.variants.contains(variant));
+        let entry = [node.arch, None]
+            .into_iter()
+            .find_map(|arch| release.get(&Platform { arch, variant: variant.clone() }))
+            .ok_or_else(|| LookupError::NoSuchPlatform {
+                version: version.clone(),
+                platform: platform.clone(),
+                available: release.keys().cloned().collect(),
+            })?;
+        entry.as_ref().map_err(|feature| unknown_feature(version, feature))
+    }
+
+    fn release(&self, version: &Version) -> Result<&BTreeMap<Platform, Entry>, LookupError> {
+        if self.is_blocked(version) {
+            return Err(LookupError::Blocked { version: version.clone() });
+        }
+        self.releases.get(version).ok_or_else(|| LookupError::NoSuchVersion {
+            version: version.clone(),
+            available: self.versions().into_iter().cloned().collect(),
+        })
+    }
+}
+
+fn unknown_feature(version: &Version, feature: &UnknownFeature) -> LookupError {
+    LookupError::UnknownFeature { version: version.clone(), feature: feature.clone() }
+}

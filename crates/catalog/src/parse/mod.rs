@@ -1,0 +1,208 @@
+//! The catalog's format.
+
+mod field;
+mod tree;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use self::field::{Field, Record};
+use crate::catalog::Entry;
+use crate::{Catalog, Image, Operator, Platform, Requirement, Risk, Selector, Version};
+use crate::{check_requires, looks_like_html, parse_url};
+
+/// The largest catalog that is read.
+pub const MAX_CATALOG_BYTES: usize = 8 << 20;
+const MAX_IMAGES: usize = 10_000;
+
+/// An error or a warning about a catalog. It never quotes a URL.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Problem {
+    pub line: Option<usize>,
+    /// Such as `images[2].checksum`; empty for the catalog as a whole.
+    pub field: String,
+    pub message: String,
+}
+
+impl Problem {
+    fn whole(message: impl Into<String>) -> Self {
+        Self { line: None, field: String::new(), message: message.into() }
+    }
+
+    fn at(line: usize, message: impl Into<String>) -> Self {
+        Self { line: Some(line), ..Self::whole(message) }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+pub(crate) fn catalog(text: &str) -> Result<Catalog, Problem> {
+    if text.len() > MAX_CATALOG_BYTES {
+        let mib = MAX_CATALOG_BYTES >> 20;
+        return Err(Problem::whole(format!("over the limit of {mib} MiB; remove old images")));
+    }
+    if looks_like_html(text.as_bytes()) {
+        return Err(Problem::whole(
+            "this is an HTML page, not a catalog; it may be a login page, so check the URL and \
+             the credentials",
+        ));
+    }
+    let root = tree::read(text.trim_start_matches('\u{feff}'))?
+        .ok_or_else(|| Problem::whole("the catalog is empty; it needs a list of `images`"))?;
+    let warnings = RefCell::default();
+    let mut record = Field::root(&root, &warnings).record()?;
+
+    let mut catalog = Catalog::default();
+    read_images(&record.require("images")?, &mut catalog)?;
+    catalog.blocked.extend(record.list("blocked", Field::parse::<Version>)?);
+    if let Some(channels) = record.take("channels")? {
+        for (name, field) in channels.pairs()? {
+            let version = field.parse()?;
+            if let Err(error) = catalog.check_version(&version) {
+                field.warn(error);
+            }
+            catalog.channels.insert(name.to_owned(), version);
+        }
+    }
+    record.warn_of_the_rest();
+    catalog.warnings = warnings.take();
+    catalog.warnings.sort_by_key(|warning| warning.line);
+    Ok(catalog)
+}
+
+fn read_images(list: &Field, catalog: &mut Catalog) -> Result<(), Problem> {
+    let items = list.items()?;
+    if items.len() > MAX_IMAGES {
+        let count = items.len();
+        return Err(list.problem(format!("{count} images, over the limit of {MAX_IMAGES}")));
+    }
+    let mut lines = HashMap::new();
+    for item in items {
+        let (version, platform, entry) = entry(&item)?;
+        if let Some(first) = lines.insert((version.clone(), platform.clone()), item.line()) {
+            return Err(item.problem(format!(
+                "a second image of {version} for {platform}, after the one on line {first}; \
+                 remove one, or tell them apart by arch or variant"
+            )));
+        }
+        catalog.variants.extend(platform.variant.clone());
+        catalog.releases.entry(version).or_default().insert(platform, entry);
+    }
+    Ok(())
+}
+
+fn entry(item: &Field) -> Result<(Version, Platform, Entry), Problem> {
+    let mut record = item.record()?;
+    let version: Version = record.require("version")?.parse()?;
+    let platform = Platform::new(record.text("arch")?, record.text("variant")?);
+    let requires = record.list("requires", Field::parse)?;
+    if let Err(feature) = check_requires(&requires) {
+        item.warn(&feature);
+        return Ok((version, platform, Err(feature)));
+    }
+    let image = Image {
+        url: url(&record.require("url")?)?,
+        checksum: record.require("checksum")?.parse()?,
+        size: record.take("size")?.as_ref().map(size).transpose()?,
+        signature: record.take("signature")?.as_ref().map(signature).transpose()?,
+        min_version: min_version(&mut record, &version)?,
+        kubernetes_version: record.parse("kubernetesVersion")?,
+        risks: record.list("risks", risk)?,
+        version: version.clone(),
+        platform: platform.clone(),
+        requires,
+    };
+    record.warn_of_the_rest();
+    Ok((version, platform, Ok(image)))
+}
+
+fn url(field: &Field) -> Result<String, Problem> {
+    let text = field.text()?;
+    parse_url(text).map_err(|error| field.problem(error))?;
+    Ok(text.to_owned())
+}
+
+fn size(field: &Field) -> Result<u64, Problem> {
+    // Kubernetes' integers are signed.
+    match field.text()?.replace('_', "").parse::<i64>() {
+        Ok(bytes @ 1..) => Ok(bytes.unsigned_abs()),
+        _ => Err(field.problem("expected the exact number of bytes once decoded, in digits")),
+    }
+}
+
+fn signature(field: &Field) -> Result<String, Problem> {
+    // `base64` wraps its output.
+    let text: String = field.text()?.split_whitespace().collect();
+    match STANDARD.decode(&text) {
+        Ok(_) => Ok(text),
+        Err(_) => Err(field.problem("expected base64, as `cosign sign-blob` prints it")),
+    }
+}
+
+fn min_version(record: &mut Record, version: &Version) -> Result<Option<Version>, Problem> {
+    let Some(field) = record.take("minVersion")? else { return Ok(None) };
+    let min: Version = field.parse()?;
+    if min >= *version {
+        return Err(field.problem(format!("must be older than the image's own {version}")));
+    }
+    Ok(Some(min))
+}
+
+fn risk(item: &Field) -> Result<Risk, Problem> {
+    let mut record = item.record()?;
+    let selector = record.take("nodeSelector")?.as_ref().map(selector).transpose()?;
+    let risk = Risk {
+        name: record.require("name")?.parse()?,
+        message: record.parse("message")?.unwrap_or_default(),
+        url: record.parse("url")?,
+        node_selector: selector.unwrap_or_default(),
+    };
+    record.warn_of_the_rest();
+    Ok(risk)
+}
+
+fn selector(field: &Field) -> Result<Selector, Problem> {
+    let mut record = field.record()?;
+    let mut requirements = record.list("matchExpressions", requirement)?;
+    if let Some(labels) = record.take("matchLabels")? {
+        for (key, value) in labels.pairs()? {
+            let operator = Operator::In(vec![value.parse()?]);
+            requirements.push(Requirement { key: key.to_owned(), operator });
+        }
+    }
+    record.refuse_the_rest("this is a label selector: put labels under `matchLabels`")?;
+    Ok(Selector(requirements))
+}
+
+fn requirement(item: &Field) -> Result<Requirement, Problem> {
+    let mut record = item.record()?;
+    let key = record.require("key")?.parse()?;
+    let name = record.require("operator")?;
+    let values = record.list("values", Field::parse)?;
+    let operator = match (name.text()?.to_ascii_lowercase().as_str(), values.is_empty()) {
+        ("in", false) => Operator::In(values),
+        ("notin", false) => Operator::NotIn(values),
+        ("exists", true) => Operator::Exists,
+        ("doesnotexist", true) => Operator::DoesNotExist,
+        _ => {
+            return Err(name
+                .problem("expected In or NotIn with `values`, or Exists or DoesNotExist without"));
+        }
+    };
+    record.refuse_the_rest("unknown field; expected key, operator and values")?;
+    Ok(Requirement { key, operator })
+}
