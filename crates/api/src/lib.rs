@@ -1,1 +1,46 @@
-//! The OSUpgrade and OSUpgradeProgress custom resources.
+//! The custom resources of osupgrade: [`OSUpgrade`], which an admin writes, and
+//! [`OSUpgradeProgress`], of which there is one for each node.
+//!
+//! Later releases add fields and enum variants. Fill structs with `..Default::default()`:
+//!
+//! ```
+//! use osupgrade_api::{CatalogSource, OSUpgrade, OSUpgradeSpec};
+//!
+//! let upgrade = OSUpgrade::new("fleet", OSUpgradeSpec {
+//!     desired_version: "v1.35.3".into(),
+//!     catalog: CatalogSource {
+//!         url: "https://images.example.com/catalog.yaml".into(),
+//!         ..Default::default()
+//!     },
+//!     ..Default::default()
+//! });
+//! assert_eq!(upgrade.spec.rollout.max_staging, 10);
+//! ```
+//!
+//! The doc comments on fields are what `kubectl explain` prints, so they speak to an admin.
+
+mod amount;
+pub mod condition;
+mod crd;
+mod duration;
+pub mod label;
+mod progress;
+pub mod reason;
+mod selector;
+mod upgrade;
+
+pub use amount::Amount;
+pub use crd::crds;
+pub use duration::Duration;
+pub use progress::{
+    Abort, Attempt, Hold, ImageRef, OSUpgradeProgress, OSUpgradeProgressSpec,
+    OSUpgradeProgressStatus, Phase, SourceRef, Staged,
+};
+pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
+pub use upgrade::drain::{Drain, OnTimeout};
+pub use upgrade::rollout::{Day, Freeze, Gate, Group, Rollout, Window};
+pub use upgrade::status::{
+    ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,
+    HistoryState, NodeCounts, OSUpgradeStatus, Risk, UpgradePhase, VersionStatus,
+};
+pub use upgrade::{CatalogSource, ConfigMapRef, OSUpgrade, OSUpgradeSpec, SecretRef};

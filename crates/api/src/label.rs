@@ -1,0 +1,10 @@
+//! Keys of the labels and annotations that admins set or read.
+
+/// On an OSUpgradeProgress: the name of its OSUpgrade, shortened if it is past 63 characters.
+pub const UPGRADE: &str = "osupgrade.dev/upgrade";
+/// On a Node, set by an admin: leave this node alone. Any value but `false` counts.
+pub const SKIP: &str = "osupgrade.dev/skip";
+/// On a Node, set by an admin: which of a version's images fits this hardware.
+pub const VARIANT: &str = "osupgrade.dev/variant";
+/// An annotation on a Node that the controller cordoned: the name of the OSUpgrade.
+pub const CORDONED_BY: &str = "osupgrade.dev/cordoned-by";

@@ -1,0 +1,17 @@
+//! Reasons that the controller and the agent must agree on. The set is open: a program that reads
+//! a status must expect others.
+
+/// The node ran the target already.
+pub const ALREADY_AT_VERSION: &str = "AlreadyAtVersion";
+/// The node runs a later version than the target. Its OSUpgrade counts it as skipped.
+pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
+/// No trusted key signed the image.
+pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
+/// The node's pods did not leave within `drain.timeout`.
+pub const DRAIN_TIMEOUT: &str = "DrainTimeout";
+/// The node showed no progress for `rollout.progressDeadline`.
+pub const PROGRESS_DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
+/// The node was upgraded, then stopped being Ready within its group's soak time.
+pub const SOAK_FAILED: &str = "SoakFailed";
+/// What a condition rests on is missing or cannot be read.
+pub const STATUS_UNKNOWN: &str = "StatusUnknown";

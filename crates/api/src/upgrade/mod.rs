@@ -1,0 +1,166 @@
+//! The OSUpgrade kind.
+
+pub(crate) mod drain;
+pub(crate) mod rollout;
+pub(crate) mod status;
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::crd::VERSION_PATTERN;
+use crate::{Drain, Duration, LabelSelector, OSUpgradeStatus, Rollout};
+
+/// Which version the nodes should run, where its images are, and how carefully to get there.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "osupgrade.dev",
+    version = "v1alpha1",
+    kind = "OSUpgrade",
+    plural = "osupgrades",
+    shortname = "osu",
+    status = "OSUpgradeStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "OSUpgrade keeps the selected nodes on one version of their operating system. Each node \
+           writes the image to its idle slot while it still serves; then, a few at a time, nodes \
+           are drained and rebooted into it. A node that does not come up healthy falls back.",
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.version.desired"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Done", type_ = "string", json_path = ".status.summary"),
+    printcolumn(name = "Failed", type_ = "integer", json_path = ".status.nodes.failed"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(has(self.desiredVersion) && self.desiredVersion != '') != (has(self.channel) && self.channel != '')",
+    "message": "set exactly one of desiredVersion and channel",
+}]))]
+pub struct OSUpgradeSpec {
+    /// The version that the nodes should run, as the catalog and the image's os-release name it.
+    /// Quote one that looks like a number. Set this or channel.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128), pattern(VERSION_PATTERN))]
+    pub desired_version: String,
+    /// Follow this channel of the catalog: when the channel moves, so do the nodes. Set this or
+    /// desiredVersion.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub channel: String,
+    /// Where to find the list of images, with their URLs and checksums.
+    pub catalog: CatalogSource,
+    /// Which nodes to upgrade, as a label selector. Absent or empty selects all. A node with the
+    /// label osupgrade.dev/skip is left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// Which OSUpgrade gets a node that several select: the highest priority, then the newest.
+    #[serde(default)]
+    #[schemars(range(min = -2_147_483_648_i32, max = 2_147_483_647))]
+    pub priority: i32,
+    /// Start nothing new, and put nodes that have not begun to reboot back in service.
+    #[serde(default)]
+    pub paused: bool,
+    /// Change this to any new text to try failed, rejected and timed-out nodes again.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub retry_nonce: String,
+    /// The one version that nodes may go back to. Without it, a node that runs a later version
+    /// than the target is skipped.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128), pattern(VERSION_PATTERN))]
+    pub allow_downgrade_to: String,
+    /// Names of the catalog's risks that you accept. An image with another risk that applies to
+    /// a selected node is held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub accept_risks: Vec<String>,
+    /// For each group with requireApproval: its name, and the version approved for it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub approvals: BTreeMap<String, String>,
+    /// How many nodes go at a time, in which order, when, and what halts the rollout.
+    #[serde(default)]
+    #[schemars(extend("default" = {}))]
+    pub rollout: Rollout,
+    /// How pods are moved off a node before it reboots.
+    #[serde(default)]
+    #[schemars(extend("default" = {}))]
+    pub drain: Drain,
+}
+
+/// Exactly one of inline, configMapRef and url.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.inline) && self.inline != '', has(self.configMapRef) && self.configMapRef.name != '', has(self.url) && self.url != ''].exists_one(set, set)",
+    "message": "set exactly one of inline, configMapRef and url",
+}, {
+    "rule": "!has(self.secretRef) || has(self.url) && self.url != ''",
+    "message": "secretRef goes with url",
+}, {
+    "rule": "duration(self.refreshInterval) >= duration('1s')",
+    "message": "refreshInterval must be at least 1s",
+}]))]
+pub struct CatalogSource {
+    /// The catalog itself, as YAML or JSON text: under "images", a list of version, url and
+    /// checksum (the SHA-256 of the file as downloaded).
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub inline: String,
+    /// A ConfigMap in the operator's namespace that holds the catalog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map_ref: Option<ConfigMapRef>,
+    /// An http or https URL of the catalog.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 4096), pattern("^([Hh][Tt][Tt][Pp][Ss]?://.+)?$"))]
+    pub url: String,
+    /// A Secret in the operator's namespace with credentials for url: the key "token", or the
+    /// keys "username" and "password".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+    /// How often a catalog at a url is read again. A ConfigMap is read at least every 10 seconds.
+    pub refresh_interval: Duration,
+}
+
+impl Default for CatalogSource {
+    fn default() -> Self {
+        Self {
+            inline: String::new(),
+            config_map_ref: None,
+            url: String::new(),
+            secret_ref: None,
+            refresh_interval: Duration::from_secs(600),
+        }
+    }
+}
+
+/// One key of a ConfigMap.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigMapRef {
+    /// The ConfigMap's name.
+    #[schemars(length(max = 253), pattern("^([a-z0-9][a-z0-9.-]*)?$"))]
+    pub name: String,
+    /// The key that holds the catalog.
+    #[serde(default = "default_key")]
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+fn default_key() -> String {
+    "catalog.yaml".into()
+}
+
+impl Default for ConfigMapRef {
+    fn default() -> Self {
+        Self { name: String::new(), key: default_key() }
+    }
+}
+
+/// A Secret, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253), pattern("^[a-z0-9][a-z0-9.-]*$"))]
+    pub name: String,
+}

@@ -1,0 +1,196 @@
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::crd::NAME_PATTERN;
+use crate::{Amount, Duration, LabelSelector};
+
+/// How many nodes go at a time, in which order, when, and what halts the rollout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%'",
+    "message": "maxUnavailable must be at least 1; to stop the rollout, set paused: true",
+}, {
+    "rule": "duration(self.progressDeadline) >= duration('1s')",
+    "message": "progressDeadline must be at least 1s",
+}]))]
+pub struct Rollout {
+    /// How many selected nodes may be out of service at once, whatever the cause: a number, or a
+    /// percentage, rounded down and at least 1. Control-plane nodes always go one at a time.
+    pub max_unavailable: Amount,
+    /// How many nodes may download and write their image at once. They keep serving meanwhile.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_staging: u32,
+    /// Halt when more nodes than this have failed after they were cordoned: a number, or a
+    /// percentage, rounded down.
+    pub max_failures: Amount,
+    /// Halt when more nodes than this have failed without being disturbed, as by a bad download:
+    /// a number, or a percentage, rounded up.
+    pub max_staging_failures: Amount,
+    /// How long a node may show no progress before it counts as timed out. Time spent waiting for
+    /// its turn does not count.
+    pub progress_deadline: Duration,
+    /// A node label, such as topology.kubernetes.io/zone. If set, only nodes with the same value
+    /// are out of service together.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 317))]
+    pub topology_key: String,
+    /// When nodes may be drained and rebooted. None means always. Staging goes on outside them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<Window>,
+    /// Periods in which nothing starts, staging included.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub freezes: Vec<Freeze>,
+    /// Sets of nodes that are rebooted in this order. A node is in the first that matches.
+    /// Control-plane nodes in none form a first group, "control-plane"; the other nodes a last
+    /// one, "default". A group with no nodes holds up those after it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self.all(a, self.exists_one(b, a.name == b.name))",
+        "message": "each group needs a name of its own",
+    }]))]
+    pub groups: Vec<Group>,
+    /// Prometheus queries that must all pass before each node is taken out of service, except on
+    /// the way back to allowDowngradeTo. They need the controller's --prometheus-url.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub gates: Vec<Gate>,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_unavailable: Amount::Count(1),
+            max_staging: 10,
+            max_failures: Amount::Count(0),
+            max_staging_failures: Amount::Percent(10),
+            progress_deadline: Duration::from_secs(30 * 60),
+            topology_key: String::new(),
+            windows: Vec::new(),
+            freezes: Vec::new(),
+            groups: Vec::new(),
+            gates: Vec::new(),
+        }
+    }
+}
+
+/// A time of the week in which nodes may be drained and rebooted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// The days on which the window opens, Mon to Sun. None means every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub days: Vec<Day>,
+    /// When it opens, as "22:00", in quotes.
+    #[schemars(length(max = 5), pattern("^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start: String,
+    /// When it closes, as "04:00", in quotes. A time that is not after start is on the next day.
+    #[schemars(length(max = 5), pattern("^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$"))]
+    pub end: String,
+    /// The time zone of start and end, by its IANA name, such as Europe/Berlin.
+    #[serde(default = "utc")]
+    #[schemars(length(min = 1, max = 64))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "timestamp(0).getHours(self) >= 0",
+        "message": "must be an IANA time zone, such as Europe/Berlin",
+    }]))]
+    pub time_zone: String,
+}
+
+fn utc() -> String {
+    "UTC".into()
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { days: Vec::new(), start: "00:00".into(), end: "24:00".into(), time_zone: utc() }
+    }
+}
+
+/// A day of the week.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+/// A period in which nothing starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.start < self.end",
+    "message": "a freeze must end after it starts",
+}]))]
+pub struct Freeze {
+    /// What the status calls it.
+    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// When it starts, as 2026-12-20T00:00:00Z.
+    pub start: Time,
+    /// When it ends, as 2027-01-04T00:00:00Z.
+    pub end: Time,
+}
+
+impl Default for Freeze {
+    fn default() -> Self {
+        let epoch = Time(Timestamp::UNIX_EPOCH);
+        Self { name: String::new(), start: epoch.clone(), end: epoch }
+    }
+}
+
+/// A set of nodes that is rebooted before those of later groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.maxUnavailable) || (type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%')",
+    "message": "maxUnavailable must be at least 1",
+}]))]
+pub struct Group {
+    /// What the status and approvals call it. A group named "control-plane" or "default" also
+    /// takes the nodes of that implicit group.
+    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// Which of the upgrade's nodes are in it, as a label selector. Absent or empty selects all
+    /// that no earlier group has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// How many of this group's nodes may be out of service at once: a number or a percentage.
+    /// rollout.maxUnavailable holds as well.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<Amount>,
+    /// How long each upgraded node must stay Ready before it counts as done, and so before the
+    /// next group starts. One that does not counts as failed.
+    #[serde(default)]
+    pub soak: Duration,
+    /// Reboot no node of this group until spec.approvals names the target version for it.
+    #[serde(default)]
+    pub require_approval: bool,
+}
+
+/// A Prometheus query that must return something.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Gate {
+    /// What the status calls it.
+    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// The query. It passes when its result is not empty, as absent(ALERTS{alertstate="firing"})
+    /// does when no alert fires. One that cannot be evaluated blocks.
+    #[serde(rename = "promQL")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub prom_ql: String,
+    /// For how long the result must have been non-empty.
+    #[serde(default, rename = "for")]
+    pub for_: Duration,
+}
