@@ -136,7 +136,11 @@ spec:
                 pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
               drain:
-                default: {}
+                default:
+                  enabled: true
+                  loadBalancerDelay: 0s
+                  onTimeout: Fail
+                  timeout: 15m
                 description: How pods are moved off a node before it reboots.
                 properties:
                   enabled:
@@ -345,7 +349,12 @@ spec:
                 maxLength: 128
                 type: string
               rollout:
-                default: {}
+                default:
+                  maxFailures: 0
+                  maxStaging: 10
+                  maxStagingFailures: 10%
+                  maxUnavailable: 1
+                  progressDeadline: 30m
                 description: How many nodes go at a time, in which order, when, and what halts the rollout.
                 properties:
                   freezes:

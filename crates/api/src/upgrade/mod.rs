@@ -82,11 +82,9 @@ pub struct OSUpgradeSpec {
     pub approvals: BTreeMap<String, String>,
     /// How many nodes go at a time, in which order, when, and what halts the rollout.
     #[serde(default)]
-    #[schemars(extend("default" = {}))]
     pub rollout: Rollout,
     /// How pods are moved off a node before it reboots.
     #[serde(default)]
-    #[schemars(extend("default" = {}))]
     pub drain: Drain,
 }
 
