@@ -441,9 +441,6 @@ spec:
                           minimum: 0.0
                           pattern: ^(100|[1-9]?[0-9])%$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: must be a number without quotes, or a percentage such as 10%
-                            rule: type(self) == int || self.endsWith('%')
                         name:
                           description: >-
                             What the status and approvals call it. A group named "control-plane" or
@@ -537,9 +534,6 @@ spec:
                     minimum: 0.0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be a number without quotes, or a percentage such as 10%
-                      rule: type(self) == int || self.endsWith('%')
                   maxStaging:
                     default: 10
                     description: >-
@@ -556,9 +550,6 @@ spec:
                     minimum: 0.0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be a number without quotes, or a percentage such as 10%
-                      rule: type(self) == int || self.endsWith('%')
                   maxUnavailable:
                     default: 1
                     description: "How many selected nodes may be out of service at once, whatever the cause: a number, or a percentage, rounded down and at least 1. Control-plane nodes always go one at a time."
@@ -566,9 +557,6 @@ spec:
                     minimum: 0.0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be a number without quotes, or a percentage such as 10%
-                      rule: type(self) == int || self.endsWith('%')
                   progressDeadline:
                     default: 30m
                     description: >-

@@ -84,10 +84,6 @@ impl JsonSchema for Amount {
             "minimum": 0,
             "maximum": 1_000_000,
             "pattern": "^(100|[1-9]?[0-9])%$",
-            "x-kubernetes-validations": [{
-                "rule": "type(self) == int || self.endsWith('%')",
-                "message": "must be a number without quotes, or a percentage such as 10%",
-            }],
         })
     }
 }
