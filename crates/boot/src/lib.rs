@@ -1,1 +1,31 @@
-//! Slots, bootloaders and the trial marker.
+//! Slots, bootloaders and the trial marker: all that osupgrade knows of how a host boots.
+//!
+//! This crate is internal to osupgrade and makes no promise of a stable interface. It is
+//! synchronous, and knows nothing of Kubernetes.
+//!
+//! [`BootState::apply`] holds every rule about what may be booted, as a pure function. A
+//! [`Bootloader`] only reads that state from a machine and stores it again.
+
+mod bootloader;
+mod command;
+mod config;
+mod durable;
+mod error;
+mod finding;
+mod host;
+mod reboot;
+mod slots;
+mod state;
+
+pub use bootloader::Bootloader;
+pub use command::Argv;
+pub use config::{
+    BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig, SlotsConfig,
+    UbootConfig,
+};
+pub use error::Error;
+pub use finding::{Finding, Severity, inspect};
+pub use host::{Host, Lock, Staged};
+pub use reboot::reboot;
+pub use slots::{Slot, Slots};
+pub use state::{Attempt, Boot, BootState, Change, Marker, Outcome, Refusal, Standing};

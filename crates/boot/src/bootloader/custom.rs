@@ -1,0 +1,142 @@
+//! Any other bootloader, through a program that speaks the verbs of RAUC's custom back ends.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+use std::{fmt, fs};
+
+use rustix::fs::{Access, access};
+
+use super::Backend;
+use super::variables::Variables;
+use crate::error::cannot;
+use crate::host::mounts::Mounts;
+use crate::{
+    Boot, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot, Standing, command,
+    durable,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(super) struct Custom {
+    pub(super) host: Host,
+    pub(super) config: CustomConfig,
+}
+
+impl fmt::Display for Custom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the custom bootloader ({})", self.config.command)
+    }
+}
+
+impl Backend for Custom {
+    fn read(&self) -> Result<BootState, Error> {
+        let marker = self.marker()?;
+        let mut state = BootState {
+            first: self.primary()?,
+            standing: PerSlot::try_from_fn(|slot| self.standing(slot))?,
+            marker,
+        };
+        // Some programs call a slot bad while its only try is running.
+        if state.on_trial(state.first) && state.standing[state.first] == Standing::Disabled {
+            state.standing[state.first] = Standing::Spent;
+        }
+        Ok(state)
+    }
+
+    /// Takes several steps, in an order that is safe to cut anywhere: a slot is good before it is
+    /// primary, and primary before the other is bad. The marker spans them, so that it says
+    /// `trial` whenever an unconfirmed slot can boot.
+    fn write(&self, boot: &Boot, state: &BootState) -> Result<(), Error> {
+        let idle = boot.slot.other();
+        if !state.in_doubt(boot.slot) {
+            // Even if it reads as good: only this resets a count of tries.
+            self.call(&["set-state", boot.slot.boot_name(), "good"])?;
+        }
+        if state.on_trial(idle) {
+            self.set_marker(state.marker.as_ref())?;
+        }
+        if self.primary()? != state.first {
+            self.call(&["set-primary", state.first.boot_name()])?;
+        }
+        for slot in Slot::BOTH {
+            let disable = state.standing[slot] == Standing::Disabled && slot != state.first;
+            if disable && self.standing(slot)? != Standing::Disabled {
+                self.call(&["set-state", slot.boot_name(), "bad"])?;
+            }
+        }
+        self.set_marker(state.marker.as_ref())
+    }
+
+    fn inspect(&self) -> Result<Vec<Finding>, Error> {
+        let directory = &self.config.state_dir;
+        let writable = self.host.resolve(directory).and_then(|path| {
+            let existing = path.ancestors().find(|path| path.exists()).unwrap_or(&path);
+            Ok(access(existing, Access::WRITE_OK)?)
+        });
+        writable.map_err(cannot(Error::Bootloader, "write in stateDir", directory))?;
+        match Mounts::of(&self.host).holding(&self.host, directory) {
+            Some(mount) if mount.point.parent().is_none() || mount.fs_type == "tmpfs" => {
+                Err(Error::Bootloader(format!(
+                    "the other slot will not see stateDir {}: put it on the data partition",
+                    directory.display()
+                )))
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+impl Custom {
+    fn call(&self, arguments: &[&str]) -> Result<String, Error> {
+        let argv = &self.config.command;
+        command::run(argv.command(&self.host).args(arguments), TIMEOUT).map_err(|failure| {
+            Error::Bootloader(format!("`{argv} {}` {failure}", arguments.join(" ")))
+        })
+    }
+
+    fn primary(&self) -> Result<Slot, Error> {
+        let answer = self.call(&["get-primary"])?;
+        answer.parse().map_err(|_| self.unexpected("get-primary", &answer, "A or B"))
+    }
+
+    fn standing(&self, slot: Slot) -> Result<Standing, Error> {
+        match self.call(&["get-state", slot.boot_name()])?.as_str() {
+            "good" => Ok(Standing::Bootable),
+            "bad" => Ok(Standing::Disabled),
+            other => Err(self.unexpected("get-state", other, "good or bad")),
+        }
+    }
+
+    fn unexpected(&self, verb: &str, answer: &str, wanted: &str) -> Error {
+        let argv = &self.config.command;
+        Error::Bootloader(format!("`{argv} {verb}` printed {answer:?}, but must print {wanted}"))
+    }
+
+    fn marker(&self) -> Result<Option<Marker>, Error> {
+        let path = self.config.state_dir.join("marker");
+        match self.host.read_text(&path) {
+            Ok(text) => Ok(Variables(text.lines().map(Vec::from).collect()).marker()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(cannot(Error::Bootloader, "read", &path)(cause)),
+        }
+    }
+
+    fn set_marker(&self, marker: Option<&Marker>) -> Result<(), Error> {
+        if self.marker()?.as_ref() == marker {
+            return Ok(());
+        }
+        let mut variables = Variables::default();
+        variables.set_marker(marker);
+        let text: Vec<u8> =
+            variables.0.iter().flat_map(|v| v.iter().chain(b"\n")).copied().collect();
+        let write = self.host.resolve(&self.config.state_dir).and_then(|directory| {
+            if !directory.exists() {
+                fs::create_dir_all(&directory)?;
+                rustix::fs::syncfs(fs::File::open(&directory)?)?;
+            }
+            durable::replace(&directory.join("marker"), &text)
+        });
+        write.map_err(cannot(Error::Bootloader, "write the marker in", &self.config.state_dir))
+    }
+}

@@ -1,0 +1,63 @@
+//! Reads and stores a [`BootState`] on a real machine.
+
+mod custom;
+mod grub;
+mod uboot;
+mod variables;
+
+use std::fmt;
+
+use crate::{Boot, BootState, BootloaderConfig, Change, Error, Finding, Host, Lock};
+
+/// What a back end has to do. The rules are not its business: they are in [`BootState::apply`].
+trait Backend: fmt::Display + fmt::Debug + Send + Sync {
+    fn read(&self) -> Result<BootState, Error>;
+
+    /// Stores `state` so that a power cut at any instant leaves a whole system to boot.
+    fn write(&self, boot: &Boot, state: &BootState) -> Result<(), Error>;
+
+    /// Looks for whatever would stop a write, or a fallback.
+    fn inspect(&self) -> Result<Vec<Finding>, Error>;
+}
+
+/// A host's bootloader. It keeps nothing in memory; each call reads the host anew.
+#[derive(Debug)]
+pub struct Bootloader(Box<dyn Backend>);
+
+impl Bootloader {
+    pub fn new(host: &Host, config: &BootloaderConfig) -> Self {
+        let host = host.clone();
+        Self(match config.clone() {
+            BootloaderConfig::Grub(config) => Box::new(grub::Grub { host, config }),
+            BootloaderConfig::Uboot(config) => Box::new(uboot::Uboot { host, config }),
+            BootloaderConfig::Custom(config) => Box::new(custom::Custom { host, config }),
+        })
+    }
+
+    /// The state now. To act on it, take the lock first.
+    pub fn state(&self) -> Result<BootState, Error> {
+        self.0.read()
+    }
+
+    /// Makes `change` durable and gives the new state. Writes nothing if nothing changes.
+    pub fn apply(&self, _lock: &Lock, boot: &Boot, change: &Change) -> Result<BootState, Error> {
+        let before = self.0.read()?;
+        let after = before.apply(boot, change)?;
+        self.0.write(boot, &after)?;
+        if after != before {
+            tracing::debug!(bootloader = %self, ?change, "changed the boot state");
+        }
+        Ok(after)
+    }
+
+    pub(crate) fn inspect(&self) -> Result<Vec<Finding>, Error> {
+        self.0.inspect()
+    }
+}
+
+/// For messages: `GRUB (/boot/grub/grubenv)`.
+impl fmt::Display for Bootloader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}

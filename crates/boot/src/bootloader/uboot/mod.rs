@@ -1,0 +1,65 @@
+//! U-Boot, through the environment that `fw_env.config` points at.
+
+mod bootcount;
+mod image;
+mod locations;
+mod rauc;
+mod store;
+
+use std::fmt;
+
+use self::store::Store;
+use super::Backend;
+use crate::{Boot, BootState, Error, Finding, Host, Scheme, UbootConfig};
+
+#[derive(Debug)]
+pub(super) struct Uboot {
+    pub(super) host: Host,
+    pub(super) config: UbootConfig,
+}
+
+impl fmt::Display for Uboot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "U-Boot ({})", self.config.config.display())
+    }
+}
+
+impl Backend for Uboot {
+    fn read(&self) -> Result<BootState, Error> {
+        let store = self.load()?;
+        match &self.config.scheme {
+            Scheme::Rauc => rauc::decode(store.variables()),
+            Scheme::Bootcount(slots) => bootcount::decode(slots, store.variables()),
+        }
+        .map_err(|problem| self.unfit(&problem))
+    }
+
+    fn write(&self, _: &Boot, state: &BootState) -> Result<(), Error> {
+        let store = self.load()?;
+        let mut variables = store.variables().clone();
+        match &self.config.scheme {
+            Scheme::Rauc => rauc::encode(state, &mut variables),
+            Scheme::Bootcount(slots) => bootcount::encode(slots, state, &mut variables),
+        }
+        variables.set_marker(state.marker.as_ref());
+        if variables == *store.variables() { Ok(()) } else { store.save(&variables) }
+    }
+
+    fn inspect(&self) -> Result<Vec<Finding>, Error> {
+        let store = self.load()?;
+        if let Scheme::Bootcount(_) = self.config.scheme {
+            bootcount::check(store.variables()).map_err(|problem| self.unfit(&problem))?;
+        }
+        store.inspect()
+    }
+}
+
+impl Uboot {
+    fn load(&self) -> Result<Store, Error> {
+        Store::load(&self.host, &self.config.config)
+    }
+
+    fn unfit(&self, problem: &str) -> Error {
+        Error::Bootloader(format!("the environment of {self} {problem}"))
+    }
+}

@@ -1,0 +1,102 @@
+//! A bootloader's list of variables, and how the marker is kept in one.
+
+use crate::{Attempt, Marker, Outcome, Slot};
+
+const SLOT: &str = "OSUPGRADE_SLOT";
+const STATE: &str = "OSUPGRADE_STATE";
+const ATTEMPT: &str = "OSUPGRADE_ATTEMPT";
+const BOOT_ID: &str = "OSUPGRADE_BOOT_ID";
+const CAUSE: &str = "OSUPGRADE_CAUSE";
+
+/// Enough for the longest state, and for a list of slots to grow by one.
+const ROOM_FOR_OUTCOME: usize = 16;
+
+/// Entries of the form `name=value`, kept as stored so that those of others survive byte for byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Variables(pub(super) Vec<Vec<u8>>);
+
+pub(super) fn value_in<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}
+
+impl Variables {
+    /// The last of several entries wins, as in both GRUB and U-Boot.
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.0.iter().rev().find_map(|entry| value_in(entry, name))?).ok()
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: &str) {
+        let place = self.0.iter().position(|entry| value_in(entry, name).is_some());
+        self.remove(name);
+        self.0.insert(place.unwrap_or(self.0.len()), format!("{name}={value}").into_bytes());
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.retain(|entry| value_in(entry, name).is_none());
+    }
+
+    /// The slots in a list of names such as `B A`.
+    pub(super) fn slots_in(&self, name: &str) -> Option<Vec<Slot>> {
+        Some(self.get(name)?.split_whitespace().filter_map(slot_named).collect())
+    }
+
+    /// Puts `slots` at the head of a list, and keeps other names in it, such as a rescue system's.
+    pub(super) fn set_slots(&mut self, name: &str, slots: impl IntoIterator<Item = Slot>) {
+        let mut names: Vec<&str> = slots.into_iter().map(Slot::boot_name).collect();
+        let listed = self.get(name).unwrap_or_default().split_whitespace();
+        names.extend(listed.filter(|name| slot_named(name).is_none()));
+        self.set(name, &names.join(" "));
+    }
+
+    /// A marker that is not whole counts as none, for which the agent has rules of its own.
+    pub(super) fn marker(&self) -> Option<Marker> {
+        let outcome = match self.get(STATE)? {
+            "trial" => Outcome::Trial,
+            "confirmed" => Outcome::Confirmed,
+            "abandoned" => Outcome::Abandoned { cause: self.get(CAUSE).unwrap_or_default().into() },
+            _ => return None,
+        };
+        let attempt = Attempt {
+            slot: slot_named(self.get(SLOT)?)?,
+            id: self.get(ATTEMPT)?.to_owned(),
+            boot_id: self.get(BOOT_ID)?.to_owned(),
+        };
+        Some(Marker { attempt, outcome })
+    }
+
+    pub(super) fn set_marker(&mut self, marker: Option<&Marker>) {
+        let Some(Marker { attempt, outcome }) = marker else {
+            return [SLOT, STATE, ATTEMPT, BOOT_ID, CAUSE].into_iter().for_each(|n| self.remove(n));
+        };
+        let (state, cause) = match outcome {
+            Outcome::Trial => ("trial", ""),
+            Outcome::Confirmed => ("confirmed", ""),
+            Outcome::Abandoned { cause } => ("abandoned", cause.as_str()),
+        };
+        self.set(SLOT, attempt.slot.boot_name());
+        self.set(STATE, state);
+        self.set(ATTEMPT, &attempt.id);
+        self.set(BOOT_ID, &attempt.boot_id);
+        if cause.is_empty() { self.remove(CAUSE) } else { self.set(CAUSE, cause) }
+    }
+
+    /// Lays the variables out with `pack`, which gives `None` when they do not fit.
+    ///
+    /// A trial must be able to end: it starts only if its outcome will fit too, and a cause is
+    /// dropped sooner than the write that abandons.
+    pub(super) fn fit(&self, pack: impl Fn(&Self) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+        let mut least = self.clone();
+        least.remove(CAUSE);
+        if self.get(STATE) == Some("trial") {
+            let mut ended = least.clone();
+            ended.set(STATE, &"x".repeat(ROOM_FOR_OUTCOME));
+            pack(&ended)?;
+        }
+        pack(self).or_else(|| pack(&least))
+    }
+}
+
+/// Boot scripts compare names exactly, so `a` is not `A` here.
+fn slot_named(name: &str) -> Option<Slot> {
+    Slot::BOTH.into_iter().find(|slot| slot.boot_name() == name)
+}

@@ -1,0 +1,89 @@
+//! Commands from the agent's configuration.
+
+use std::fmt;
+use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs::File, thread};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::Deserialize;
+
+use crate::Host;
+
+const MAX_OUTPUT: u64 = 1024;
+
+/// A program and its arguments. No shell reads them.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Argv(Vec<String>);
+
+impl TryFrom<Vec<String>> for Argv {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        match words.first() {
+            Some(program) if !program.is_empty() => Ok(Self(words)),
+            _ => Err("a command is a list that starts with a program, as in [/bin/sh, -c, '...']"),
+        }
+    }
+}
+
+/// Shows the program alone, since arguments may hold secrets.
+impl fmt::Display for Argv {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0[0])
+    }
+}
+
+impl Argv {
+    /// The command, with `HOST_ROOT` set.
+    pub fn command(&self, host: &Host) -> Command {
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]).env("HOST_ROOT", host.root());
+        command
+    }
+}
+
+/// How a command failed. Reads as the rest of a sentence that starts with its name.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("could not be run: {0}")]
+    Io(#[from] io::Error),
+    #[error("did not end within {}s", .0.as_secs())]
+    TimedOut(Duration),
+    #[error("failed ({status}){}{stderr}", if stderr.is_empty() { "" } else { ": " })]
+    Exit { status: ExitStatus, stderr: String },
+}
+
+/// Runs `command` to its end and gives its trimmed output.
+pub(crate) fn run(command: &mut Command, timeout: Duration) -> Result<String, Failure> {
+    // Files, not pipes: a child left in the background would keep a pipe open.
+    let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+    let (stdout, stderr) =
+        (capture().map_err(io::Error::from)?, capture().map_err(io::Error::from)?);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    let mut child = command.process_group(0).spawn()?;
+    let started = Instant::now();
+    loop {
+        match child.try_wait()? {
+            Some(status) if status.success() => return Ok(text_of(stdout)?),
+            Some(status) => return Err(Failure::Exit { status, stderr: text_of(stderr)? }),
+            None if started.elapsed() < timeout => thread::sleep(Duration::from_millis(10)),
+            None => {
+                kill_process_group(Pid::from_child(&child), Signal::KILL).ok();
+                child.wait()?;
+                return Err(Failure::TimedOut(timeout));
+            }
+        }
+    }
+}
+
+fn text_of(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.take(MAX_OUTPUT).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+}

@@ -1,0 +1,196 @@
+//! The `slots` and `bootloader` keys of the agent's configuration.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::{Argv, Slot};
+
+/// A value for each slot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PerSlot<T> {
+    #[serde(alias = "A")]
+    pub a: T,
+    #[serde(alias = "B")]
+    pub b: T,
+}
+
+impl<T> PerSlot<T> {
+    pub fn from_fn(mut value: impl FnMut(Slot) -> T) -> Self {
+        Self { a: value(Slot::A), b: value(Slot::B) }
+    }
+
+    pub(crate) fn try_from_fn<E>(mut value: impl FnMut(Slot) -> Result<T, E>) -> Result<Self, E> {
+        Ok(Self { a: value(Slot::A)?, b: value(Slot::B)? })
+    }
+}
+
+impl<T> Index<Slot> for PerSlot<T> {
+    type Output = T;
+
+    fn index(&self, slot: Slot) -> &T {
+        match slot {
+            Slot::A => &self.a,
+            Slot::B => &self.b,
+        }
+    }
+}
+
+impl<T> IndexMut<Slot> for PerSlot<T> {
+    fn index_mut(&mut self, slot: Slot) -> &mut T {
+        match slot {
+            Slot::A => &mut self.a,
+            Slot::B => &mut self.b,
+        }
+    }
+}
+
+/// The `slots` key.
+pub type SlotsConfig = PerSlot<SlotConfig>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SlotConfig {
+    /// A block device, or a plain file of fixed size.
+    pub root: PathBuf,
+}
+
+/// The `bootloader` key.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "BootloaderKeys")]
+pub enum BootloaderConfig {
+    Grub(GrubConfig),
+    Uboot(UbootConfig),
+    Custom(CustomConfig),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GrubConfig {
+    /// The environment block.
+    pub env: PathBuf,
+}
+
+impl Default for GrubConfig {
+    fn default() -> Self {
+        Self { env: "/boot/grub/grubenv".into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "UbootKeys")]
+pub struct UbootConfig {
+    /// The `fw_env.config` that says where the environment is.
+    pub config: PathBuf,
+    pub scheme: Scheme,
+}
+
+/// The variables by which a U-Boot script picks a slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    /// `BOOT_ORDER`, `BOOT_A_LEFT` and `BOOT_B_LEFT`.
+    Rauc,
+    /// `upgrade_available` and `bootcount`, with the values that select each slot.
+    Bootcount(PerSlot<BTreeMap<String, String>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CustomConfig {
+    /// Speaks the verbs of RAUC's custom back ends.
+    pub command: Argv,
+    /// Holds the marker. Both slots must see the same directory.
+    pub state_dir: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BootloaderKeys {
+    grub: Option<GrubConfig>,
+    uboot: Option<UbootConfig>,
+    custom: Option<CustomConfig>,
+}
+
+impl TryFrom<BootloaderKeys> for BootloaderConfig {
+    type Error = &'static str;
+
+    fn try_from(keys: BootloaderKeys) -> Result<Self, Self::Error> {
+        match (keys.grub, keys.uboot, keys.custom) {
+            (Some(grub), None, None) => Ok(Self::Grub(grub)),
+            (None, Some(uboot), None) => Ok(Self::Uboot(uboot)),
+            (None, None, Some(custom)) => Ok(Self::Custom(custom)),
+            _ => Err("bootloader needs exactly one of grub, uboot and custom, as in `grub: {}`"),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct UbootKeys {
+    config: Option<PathBuf>,
+    #[serde(default)]
+    scheme: SchemeName,
+    slot_variables: Option<PerSlot<BTreeMap<String, Scalar>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SchemeName {
+    #[default]
+    Rauc,
+    Bootcount,
+}
+
+/// People write `mender_boot_part: 2` without quotes.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a slot variable's value must be text or a whole number")]
+enum Scalar {
+    Number(u64),
+    Text(String),
+}
+
+impl Scalar {
+    fn text(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text.clone(),
+        }
+    }
+}
+
+impl TryFrom<UbootKeys> for UbootConfig {
+    type Error = &'static str;
+
+    fn try_from(keys: UbootKeys) -> Result<Self, Self::Error> {
+        let scheme = match (keys.scheme, keys.slot_variables) {
+            (SchemeName::Rauc, None) => Scheme::Rauc,
+            (SchemeName::Rauc, Some(_)) => return Err("slotVariables needs `scheme: bootcount`"),
+            (SchemeName::Bootcount, None) => {
+                return Err("`scheme: bootcount` needs slotVariables, \
+                            as in {a: {boot_part: 2}, b: {boot_part: 3}}");
+            }
+            (SchemeName::Bootcount, Some(given)) => Scheme::Bootcount(slot_variables(&given)?),
+        };
+        Ok(Self { config: keys.config.unwrap_or_else(|| "/etc/fw_env.config".into()), scheme })
+    }
+}
+
+fn slot_variables(
+    given: &PerSlot<BTreeMap<String, Scalar>>,
+) -> Result<PerSlot<BTreeMap<String, String>>, &'static str> {
+    let slots: PerSlot<BTreeMap<_, _>> =
+        PerSlot::from_fn(|slot| given[slot].iter().map(|(k, v)| (k.clone(), v.text())).collect());
+    if slots.a == slots.b || !slots.a.keys().eq(slots.b.keys()) {
+        return Err("slotVariables must give a and b different values for the same variables");
+    }
+    let unfit = |(name, value): (&String, &String)| {
+        name.is_empty() || value.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+    };
+    if slots.a.iter().chain(&slots.b).any(unfit) {
+        return Err("slotVariables has an empty name or value, or a name with '='");
+    }
+    Ok(slots)
+}

@@ -1,0 +1,124 @@
+//! The machine, as seen through the directory where its root is mounted.
+
+mod lock;
+pub(crate) mod mounts;
+mod os_release;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+pub use lock::{Lock, Staged};
+
+use crate::Error;
+use crate::error::cannot;
+
+/// As many as Linux follows.
+const MAX_SYMLINKS: usize = 40;
+const MAX_TEXT: u64 = 16 << 20;
+
+/// The host's file system: `/` on the host itself, `/host` in a pod.
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where this process finds the host's `path`, which need not exist.
+    ///
+    /// Symlinks are followed as the host would follow them, so the result is under the root.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        fn reversed(path: &Path) -> impl Iterator<Item = OsString> {
+            let named = |c: &Component| matches!(c, Component::Normal(_) | Component::ParentDir);
+            path.components().rev().filter(named).map(|c| c.as_os_str().to_owned())
+        }
+
+        let mut ahead: Vec<_> = reversed(path.as_ref()).collect();
+        let mut walked = PathBuf::new();
+        let mut symlinks = 0;
+        while let Some(name) = ahead.pop() {
+            if name == ".." {
+                walked.pop();
+                continue;
+            }
+            let Ok(target) = fs::read_link(self.root.join(&walked).join(&name)) else {
+                walked.push(name);
+                continue;
+            };
+            symlinks += 1;
+            if symlinks > MAX_SYMLINKS {
+                return Err(rustix::io::Errno::LOOP.into());
+            }
+            if target.is_absolute() {
+                walked.clear();
+            }
+            ahead.extend(reversed(&target));
+        }
+        Ok(self.root.join(walked))
+    }
+
+    /// The id that the kernel drew for this boot.
+    pub fn boot_id(&self) -> Result<String, Error> {
+        self.first_word("/proc/sys/kernel/random/boot_id")
+    }
+
+    /// The time since boot, which no change of the clock affects.
+    pub fn uptime(&self) -> Result<Duration, Error> {
+        let word = self.first_word("/proc/uptime")?;
+        let uptime = word.parse().ok().and_then(|secs| Duration::try_from_secs_f64(secs).ok());
+        uptime.ok_or_else(|| Error::Host(format!("/proc/uptime holds {word:?}, not seconds")))
+    }
+
+    /// The running system's version: the value of `key` in os-release.
+    pub fn version(&self, key: &str) -> Result<String, Error> {
+        let usual = Path::new("/etc/os-release");
+        let vendor = Path::new("/usr/lib/os-release");
+        let path = if !self.has(usual) && self.has(vendor) { vendor } else { usual };
+        let text = self.read_text(path).map_err(cannot(Error::VersionUnknown, "read", path))?;
+        os_release::value(&text, key)
+            .map_err(|problem| Error::VersionUnknown(format!("{} {problem}", path.display())))
+    }
+
+    pub(crate) fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.resolve(path).is_ok_and(|path| path.exists())
+    }
+
+    /// A text file of the host, whichever editor saved it: the result has `\n` and no BOM.
+    pub(crate) fn read_text(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        if File::open(self.resolve(path)?)?.take(MAX_TEXT).read_to_end(&mut bytes)? as u64
+            == MAX_TEXT
+        {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+            let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
+            String::from_utf16_lossy(&units)
+        };
+        let text = match bytes.as_slice() {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+        };
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    }
+
+    fn first_word(&self, path: &str) -> Result<String, Error> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            let root = self.root.display();
+            Error::Host(format!("cannot read {path} under hostRoot {root}: {cause}"))
+        };
+        let text = self.read_text(path).map_err(|cause| failed(&cause))?;
+        text.split_whitespace().next().map(str::to_owned).ok_or_else(|| failed(&"it is empty"))
+    }
+}

@@ -1,0 +1,263 @@
+//! What the bootloader will do next, and the rules for changing that. No I/O.
+
+use crate::{PerSlot, Slot};
+
+/// The longest cause that a marker keeps. It has to fit one disk sector with all else that we store.
+const MAX_CAUSE: usize = 160;
+
+/// The boot that is running now.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Boot {
+    pub slot: Slot,
+    /// The kernel's boot id.
+    pub id: String,
+}
+
+/// Whether the bootloader may pick a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Standing {
+    /// Never: the slot may hold anything.
+    Disabled,
+    /// Yes.
+    Bootable,
+    /// The slot is whole, but its tries are used up until someone marks it good.
+    Spent,
+}
+
+/// One try at booting a new system.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attempt {
+    pub slot: Slot,
+    /// Unique to this try: up to 64 letters, digits, `-`, `_` or `.`.
+    pub id: String,
+    /// The boot on which it was armed.
+    pub boot_id: String,
+}
+
+/// How far an attempt has come. It leaves `Trial` once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Trial,
+    Confirmed,
+    Abandoned { cause: String },
+}
+
+/// The latest attempt, kept with the bootloader's variables so that both slots see it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Marker {
+    pub attempt: Attempt,
+    pub outcome: Outcome,
+}
+
+/// A bootloader's variables, in terms that all back ends share.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BootState {
+    /// The slot that the bootloader looks at first.
+    pub first: Slot,
+    pub standing: PerSlot<Standing>,
+    pub marker: Option<Marker>,
+}
+
+/// One write of the bootloader's variables. Each may be repeated, and each also does `MarkGood`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Gives the running slot its tries back, unless it is on trial or abandoned.
+    MarkGood,
+    /// Makes the idle slot unbootable, so that it can be written.
+    Disable(Slot),
+    /// Boots the idle slot next, once. The caller has verified its content.
+    Try(Attempt),
+    /// Keeps the running slot for good.
+    Confirm(Attempt),
+    /// Disables the attempt's slot and puts the other first. The cause is cut to one short line.
+    Abandon { attempt: Attempt, cause: String },
+    /// Boots the idle slot from now on, if it is known to be good.
+    RollBack,
+}
+
+/// Why a [`Change`] would not be safe.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("slot {0} is running, so it cannot take a new system")]
+    Running(Slot),
+    #[error("slot {0} is not running, so it cannot be confirmed")]
+    NotRunning(Slot),
+    #[error("the trial of slot {0} has not ended, and the other slot is its way back")]
+    TrialInProgress(Slot),
+    #[error("the trial of slot {0} was already confirmed")]
+    AlreadyConfirmed(Slot),
+    #[error("the trial of slot {0} was already abandoned")]
+    AlreadyAbandoned(Slot),
+    #[error("slot {0} has had its one try")]
+    AlreadyTried(Slot),
+    #[error("slot {0} is not known to hold a good system, so there is none to go back to")]
+    NoWayBack(Slot),
+    #[error("{0:?} cannot be stored as an id: use up to 64 letters, digits, '-', '_' or '.'")]
+    BadId(String),
+}
+
+impl BootState {
+    /// A machine as it leaves the factory, with a system in `slot` alone.
+    pub fn installed(slot: Slot) -> Self {
+        let standing = |s| if s == slot { Standing::Bootable } else { Standing::Disabled };
+        Self { first: slot, standing: PerSlot::from_fn(standing), marker: None }
+    }
+
+    /// The slot that a reboot would start.
+    pub fn next(&self) -> Option<Slot> {
+        [self.first, self.first.other()]
+            .into_iter()
+            .find(|&s| self.standing[s] == Standing::Bootable)
+    }
+
+    /// Does what the shipped boot scripts do: picks a slot, and spends its try if it is on trial.
+    pub fn power_on(&mut self) -> Option<Slot> {
+        let slot = self.next()?;
+        if self.on_trial(slot) {
+            self.standing[slot] = Standing::Spent;
+        }
+        Some(slot)
+    }
+
+    /// The marker of a trial that is armed, running, or abandoned but not yet left.
+    ///
+    /// While there is one, neither slot may be written.
+    pub fn open_trial(&self, boot: &Boot) -> Option<&Marker> {
+        self.marker.as_ref().filter(|Marker { attempt, outcome }| match outcome {
+            Outcome::Trial => attempt.slot == boot.slot || attempt.boot_id == boot.id,
+            Outcome::Abandoned { .. } => attempt.slot == boot.slot,
+            Outcome::Confirmed => false,
+        })
+    }
+
+    /// The state after `change`, made during `boot`.
+    pub fn apply(&self, boot: &Boot, change: &Change) -> Result<Self, Refusal> {
+        let mut next = self.clone();
+        match change {
+            Change::MarkGood => {}
+            Change::Disable(slot) => next.disable(boot, *slot)?,
+            Change::Try(attempt) => next.arm(boot, attempt)?,
+            Change::Confirm(attempt) => next.confirm(boot, attempt)?,
+            Change::Abandon { attempt, cause } => next.abandon(boot, attempt, cause)?,
+            Change::RollBack => next.roll_back(boot)?,
+        }
+        if !next.in_doubt(boot.slot) {
+            next.standing[boot.slot] = Standing::Bootable;
+        }
+        Ok(next)
+    }
+
+    pub(crate) fn on_trial(&self, slot: Slot) -> bool {
+        self.outcome_in(slot) == Some(&Outcome::Trial)
+    }
+
+    /// Whether `slot` is on trial, or has failed one.
+    pub(crate) fn in_doubt(&self, slot: Slot) -> bool {
+        self.outcome_in(slot).is_some_and(|outcome| *outcome != Outcome::Confirmed)
+    }
+
+    fn outcome_in(&self, slot: Slot) -> Option<&Outcome> {
+        self.marker.as_ref().filter(|m| m.attempt.slot == slot).map(|m| &m.outcome)
+    }
+
+    fn outcome_of(&self, attempt: &Attempt) -> Option<&Outcome> {
+        self.marker.as_ref().filter(|m| m.attempt.id == attempt.id).map(|m| &m.outcome)
+    }
+
+    fn no_open_trial(&self, boot: &Boot) -> Result<(), Refusal> {
+        self.open_trial(boot).map_or(Ok(()), |m| Err(Refusal::TrialInProgress(m.attempt.slot)))
+    }
+
+    fn disable(&mut self, boot: &Boot, slot: Slot) -> Result<(), Refusal> {
+        if slot == boot.slot {
+            return Err(Refusal::Running(slot));
+        }
+        self.no_open_trial(boot)?;
+        self.standing[slot] = Standing::Disabled;
+        self.first = boot.slot;
+        Ok(())
+    }
+
+    fn arm(&mut self, boot: &Boot, attempt: &Attempt) -> Result<(), Refusal> {
+        let slot = attempt.slot;
+        match self.outcome_of(attempt) {
+            _ if slot == boot.slot => return Err(Refusal::Running(slot)),
+            None => self.no_open_trial(boot)?,
+            Some(Outcome::Trial) if self.open_trial(boot).is_some() => {}
+            Some(Outcome::Trial) => return Err(Refusal::AlreadyTried(slot)),
+            Some(Outcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
+            Some(Outcome::Abandoned { .. }) => return Err(Refusal::AlreadyAbandoned(slot)),
+        }
+        self.prefer(slot);
+        self.record(attempt, Outcome::Trial)
+    }
+
+    fn confirm(&mut self, boot: &Boot, attempt: &Attempt) -> Result<(), Refusal> {
+        let slot = attempt.slot;
+        match self.outcome_of(attempt) {
+            _ if slot != boot.slot => Err(Refusal::NotRunning(slot)),
+            Some(Outcome::Abandoned { .. }) => Err(Refusal::AlreadyAbandoned(slot)),
+            // Leaves the order alone: someone may have rolled back since.
+            Some(Outcome::Confirmed) => Ok(()),
+            Some(Outcome::Trial) | None => {
+                self.prefer(slot);
+                self.record(attempt, Outcome::Confirmed)
+            }
+        }
+    }
+
+    fn abandon(&mut self, boot: &Boot, attempt: &Attempt, cause: &str) -> Result<(), Refusal> {
+        let (slot, old) = (attempt.slot, attempt.slot.other());
+        if slot == boot.slot && self.standing[old] == Standing::Disabled {
+            return Err(Refusal::NoWayBack(old));
+        }
+        match self.outcome_of(attempt) {
+            Some(Outcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
+            Some(Outcome::Abandoned { .. }) => {}
+            Some(Outcome::Trial) | None => {
+                self.record(attempt, Outcome::Abandoned { cause: one_plain_line(cause) })?;
+            }
+        }
+        self.standing[slot] = Standing::Disabled;
+        self.prefer(old);
+        Ok(())
+    }
+
+    fn roll_back(&mut self, boot: &Boot) -> Result<(), Refusal> {
+        let idle = boot.slot.other();
+        self.no_open_trial(boot)?;
+        if self.standing[idle] != Standing::Bootable || self.in_doubt(idle) {
+            return Err(Refusal::NoWayBack(idle));
+        }
+        self.first = idle;
+        Ok(())
+    }
+
+    fn prefer(&mut self, slot: Slot) {
+        self.first = slot;
+        self.standing[slot] = Standing::Bootable;
+    }
+
+    fn record(&mut self, attempt: &Attempt, outcome: Outcome) -> Result<(), Refusal> {
+        for id in [&attempt.id, &attempt.boot_id] {
+            let plain = id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+            if !plain || !(1..=64).contains(&id.len()) {
+                return Err(Refusal::BadId(id.clone()));
+            }
+        }
+        self.marker = Some(Marker { attempt: attempt.clone(), outcome });
+        Ok(())
+    }
+}
+
+/// A cause may quote a health check's output, and ends up among variables that boot scripts load.
+fn one_plain_line(text: &str) -> String {
+    let plain = |c: char| if c.is_ascii_graphic() && c != '\\' { c } else { ' ' };
+    let text: String = text.chars().map(plain).collect();
+    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.len() > MAX_CAUSE {
+        line.truncate(MAX_CAUSE - 3);
+        line.push_str("...");
+    }
+    line
+}
