@@ -12,6 +12,8 @@ pub struct Catalog {
     pub(crate) channels: BTreeMap<String, Version>,
     pub(crate) blocked: HashSet<Version>,
     pub(crate) releases: HashMap<Version, BTreeMap<Platform, Entry>>,
+    /// The keys of `releases`, newest first.
+    pub(crate) versions: Vec<Version>,
     pub(crate) variants: HashSet<String>,
     pub(crate) warnings: Vec<Problem>,
 }
@@ -69,10 +71,13 @@ impl Catalog {
     }
 
     /// Every version, blocked ones too, newest first.
-    pub fn versions(&self) -> Vec<&Version> {
-        let mut versions: Vec<_> = self.releases.keys().collect();
-        versions.sort_by(|a, b| b.total_cmp(a));
-        versions
+    pub fn versions(&self) -> &[Version] {
+        &self.versions
+    }
+
+    /// The versions on offer that are newer than this one, newest first.
+    pub fn newer_than<'a>(&'a self, version: &Version) -> impl Iterator<Item = &'a Version> {
+        self.versions.iter().filter(move |new| *new > version && self.check_version(new).is_ok())
     }
 
     /// The readable images of one version, for all platforms.
@@ -116,7 +121,7 @@ impl Catalog {
         }
         self.releases.get(version).ok_or_else(|| LookupError::NoSuchVersion {
             version: version.clone(),
-            available: self.versions().into_iter().cloned().collect(),
+            available: self.versions.clone(),
         })
     }
 }

@@ -8,6 +8,7 @@ mod image;
 mod kubernetes;
 mod location;
 mod parse;
+mod path;
 mod risk;
 mod version;
 
@@ -17,5 +18,6 @@ pub use image::{Image, Platform, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
 pub use location::{InvalidUrl, looks_like_html, parse_url, redact_url};
 pub use parse::{MAX_CATALOG_BYTES, Problem};
+pub use path::{NoPath, Obstacle, Route, Skew, Standing};
 pub use risk::{Operator, Requirement, Risk, Selector};
 pub use version::{InvalidVersion, Version};

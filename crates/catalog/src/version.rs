@@ -31,6 +31,10 @@ impl Version {
         (self.rank(), self.bare()).cmp(&(other.rank(), other.bare()))
     }
 
+    pub(crate) fn is_prerelease(&self) -> bool {
+        self.rank().is_some_and(|rank| rank.stage != Stage::Release)
+    }
+
     fn bare(&self) -> &str {
         match self.0.strip_prefix(['v', 'V']) {
             Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => rest,

@@ -102,6 +102,8 @@ fn read_images(list: &Field, catalog: &mut Catalog) -> Result<(), Problem> {
         catalog.variants.extend(platform.variant.clone());
         catalog.releases.entry(version).or_default().insert(platform, entry);
     }
+    catalog.versions = catalog.releases.keys().cloned().collect();
+    catalog.versions.sort_by(|a, b| b.total_cmp(a));
     Ok(())
 }
 

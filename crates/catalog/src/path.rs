@@ -1,0 +1,213 @@
+//! The hops that take a fleet to a version, by `minVersion`, `blocked` and Kubernetes' skew rules.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{Catalog, Image, KubernetesVersion, LookupError, Platform, Version};
+
+/// How many minor releases a kubelet may be behind the API server.
+const MAX_KUBELET_LAG: u32 = 3;
+
+/// What decides where a node can go next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Standing {
+    pub version: Version,
+    pub kubelet: Option<KubernetesVersion>,
+    pub platform: Platform,
+}
+
+/// Which of Kubernetes' rules apply to the images' `kubernetesVersion`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skew {
+    /// The control plane is upgraded too, and may not skip a minor release.
+    OneMinorAtATime,
+    /// The control plane stays at this version: kubelets may jump, but not out of its range.
+    FixedControlPlane(KubernetesVersion),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoPath {
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error("no path from {from} to {target}: {at} {obstacle}")]
+    Unreachable { from: Version, target: Version, at: Version, obstacle: Obstacle },
+}
+
+/// Why a node cannot take an image in one hop.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("needs at least {0}, and the catalog offers no image that leads there")]
+    MinVersion(Version),
+    #[error(
+        "has Kubernetes {to}, and the control plane cannot skip a minor release from {from}; \
+         the catalog needs an image of each one between"
+    )]
+    SkipsMinor { from: KubernetesVersion, to: KubernetesVersion },
+    #[error("has kubelet {kubelet}, newer than the API server's {server}; upgrade that first")]
+    AheadOfServer { kubelet: KubernetesVersion, server: KubernetesVersion },
+    #[error(
+        "has kubelet {kubelet}, over {MAX_KUBELET_LAG} minors behind the API server's {server}"
+    )]
+    BehindServer { kubelet: KubernetesVersion, server: KubernetesVersion },
+}
+
+/// The way of a whole fleet. Each node takes only those hops that it needs.
+#[derive(Clone, Debug)]
+pub struct Route<'a> {
+    /// The versions that some node has yet to install, in order. The target is always the last.
+    pub hops: Vec<Version>,
+    /// For each standing, the images to install in turn: none if it is at the target.
+    pub paths: HashMap<Standing, Result<Vec<&'a Image>, NoPath>>,
+}
+
+impl Catalog {
+    /// Gives each node a path of the fewest hops.
+    ///
+    /// Among equally short ones it prefers versions that other nodes run or will run. So nodes
+    /// meet on the way, and a hop that some have finished stays the hop of the rest.
+    pub fn route<'s>(
+        &self,
+        fleet: impl IntoIterator<Item = &'s Standing>,
+        target: &Version,
+        skew: Skew,
+    ) -> Route<'_> {
+        let mut fleet = Vec::from_iter(fleet.into_iter().collect::<HashSet<_>>());
+        // The oldest have the least choice, so they choose first.
+        fleet.sort_by(|a, b| {
+            let rest = (a.kubelet, &a.platform).cmp(&(b.kubelet, &b.platform));
+            a.version.total_cmp(&b.version).then(rest)
+        });
+        let mut shared: HashSet<_> = fleet.iter().map(|node| node.version.clone()).collect();
+        let mut route = Route { hops: Vec::new(), paths: HashMap::new() };
+        for node in fleet {
+            let path = self.path(node, target, skew, &shared);
+            for image in path.iter().flatten().filter(|image| image.version != *target) {
+                shared.insert(image.version.clone());
+                route.hops.push(image.version.clone());
+            }
+            route.paths.insert(node.clone(), path);
+        }
+        route.hops.sort_by(Version::total_cmp);
+        route.hops.dedup();
+        route.hops.push(target.clone());
+        route
+    }
+
+    fn path(
+        &self,
+        node: &Standing,
+        target: &Version,
+        skew: Skew,
+        shared: &HashSet<Version>,
+    ) -> Result<Vec<&Image>, NoPath> {
+        if node.version == *target {
+            return Ok(Vec::new());
+        }
+        let last = self.image(target, &node.platform)?;
+        if first_hop(node, last, skew).is_ok() {
+            return Ok(vec![last]);
+        }
+        let between = self.versions.iter().rev().filter(|v| node.version < **v && *v < target);
+        let images = between.filter_map(|version| self.image(version, &node.platform).ok());
+        let stops = stops(images.chain([last]).collect(), node, skew, shared);
+
+        let leading = || stops.iter().enumerate().filter(|(_, stop)| stop.hops_left.is_some());
+        let first = best(leading().filter(|(_, stop)| first_hop(node, stop.image, skew).is_ok()));
+        if first.is_none() {
+            // The gap is before the oldest image from which the target can be reached.
+            let at = leading().next().map_or(last, |(_, stop)| stop.image);
+            first_hop(node, at, skew).map_err(|obstacle| NoPath::Unreachable {
+                from: node.version.clone(),
+                target: target.clone(),
+                at: at.version.clone(),
+                obstacle,
+            })?;
+        }
+        Ok(std::iter::successors(first, |&i| stops[i].next).map(|i| stops[i].image).collect())
+    }
+}
+
+/// An image between a node and its target, and the best way on from there.
+struct Stop<'a> {
+    image: &'a Image,
+    /// The index of the oldest stop that meets this one's `minVersion`.
+    oldest_source: usize,
+    /// Smaller is better: not shared, has risks, is a pre-release.
+    drawbacks: [bool; 3],
+    hops_left: Option<usize>,
+    next: Option<usize>,
+}
+
+/// Works back from the target, which is the last of `images`.
+fn stops<'a>(
+    images: Vec<&'a Image>,
+    node: &Standing,
+    skew: Skew,
+    shared: &HashSet<Version>,
+) -> Vec<Stop<'a>> {
+    let stop = |(index, &image): (usize, &&'a Image)| Stop {
+        image,
+        oldest_source: images.partition_point(|source| !meets_minimum(&source.version, image)),
+        drawbacks: [
+            !shared.contains(&image.version),
+            !image.risks.is_empty(),
+            image.version.is_prerelease(),
+        ],
+        hops_left: (index + 1 == images.len()).then_some(0),
+        next: None,
+    };
+    let mut stops: Vec<_> = images.iter().enumerate().map(stop).collect();
+    for from in (0..stops.len() - 1).rev() {
+        // An image that names no Kubernetes version is no way around the skew rules.
+        let kubelet = stops[from].image.kubernetes_version.or(node.kubelet);
+        let onward = stops.iter().enumerate().skip(from + 1).filter(|(_, to)| {
+            to.hops_left.is_some()
+                && from >= to.oldest_source
+                && skew.check(kubelet, to.image).is_ok()
+        });
+        let next = best(onward);
+        stops[from].next = next;
+        stops[from].hops_left = next.and_then(|next| stops[next].hops_left).map(|hops| hops + 1);
+    }
+    stops
+}
+
+/// The nearest to the target, then the one with the least drawbacks, then the newest.
+fn best<'s, 'a: 's>(stops: impl Iterator<Item = (usize, &'s Stop<'a>)>) -> Option<usize> {
+    let ranked = stops.min_by_key(|(i, stop)| (stop.hops_left, stop.drawbacks, usize::MAX - i));
+    ranked.map(|(index, _)| index)
+}
+
+fn first_hop(node: &Standing, image: &Image, skew: Skew) -> Result<(), Obstacle> {
+    skew.check(node.kubelet, image)?;
+    match &image.min_version {
+        Some(min) if !meets_minimum(&node.version, image) => Err(Obstacle::MinVersion(min.clone())),
+        _ => Ok(()),
+    }
+}
+
+/// A version that cannot be compared with the minimum does not meet it.
+fn meets_minimum(version: &Version, image: &Image) -> bool {
+    image.min_version.as_ref().is_none_or(|min| version >= min)
+}
+
+impl Skew {
+    fn check(self, from: Option<KubernetesVersion>, image: &Image) -> Result<(), Obstacle> {
+        let Some(kubelet) = image.kubernetes_version else { return Ok(()) };
+        let apart = |other: KubernetesVersion| match other.major == kubelet.major {
+            true => other.minor.abs_diff(kubelet.minor),
+            false => u32::MAX,
+        };
+        match (self, from) {
+            (Self::OneMinorAtATime, Some(from)) if apart(from) > 1 => {
+                Err(Obstacle::SkipsMinor { from, to: kubelet })
+            }
+            (Self::FixedControlPlane(server), _) if kubelet > server => {
+                Err(Obstacle::AheadOfServer { kubelet, server })
+            }
+            (Self::FixedControlPlane(server), _) if apart(server) > MAX_KUBELET_LAG => {
+                Err(Obstacle::BehindServer { kubelet, server })
+            }
+            _ => Ok(()),
+        }
+    }
+}
