@@ -1,1 +1,24 @@
-//! Bytes from a URL, with retry and resume.
+//! Bytes from a URL: HTTP, OCI registries and local files, with resume and credentials.
+//!
+//! No error of this crate holds a password, a token or a URL's query. Internal to osupgrade.
+
+mod backoff;
+mod client;
+mod credentials;
+mod document;
+mod download;
+mod error;
+mod local;
+mod oci;
+mod range;
+mod settings;
+mod throttle;
+mod tls;
+
+pub use backoff::Backoff;
+pub use client::Client;
+pub use credentials::Credentials;
+pub use document::{Document, DocumentRequest};
+pub use download::{Download, Remote};
+pub use error::{Cause, Error, SettingsError};
+pub use settings::Settings;

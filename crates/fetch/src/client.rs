@@ -1,0 +1,158 @@
+//! One GET: redirects, credentials and timeouts.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, LOCATION};
+use reqwest::{Response, StatusCode};
+use url::Url;
+
+use crate::credentials::Keyring;
+use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
+
+const MAX_REDIRECTS: usize = 10;
+
+/// Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) host_root: PathBuf,
+}
+
+pub(crate) struct Get<'a> {
+    pub url: &'a Url,
+    pub headers: HeaderMap,
+    /// For the origin of `url` alone.
+    pub credentials: Option<&'a Credentials>,
+    /// A checksum protects the content, so a redirect may lead from HTTPS to HTTP.
+    pub checksummed: bool,
+}
+
+/// The answer at the end of any redirects.
+pub(crate) struct Reply {
+    pub response: Response,
+    authenticated: bool,
+}
+
+impl Client {
+    pub fn new(settings: &Settings) -> Result<Self, SettingsError> {
+        Keyring::load(settings.credentials_file.as_deref())?;
+        local::check_directories(&settings.local_directories)?;
+        let http = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls::config(settings.ca_file.as_deref())?)
+            .user_agent(concat!("osupgrade/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| SettingsError::Client(error.to_string()))?;
+        Ok(Self { http, settings: Arc::new(settings.clone()), host_root: "/".into() })
+    }
+
+    /// Where `file://` URLs and `localDirectories` are found.
+    pub fn with_host_root(self, root: &Path) -> Self {
+        Self { host_root: root.to_owned(), ..self }
+    }
+
+    pub(crate) fn keyring(&self) -> Result<Keyring, SettingsError> {
+        Keyring::load(self.settings.credentials_file.as_deref())
+    }
+
+    /// Follows redirects, choosing the credentials anew for each server on the way.
+    pub(crate) async fn get(&self, get: Get<'_>, keyring: &Keyring) -> Result<Reply, Cause> {
+        let mut url = get.url.clone();
+        let in_url = Credentials::take_from(&mut url);
+        let given = get.credentials.or(in_url.as_ref());
+        for _ in 0..=MAX_REDIRECTS {
+            let credentials = given.filter(|_| same_server(get.url, &url)).or(keyring.find(&url));
+            let response = self.send(&url, &get.headers, credentials).await?;
+            if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
+                return Ok(Reply { response, authenticated: credentials.is_some() });
+            }
+            let next = header(&response, LOCATION).and_then(|to| url.join(to).ok());
+            url = match next {
+                Some(next) if next.scheme() == "https" => next,
+                Some(next) if next.scheme() != "http" => return Err(bad_redirect("out of HTTP")),
+                Some(next) if url.scheme() == "http" || get.checksummed => next,
+                Some(_) => return Err(bad_redirect("from HTTPS to plain HTTP")),
+                None => return Err(bad_redirect("to no valid location")),
+            };
+        }
+        Err(bad_redirect("in a loop"))
+    }
+
+    async fn send(
+        &self,
+        url: &Url,
+        headers: &HeaderMap,
+        credentials: Option<&Credentials>,
+    ) -> Result<Response, Cause> {
+        let mut request =
+            self.http.get(url.clone()).headers(headers.clone()).header(ACCEPT_ENCODING, "identity");
+        if let Some(credentials) = credentials {
+            request = credentials.apply(request);
+        }
+        let request = request.build().map_err(|_| {
+            Cause::Refused("the token holds a character that HTTP does not allow".to_owned())
+        })?;
+        self.unless_silent(self.http.execute(request)).await
+    }
+
+    pub(crate) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Cause> {
+        self.unless_silent(response.chunk()).await
+    }
+
+    /// The whole of a small body.
+    pub(crate) async fn body(
+        &self,
+        mut response: Response,
+        limit: usize,
+    ) -> Result<Vec<u8>, Cause> {
+        if response.content_length().is_some_and(|length| length > limit as u64) {
+            return Err(Cause::TooLarge(limit));
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk(&mut response).await? {
+            if body.len() + chunk.len() > limit {
+                return Err(Cause::TooLarge(limit));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    async fn unless_silent<T>(
+        &self,
+        work: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Cause> {
+        let limit = self.settings.idle_timeout;
+        Ok(tokio::time::timeout(limit, work).await.map_err(|_| Cause::Silent(limit))??)
+    }
+}
+
+impl Reply {
+    pub(crate) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    pub(crate) fn success(self) -> Result<Response, Cause> {
+        match self.status() {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(self.response),
+            status => Err(Cause::Status { status, authenticated: self.authenticated }),
+        }
+    }
+}
+
+pub(crate) fn header(response: &Response, name: HeaderName) -> Option<&str> {
+    str::from_utf8(response.headers().get(name)?.as_bytes()).ok()
+}
+
+/// The same host and port, by the same scheme or a safer one.
+pub(crate) fn same_server(first: &Url, next: &Url) -> bool {
+    (first.host(), first.port()) == (next.host(), next.port())
+        && (first.scheme() == next.scheme() || next.scheme() == "https")
+}
+
+fn bad_redirect(how: &str) -> Cause {
+    Cause::Refused(format!("the server redirects {how}"))
+}

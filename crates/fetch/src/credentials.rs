@@ -1,0 +1,201 @@
+//! Credentials, and the file that says which server gets which.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use url::{Host, Url};
+
+use crate::SettingsError;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    Bearer(String),
+    Basic { username: String, password: String },
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Credentials(..)")
+    }
+}
+
+impl Credentials {
+    /// Moves `user:password@` out of a URL.
+    pub(crate) fn take_from(url: &mut Url) -> Option<Self> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (username, password) = (decode(url.username()), decode(url.password().unwrap_or("")));
+        url.set_username("").and(url.set_password(None)).ok()?;
+        (!username.is_empty() || !password.is_empty()).then_some(Self::Basic { username, password })
+    }
+
+    pub(crate) fn apply(&self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+        // A Secret made from a file usually ends in a newline.
+        match self {
+            Self::Bearer(token) => request.bearer_auth(token.trim()),
+            Self::Basic { username, password } => {
+                request.basic_auth(username.trim(), Some(password.trim_end_matches(['\r', '\n'])))
+            }
+        }
+    }
+}
+
+/// The content of `credentialsFile`.
+#[derive(Default)]
+pub(crate) struct Keyring(Vec<(Scope, Credentials)>);
+
+/// The URLs that an entry is for.
+struct Scope {
+    base: Url,
+    /// The key says `http://`, so the admin accepts that these travel in the clear.
+    plain: bool,
+}
+
+#[derive(Deserialize)]
+struct DockerConfig {
+    auths: BTreeMap<String, DockerAuth>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DockerAuth {
+    auth: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
+    #[serde(alias = "registrytoken")]
+    token: Option<String>,
+}
+
+impl Keyring {
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self, SettingsError> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        std::fs::read_to_string(path)
+            .map_err(|error| error.to_string())
+            .and_then(|text| Self::parse(&text))
+            .map_err(|problem| SettingsError::Path {
+                key: "credentialsFile",
+                path: path.to_owned(),
+                problem,
+            })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let config: DockerConfig = serde_saphyr::from_str(text).map_err(|error| {
+            // The parser's own message would quote the file.
+            let line = error.location().map_or(1, |location| location.line());
+            format!("line {line}: expected Docker's config.json, with servers under `auths`")
+        })?;
+        let entry = |(key, auth): (String, DockerAuth)| {
+            let scope = Scope::parse(&key).ok_or("a key under `auths` is not a host or a URL")?;
+            let credentials = auth.credentials().ok_or_else(|| {
+                format!(
+                    "the entry for {} needs `username` and `password`, `auth` (both in base64) or \
+                     `token`; credential helpers are not run",
+                    scope.base.host_str().unwrap_or_default()
+                )
+            })?;
+            Ok((scope, credentials))
+        };
+        config.auths.into_iter().map(entry).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The entry with the longest path that covers this URL.
+    pub(crate) fn find(&self, url: &Url) -> Option<&Credentials> {
+        let covering = self.0.iter().filter(|(scope, _)| scope.covers(url));
+        covering.max_by_key(|(scope, _)| scope.base.path().len()).map(|(_, found)| found)
+    }
+}
+
+impl DockerAuth {
+    fn credentials(self) -> Option<Credentials> {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        if let Some(token) = given(self.token) {
+            return Some(Credentials::Bearer(token));
+        }
+        if let (Some(username), Some(password)) = (given(self.username), self.password) {
+            return Some(Credentials::Basic { username, password });
+        }
+        let pair = String::from_utf8(STANDARD.decode(self.auth?.trim()).ok()?).ok()?;
+        let (username, password) = pair.split_once(':')?;
+        Some(Credentials::Basic { username: username.to_owned(), password: password.to_owned() })
+    }
+}
+
+impl Scope {
+    fn parse(key: &str) -> Option<Self> {
+        let (scheme, rest) = key.trim().split_once("://").unwrap_or(("https", key.trim()));
+        let plain = scheme.eq_ignore_ascii_case("http");
+        let mut base =
+            Url::parse(&format!("http{}://{rest}", if plain { "" } else { "s" })).ok()?;
+        // `docker login` writes the path of the registry's API into the key.
+        if matches!(base.path(), "/v1/" | "/v2/") {
+            base.set_path("");
+        }
+        base.set_host(Some(crate::oci::api_host(base.host_str()?).to_owned().as_str())).ok()?;
+        Some(Self { base, plain })
+    }
+
+    fn covers(&self, url: &Url) -> bool {
+        let below = url.path().strip_prefix(self.base.path().trim_end_matches('/'));
+        (url.scheme() == "https" || self.plain || is_loopback(url))
+            && (url.host(), url.port()) == (self.base.host(), self.base.port())
+            && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = r#"{"auths": {
+        "https://index.docker.io/v1/": {"auth": "bWU6aHVi"},
+        "Images.example.com": {"token": "host"},
+        "images.example.com/team": {"registrytoken": "team"},
+        "http://mirror.example.com:8080": {"username": "me", "password": 0123}
+    }}"#;
+
+    fn found(file: &str, url: &str) -> Option<String> {
+        Keyring::parse(file).unwrap().find(&url.parse().unwrap()).map(|found| match found {
+            Credentials::Bearer(token) => token.clone(),
+            Credentials::Basic { username, password } => format!("{username}:{password}"),
+        })
+    }
+
+    #[test]
+    fn each_server_gets_its_own_credentials_and_no_others() {
+        for file in [FILE.to_owned(), format!("\u{feff}{}", FILE.replace('\n', "\r\n"))] {
+            for (url, expected) in [
+                ("https://registry-1.docker.io/library/os", Some("me:hub")),
+                ("https://images.example.com/a.img", Some("host")),
+                ("https://images.example.com/team/a.img", Some("team")),
+                ("https://images.example.com/teammate/a.img", Some("host")),
+                ("http://mirror.example.com:8080/a.img", Some("me:0123")),
+                ("http://images.example.com/a.img", None),
+                ("https://images.example.com:8443/a.img", None),
+                ("https://images.example.com.example.org/a.img", None),
+            ] {
+                assert_eq!(found(&file, url).as_deref(), expected, "{url}");
+            }
+        }
+    }
+
+    #[test]
+    fn errors_do_not_quote_the_file() {
+        for file in ["secret", "auths: {a: secret}", "auths: {a: {auth: secret}}", "{\"secret"] {
+            let error = Keyring::parse(file).err().unwrap();
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+}

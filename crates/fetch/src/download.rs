@@ -1,0 +1,182 @@
+//! A large file as a stream of chunks that picks up where it broke off.
+
+use bytes::{Buf, Bytes};
+use osupgrade_catalog::{Checksum, parse_url};
+use reqwest::{Response, StatusCode};
+use tokio::time::Instant;
+use url::Url;
+
+use crate::client::Get;
+use crate::local::LocalFile;
+use crate::oci::Artifact;
+use crate::range::{self, Part};
+use crate::throttle::Throttle;
+use crate::{Cause, Client, Error};
+
+pub struct Download {
+    client: Client,
+    url: Url,
+    artifact: Option<Artifact>,
+    body: Option<Body>,
+    /// The next byte to hand on.
+    offset: u64,
+    /// Received, and yet to pass the throttle.
+    held: Bytes,
+    /// Where `held` starts: before `offset` if the server ignored our range.
+    position: u64,
+    /// What the first response said of the file.
+    first: Option<Part>,
+    changed: bool,
+    throttle: Option<Throttle>,
+}
+
+enum Body {
+    Http(Response),
+    File(LocalFile),
+}
+
+/// What is known of the file so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    pub length: Option<u64>,
+    /// Starting late costs no more than the bytes that are read.
+    pub seekable: bool,
+    /// The chunks may be of more than one file. If they fail their checksum, start over.
+    pub changed: bool,
+}
+
+impl Client {
+    /// Prepares a download. `checksum` picks the layer of an OCI artifact; the caller verifies it.
+    pub fn download(&self, url: &str, checksum: Checksum) -> Result<Download, Error> {
+        let invalid = |cause| Error::new(url, cause);
+        let url = parse_url(url).map_err(invalid)?;
+        let artifact = (url.scheme() == "oci").then(|| Artifact::new(url.clone(), checksum));
+        let rate = self.settings.max_bytes_per_second.filter(|_| url.scheme() != "file");
+        Ok(Download {
+            client: self.clone(),
+            url,
+            artifact: artifact.transpose().map_err(invalid)?,
+            body: None,
+            offset: 0,
+            held: Bytes::new(),
+            position: 0,
+            first: None,
+            changed: false,
+            throttle: rate.map(Throttle::new),
+        })
+    }
+}
+
+impl Download {
+    pub fn starting_at(self, offset: u64) -> Self {
+        Self { offset, ..self }
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote {
+            length: self.first.as_ref().and_then(|part| part.length),
+            seekable: self.first.as_ref().is_some_and(|part| part.seekable),
+            changed: self.changed,
+        }
+    }
+
+    /// The next bytes, or `None` at the end. After a transient error, call again to resume.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        self.next().await.map_err(|cause| {
+            self.body = None;
+            self.changed |= matches!(cause, Cause::Changed);
+            Error::new(self.url.as_str(), cause)
+        })
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, Cause> {
+        loop {
+            if self.held.is_empty() && !self.receive().await? {
+                return Ok(None);
+            }
+            let mut length = self.held.len();
+            if let Some(throttle) = &mut self.throttle {
+                length = length.min(throttle.portion());
+                tokio::time::sleep_until(throttle.charge(length, Instant::now())).await;
+            }
+            let mut chunk = self.held.split_to(length);
+            let seen = (self.offset - self.position).min(length as u64);
+            chunk.advance(seen as usize);
+            self.position += length as u64;
+            self.offset += chunk.len() as u64;
+            if !chunk.is_empty() {
+                return Ok(Some(chunk));
+            }
+        }
+    }
+
+    /// Refills `held`, unless the file has ended.
+    async fn receive(&mut self) -> Result<bool, Cause> {
+        if self.remote().length == Some(self.offset) {
+            return Ok(false);
+        }
+        let mut body = match self.body.take() {
+            Some(body) => body,
+            None => self.connect().await?,
+        };
+        let chunk = match &mut body {
+            Body::Http(response) => self.client.chunk(response).await?,
+            Body::File(file) => file.chunk(self.position).await?,
+        };
+        self.body = Some(body);
+        match (chunk, self.remote().length) {
+            (Some(chunk), _) => self.held = chunk,
+            (None, Some(length)) if self.offset < length => {
+                return Err(Cause::Network("the transfer ended early".to_owned()));
+            }
+            (None, _) => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    async fn connect(&mut self) -> Result<Body, Cause> {
+        let (body, part) = if self.url.scheme() == "file" {
+            let allowed = &self.client.settings.local_directories;
+            let file = LocalFile::open(&self.url, &self.client.host_root, allowed)?;
+            let length = Some(file.length);
+            (Body::File(file), Part { start: self.offset, length, validator: None, seekable: true })
+        } else {
+            let response = self.request().await?;
+            let part = Part::of(&response, self.offset)?;
+            (Body::Http(response), part)
+        };
+        self.position = part.start;
+        match &self.first {
+            None => self.first = Some(part),
+            Some(first) if first.length.zip(part.length).is_none_or(|(a, b)| a == b) => {
+                self.changed |= first.validator != part.validator;
+            }
+            Some(_) => {
+                return Err(match &body {
+                    // A login portal stands in the way for now; what we have is still good.
+                    Body::Http(response) if range::is_web_page(response) => {
+                        Cause::Network("got an HTML page in place of the rest".to_owned())
+                    }
+                    _ => Cause::Changed,
+                });
+            }
+        }
+        Ok(body)
+    }
+
+    async fn request(&mut self) -> Result<Response, Cause> {
+        let headers = range::from(self.offset);
+        let reply = match &mut self.artifact {
+            Some(artifact) => artifact.layer(&self.client, headers).await?,
+            None => {
+                // Always from the first URL: the one it redirected to may have expired.
+                let get = Get { url: &self.url, headers, credentials: None, checksummed: true };
+                self.client.get(get, &self.client.keyring()?).await?
+            }
+        };
+        match reply.status() {
+            StatusCode::RANGE_NOT_SATISFIABLE => Err(Cause::Changed),
+            _ => reply.success(),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Asking for the rest of a file, and reading what the server made of it.
+
+use reqwest::header::{
+    ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderMap, LAST_MODIFIED, RANGE,
+};
+use reqwest::{Response, StatusCode};
+
+use crate::Cause;
+use crate::client::header;
+
+/// There is no `If-Range`: mirrors give one file many ETags, and the checksum has the last word.
+pub(crate) fn from(offset: u64) -> HeaderMap {
+    let range = (offset > 0).then(|| format!("bytes={offset}-").parse().ok()).flatten();
+    HeaderMap::from_iter(range.map(|range| (RANGE, range)))
+}
+
+/// The part of a file that a response holds.
+pub(crate) struct Part {
+    pub start: u64,
+    /// Of the whole file.
+    pub length: Option<u64>,
+    pub validator: Option<String>,
+    pub seekable: bool,
+}
+
+impl Part {
+    pub(crate) fn of(response: &Response, wanted: u64) -> Result<Self, Cause> {
+        let validator = header(response, ETAG).or(header(response, LAST_MODIFIED)).map(Into::into);
+        if response.status() == StatusCode::PARTIAL_CONTENT {
+            let (start, length) = header(response, CONTENT_RANGE)
+                .and_then(content_range)
+                .filter(|(start, _)| *start <= wanted)
+                .ok_or_else(|| Cause::Refused("the server sent the wrong range".to_owned()))?;
+            return Ok(Self { start, length, validator, seekable: true });
+        }
+        let seekable = header(response, ACCEPT_RANGES) == Some("bytes");
+        Ok(Self { start: 0, length: response.content_length(), validator, seekable })
+    }
+}
+
+pub(crate) fn is_web_page(response: &Response) -> bool {
+    header(response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
+}
+
+/// The first byte and the whole length, from `bytes 5-9/10` or `bytes 5-9/*`.
+fn content_range(text: &str) -> Option<(u64, Option<u64>)> {
+    let (range, length) = text.strip_prefix("bytes")?.trim_start().split_once('/')?;
+    Some((range.split_once('-')?.0.parse().ok()?, length.parse().ok()))
+}

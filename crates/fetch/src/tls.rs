@@ -1,0 +1,43 @@
+//! Which servers are trusted.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::SettingsError;
+
+pub(crate) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, SettingsError> {
+    let mut roots = RootCertStore::empty();
+    // A container image may have no trust store, or only the private CA of `SSL_CERT_FILE`.
+    roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if let Some(path) = ca_file {
+        add_file(&mut roots, path).map_err(|problem| SettingsError::Path {
+            key: "caFile",
+            path: path.to_owned(),
+            problem,
+        })?;
+    }
+    #[allow(deprecated, reason = "ring is the one TLS provider of the whole tree")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| SettingsError::Client(error.to_string()))?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
+    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+    let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let certificates = CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|_| "a PEM block in it is damaged")?;
+    match roots.add_parsable_certificates(certificates) {
+        (0, _) => Err("it holds no certificate; expected -----BEGIN CERTIFICATE-----".to_owned()),
+        _ => Ok(()),
+    }
+}
