@@ -1,1 +1,37 @@
-//! Decodes an image into a slot and verifies it.
+//! Gets an OS image into a slot: checks its signature, downloads, decodes, writes and reads back.
+//!
+//! Internal to osupgrade.
+
+mod decode;
+mod error;
+mod feed;
+mod hash;
+mod measure;
+mod progress;
+mod signature;
+mod slot;
+mod sniff;
+mod stage;
+mod verify;
+mod write;
+
+pub use error::{Error, SetupError, StageError};
+pub use measure::{Measured, measure};
+pub use osupgrade_fetch::{Backoff, Settings as DownloadSettings};
+pub use progress::{Phase, Progress};
+pub use signature::{SignatureError, TrustedKeys, is_signature};
+pub use stage::{Source, Staged, Stager};
+pub use verify::verify;
+
+/// Starts blocking work at once. The future gives its result.
+fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> impl Future<Output = Result<T, Error>> {
+    let task = tokio::task::spawn_blocking(work);
+    async {
+        task.await.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Err(Error::Cancelled),
+        })
+    }
+}

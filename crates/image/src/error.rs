@@ -1,0 +1,105 @@
+//! Why an image was not staged.
+
+use std::io;
+use std::path::PathBuf;
+
+use osupgrade_catalog::Checksum;
+use osupgrade_fetch::Cause;
+
+use crate::SignatureError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Signature(#[from] SignatureError),
+    #[error(transparent)]
+    Download(#[from] osupgrade_fetch::Error),
+    #[error("cannot read the image: {0}")]
+    Read(io::Error),
+    #[error(
+        "the {} downloaded have the checksum {actual}, but the catalog says {expected}; the file \
+         is truncated, damaged or another one",
+        size(*.length)
+    )]
+    ChecksumMismatch { expected: Checksum, actual: Checksum, length: u64 },
+    #[error("the image is damaged: {compression} says: {cause}")]
+    Damaged { compression: &'static str, cause: io::Error },
+    #[error("the image is {0}")]
+    Unsupported(&'static str),
+    #[error(
+        "slot {} holds {}, but the image needs {}{}",
+        .slot.display(), size(*.capacity), if *.exact { "" } else { "at least " }, size(*.needed)
+    )]
+    TooLarge { slot: PathBuf, capacity: u64, needed: u64, exact: bool },
+    #[error("slot {} is mounted or in use; unmount it, or stop what holds it", .slot.display())]
+    SlotBusy { slot: PathBuf },
+    #[error("cannot open slot {}: {cause}", .slot.display())]
+    SlotUnusable { slot: PathBuf, cause: io::Error },
+    #[error("cannot write slot {}: {cause}", .slot.display())]
+    Write { slot: PathBuf, cause: io::Error },
+    #[error("cannot read slot {} back: {cause}", .slot.display())]
+    ReadBack { slot: PathBuf, cause: io::Error },
+    #[error(
+        "slot {} does not hold what was written to it; something else wrote there, or the disk \
+         is failing",
+        .slot.display()
+    )]
+    SlotDiffers { slot: PathBuf },
+    #[error("cancelled")]
+    Cancelled,
+}
+
+impl Error {
+    /// The reason for a child's status.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Signature(_) => "SignatureInvalid",
+            Self::Download(error) if matches!(error.cause, Cause::NotInArtifact { .. }) => {
+                "ChecksumMismatch"
+            }
+            Self::Download(_) | Self::Read(_) => "DownloadFailed",
+            Self::ChecksumMismatch { .. } | Self::Damaged { .. } => "ChecksumMismatch",
+            Self::Unsupported(_) => "ImageFormatUnsupported",
+            Self::TooLarge { .. } => "ImageTooLarge",
+            Self::SlotBusy { .. } => "SlotBusy",
+            Self::SlotUnusable { .. } => "SlotUnknown",
+            Self::Write { .. } => "WriteFailed",
+            Self::ReadBack { .. } | Self::SlotDiffers { .. } => "VerificationFailed",
+            Self::Cancelled => "Cancelled",
+        }
+    }
+
+    /// Whether the same attempt may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Download(error) if error.is_transient())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StageError<E> {
+    #[error(transparent)]
+    Image(#[from] Error),
+    /// What was to run before the first write failed, so nothing was written.
+    #[error(transparent)]
+    Hook(E),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("download: {0}")]
+    Download(#[from] osupgrade_fetch::SettingsError),
+    #[error(
+        "trustedKeys[{0}] is not an ECDSA P-256 public key in PEM; expected the text of a file \
+         such as cosign.pub, from -----BEGIN PUBLIC KEY----- on"
+    )]
+    Key(usize),
+}
+
+/// Exact, since an image may be a single byte too large.
+fn size(bytes: u64) -> String {
+    match bytes as f64 / f64::from(1 << 20) {
+        ..1.0 => format!("{bytes} bytes"),
+        mib @ ..1024.0 => format!("{bytes} bytes ({mib:.0} MiB)"),
+        mib => format!("{bytes} bytes ({:.1} GiB)", mib / 1024.0),
+    }
+}

@@ -1,0 +1,102 @@
+//! Tells what people publish by mistake from the image of one partition.
+//!
+//! Whatever is not recognised passes: a slot may hold any file system, or an encrypted one.
+
+use osupgrade_catalog::looks_like_html;
+
+use crate::Error;
+
+/// The start of an image that holds the superblock of any common file system.
+pub(crate) const HEAD: usize = 128 << 10;
+/// The end of an image that would hold a RAUC signature.
+pub(crate) const TAIL: usize = (64 << 10) + 8;
+
+macro_rules! not_a_partition {
+    ($what:literal) => {
+        concat!($what, "; publish the image of the root partition alone")
+    };
+}
+
+const DISK: &str = not_a_partition!("a whole-disk image, with a partition table");
+const TWICE: &str = "compressed twice; publish it compressed once";
+
+/// Offset, magic, and what it means.
+const MISTAKES: &[(usize, &[u8], &str)] = &[
+    (512, b"EFI PART", DISK),
+    (4096, b"EFI PART", DISK),
+    (0x8001, b"CD001", not_a_partition!("an ISO 9660 disc image")),
+    (0, b"QFI\xfb", not_a_partition!("a qcow2 virtual disk")),
+    (0, b"KDMV", not_a_partition!("a VMDK virtual disk")),
+    (0, b"vhdxfile", not_a_partition!("a VHDX virtual disk")),
+    (0, b"conectix", not_a_partition!("a VHD virtual disk")),
+    (64, b"\x7f\x10\xda\xbe", not_a_partition!("a VDI virtual disk")),
+    (257, b"ustar", not_a_partition!("a tar archive")),
+    (0, b"PK\x03\x04", not_a_partition!("a zip archive")),
+    (0, b"7z\xbc\xaf\x27\x1c", not_a_partition!("a 7-Zip archive")),
+    (0, b"Rar!\x1a\x07", not_a_partition!("a RAR archive")),
+    (110, b"sw-description\0", not_a_partition!("an SWUpdate archive")),
+    (0, b"07070", not_a_partition!("a cpio archive")),
+    (0, b"\x3a\xff\x26\xed", "an Android sparse image; convert it with simg2img"),
+    (0, b"\x04\x22\x4d\x18", "compressed with LZ4; use zstd, gzip, xz or bzip2"),
+    (0, b"LZIP", "compressed with lzip; use zstd, gzip, xz or bzip2"),
+    (0, b"\x89LZO\0", "compressed with LZO; use zstd, gzip, xz or bzip2"),
+    (0, b"\x5d\0\0", "compressed with LZMA; use zstd, gzip, xz or bzip2"),
+    (0, b"version https://git-lfs", "a Git LFS pointer; use the URL of the file's content"),
+];
+
+/// Looks at the first [`HEAD`] decoded bytes, or all if there are fewer.
+pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
+    let known = MISTAKES.iter().find(|(offset, magic, _)| has(head, *offset, magic));
+    Err(Error::Unsupported(match known {
+        _ if is_mender(head) => not_a_partition!("a Mender artifact"),
+        Some((.., what)) => what,
+        None if has_partition_table(head) => DISK,
+        None if crate::decode::is_compressed(head) => TWICE,
+        None if looks_like_html(head) => {
+            "an HTML page; it may be a login page, so check the URL and the credentials"
+        }
+        None => return Ok(()),
+    }))
+}
+
+/// Looks at the last [`TAIL`] decoded bytes.
+///
+/// A RAUC bundle starts as any SquashFS does. It ends in a CMS signature and that one's length.
+pub(crate) fn check_tail(tail: &[u8]) -> Result<(), Error> {
+    const PKCS7: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07";
+    let signature = tail.split_last_chunk().and_then(|(rest, length)| {
+        let length = usize::try_from(u64::from_be_bytes(*length)).ok()?;
+        rest.get(rest.len().checked_sub(length)?..)
+    });
+    match signature {
+        Some(der @ [0x30, ..]) if (2..=5).any(|offset| has(der, offset, PKCS7)) => {
+            Err(Error::Unsupported(not_a_partition!("a RAUC bundle")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_squashfs(head: &[u8]) -> bool {
+    head.starts_with(b"hsqs")
+}
+
+fn has(bytes: &[u8], offset: usize, magic: &[u8]) -> bool {
+    bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic))
+}
+
+/// A tar archive whose first file is `version` and names the format.
+fn is_mender(head: &[u8]) -> bool {
+    has(head, 257, b"ustar")
+        && head.starts_with(b"version\0")
+        && head.windows(8).take(1024).any(|word| word == b"\"mender\"")
+}
+
+/// An MBR. The boot sector of a FAT partition has the same mark, but no sane entries.
+fn has_partition_table(head: &[u8]) -> bool {
+    if !has(head, 510, b"\x55\xaa") {
+        return false;
+    }
+    let entries: &[[u8; 16]] = head[446..510].as_chunks().0;
+    let used = |entry: &[u8; 16]| entry[4] != 0 && entry[8..12] != [0; 4] && entry[12..] != [0; 4];
+    entries.iter().all(|entry| matches!(entry[0], 0 | 0x80)) && entries.iter().any(used)
+}

@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use super::*;
+
+const CUT: usize = 300 * KIB;
+
+fn cut(file: &[u8]) -> Answer {
+    Answer { until: Some(CUT), ..Answer::of(file) }
+}
+
+#[tokio::test]
+async fn a_broken_download_resumes_where_it_stopped() {
+    let image = noise(MIB);
+    let file = zstd(&image);
+    let bench = Bench::new(&file, MIB, vec![cut(&file), Answer::of(&file)]).await;
+    bench.assert_stages(&image).await;
+    assert_eq!(bench.server.offsets(), [0, CUT]);
+    let (progress, length) = (bench.progress.borrow(), file.len() as u64);
+    assert_eq!((progress.downloaded, progress.download_total), (length, Some(length)));
+    assert_eq!((progress.verified, &progress.retrying), (MIB as u64, &None));
+}
+
+#[tokio::test]
+async fn a_server_that_goes_silent_is_given_up_and_the_download_resumes() {
+    let image = noise(MIB);
+    let answers = vec![Answer { hangs: true, ..cut(&image) }, Answer::of(&image)];
+    let mut bench = Bench::new(&image, MIB, answers).await;
+    bench.settings.idle_timeout = Duration::from_secs(1);
+    bench.assert_stages(&image).await;
+    assert!(bench.server.offsets().last() > Some(&0));
+}
+
+#[tokio::test]
+async fn a_resume_survives_a_server_without_ranges_another_mirror_and_a_login_portal() {
+    let image = noise(MIB);
+    for next in [
+        Answer { ignores_range: true, ..Answer::of(&image) },
+        Answer { etag: 2, ..Answer::of(&image) },
+        Answer { html: true, ignores_range: true, ..Answer::of(b"<html>") },
+    ] {
+        let bench = Bench::new(&image, MIB, vec![cut(&image), next, Answer::of(&image)]).await;
+        bench.assert_stages(&image).await;
+        assert!(bench.server.offsets()[1..].iter().all(|offset| *offset == CUT));
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_was_replaced_meanwhile_is_fetched_from_its_start() {
+    let old = vec![1; 500 * KIB];
+    for image in [noise(old.len()), noise(600 * KIB), noise(200 * KIB)] {
+        let new = Answer { etag: 2, ..Answer::of(&image) };
+        let bench = Bench::new(&image, MIB, vec![cut(&old), new]).await;
+        bench.assert_stages(&image).await;
+        assert_eq!(bench.server.offsets(), [0, CUT, 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_server_error_is_retried_and_shown_meanwhile() {
+    let image = noise(KIB);
+    let bench = Bench::new(&image, MIB, vec![Answer::status(503), Answer::of(&image)]).await;
+    let shown = bench.until(|progress| {
+        progress
+            .retrying
+            .as_ref()
+            .is_some_and(|why| why.contains("/os.img: the server answered 503"))
+    });
+    tokio::join!(shown, bench.assert_stages(&image));
+}
+
+#[tokio::test]
+async fn the_probe_reports_a_server_that_is_down_as_passing_trouble() {
+    let bench = Bench::new(&[], MIB, vec![Answer::status(503)]).await;
+    assert!(bench.probe().await.unwrap_err().is_transient());
+}
+
+#[tokio::test]
+async fn a_missing_file_fails_and_keeps_the_way_back() {
+    let bench = Bench::new(&[], MIB, vec![Answer::status(404)]).await;
+    bench.assert_refused("DownloadFailed", "404 Not Found").await;
+}
+
+#[tokio::test]
+async fn a_cancel_ends_a_stalled_download_and_frees_the_slot() {
+    let image = noise(5 * MIB);
+    let stall = Answer { until: Some(3 * MIB), hangs: true, ..Answer::of(&image) };
+    let mut bench = Bench::new(&image, 5 * MIB, vec![stall, Answer::of(&image)]).await;
+    bench.settings.idle_timeout = Duration::from_secs(3600);
+    let (staged, ()) = tokio::join!(bench.stage(), async {
+        bench.until(|progress| progress.written >= 2 * MIB as u64).await;
+        bench.cancel.cancel();
+    });
+    assert!(matches!(staged, Err(Error::Cancelled)));
+    assert!(bench.has_no_superblock());
+    bench.probe().await.unwrap();
+}
