@@ -1,1 +1,3 @@
-//! End-to-end tests: install.
+//! Installing, permissions and monitoring.
+
+mod permissions;

@@ -1,0 +1,99 @@
+{{- range $component := list "controller" "agent" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: osupgrade-{{ $component }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" $ | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: osupgrade-{{ $component }}
+  labels: {{- include "osupgrade.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: osupgrade-{{ $component }}}
+subjects:
+  - {kind: ServiceAccount, name: osupgrade-{{ $component }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: osupgrade-agent
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch]}
+  # The admission policy narrows this to the children of the agent's own node.
+  - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses/status], verbs: [update, patch]}
+  - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: osupgrade-controller
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get, list, watch, patch]}
+  - {apiGroups: [osupgrade.dev], resources: [osupgrades/status], verbs: [patch]}
+  # Strict clusters ask for this of whoever sets blockOwnerDeletion on a child.
+  - {apiGroups: [osupgrade.dev], resources: [osupgrades/finalizers], verbs: [update]}
+  - apiGroups: [osupgrade.dev]
+    resources: [osupgradeprogresses]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: osupgrade-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  # Catalogs, their credentials, and the ledger of claimed nodes.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [osupgrade-claims], verbs: [update]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [osupgrade-controller]
+    verbs: [get, update]
+  # RBAC cannot limit a create by name.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: osupgrade-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: osupgrade-controller}
+subjects:
+  - {kind: ServiceAccount, name: osupgrade-controller, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: osupgrade-view
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [osupgrade.dev]
+    resources: [osupgrades, osupgradeprogresses]
+    verbs: [get, list, watch]
+---
+# Not aggregated into "edit" or "admin": whoever writes an OSUpgrade can replace every node's OS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: osupgrade-edit
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [osupgrade.dev]
+    resources: [osupgrades]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch, delete]}

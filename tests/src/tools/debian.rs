@@ -1,0 +1,89 @@
+//! Debian packages, unpacked into the cache. This needs no root and leaves apt's own state alone.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{cache, cached, run, sha256};
+
+/// A tree of unpacked packages, at the versions that the machine's apt sources offer.
+pub struct Debian {
+    root: PathBuf,
+}
+
+impl Debian {
+    /// Unpacks exactly these packages.
+    pub fn unpack(packages: &[&str]) -> Result<Self> {
+        Self::install(packages, false)
+    }
+
+    /// Unpacks these packages, and those of their dependencies that the machine lacks.
+    pub fn unpack_with_dependencies(packages: &[&str]) -> Result<Self> {
+        Self::install(packages, true)
+    }
+
+    /// A path in the tree, such as `usr/lib/grub`.
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+
+    /// Runs a program of the tree, such as `usr/bin/qemu-img`, with the tree's libraries.
+    pub fn command(&self, program: &str) -> Command {
+        let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib"]
+            .map(|directory| self.path(directory).display().to_string());
+        let mut command = Command::new(self.path(program));
+        command.env("LD_LIBRARY_PATH", libraries.join(":"));
+        command
+    }
+
+    fn install(packages: &[&str], dependencies: bool) -> Result<Self> {
+        let release = fs::read_to_string("/etc/debian_version")
+            .with_context(|| format!("{packages:?} come from apt, which this system lacks"))?;
+        let key = sha256(format!("{release} {packages:?} {dependencies}").as_bytes());
+        let name = format!("debian-{}-{}", packages.first().unwrap_or(&""), &key[..8]);
+        let root = cached(&name, |root| {
+            eprintln!("unpacking Debian's {}", packages.join(", "));
+            let state = tempfile::tempdir_in(cache()?)?;
+            let downloads = state.path().join("downloads");
+            fs::create_dir_all(state.path().join("lists/partial"))?;
+            fs::create_dir(&downloads)?;
+            let apt = || apt_get(state.path());
+            run(apt().arg("update"))?;
+
+            let mut wanted: BTreeSet<String> = packages.iter().map(|&name| name.into()).collect();
+            if dependencies {
+                let simulate = ["--simulate", "--no-install-recommends", "install"];
+                wanted.extend(new_packages(&run(apt().args(simulate).args(packages))?));
+            }
+            run(apt().arg("download").args(&wanted).current_dir(&downloads))?;
+            for package in fs::read_dir(&downloads)? {
+                run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;
+            }
+            Ok(())
+        })?;
+        Ok(Self { root })
+    }
+}
+
+fn apt_get(state: &Path) -> Command {
+    let state = state.display();
+    let mut command = Command::new("apt-get");
+    command.env("LC_ALL", "C").args([
+        format!("-oDir::State::Lists={state}/lists"),
+        format!("-oDir::Cache={state}"),
+        "-oAcquire::Retries=3".into(),
+        "-oAcquire::Languages=none".into(),
+    ]);
+    command
+}
+
+/// The packages that a simulated install would add. An upgrade's line has `[old version]` third.
+fn new_packages(simulation: &str) -> impl Iterator<Item = String> {
+    simulation.lines().filter_map(|line| {
+        let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
+        (!rest.starts_with('[')).then(|| name.to_owned())
+    })
+}
