@@ -1,13 +1,14 @@
 //! Commands from the agent's configuration.
 
-use std::fmt;
+use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs::File, thread};
+use std::{env, fmt, thread};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
@@ -45,11 +46,27 @@ impl Argv {
         command.args(&self.0[1..]).env("HOST_ROOT", host.root());
         command
     }
+
+    /// Runs the command to its end, and gives the start of its output.
+    pub fn run(&self, host: &Host, timeout: Duration) -> Result<String, CommandFailure> {
+        run(&mut self.command(host), timeout)
+    }
+
+    /// Whether there is such a program.
+    pub fn exists(&self) -> bool {
+        let executable = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+        let program = &self.0[0];
+        if program.contains('/') {
+            return executable(program.as_ref());
+        }
+        let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+        env::split_paths(&path).any(|directory| executable(&directory.join(program)))
+    }
 }
 
 /// How a command failed. Reads as the rest of a sentence that starts with its name.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub enum CommandFailure {
     #[error("could not be run: {0}")]
     Io(#[from] io::Error),
     #[error("did not end within {}s", .0.as_secs())]
@@ -59,7 +76,7 @@ pub(crate) enum Failure {
 }
 
 /// Runs `command` to its end and gives its trimmed output.
-pub(crate) fn run(command: &mut Command, timeout: Duration) -> Result<String, Failure> {
+pub(crate) fn run(command: &mut Command, timeout: Duration) -> Result<String, CommandFailure> {
     // Files, not pipes: a child left in the background would keep a pipe open.
     let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
     let (stdout, stderr) =
@@ -70,12 +87,12 @@ pub(crate) fn run(command: &mut Command, timeout: Duration) -> Result<String, Fa
     loop {
         match child.try_wait()? {
             Some(status) if status.success() => return Ok(text_of(stdout)?),
-            Some(status) => return Err(Failure::Exit { status, stderr: text_of(stderr)? }),
+            Some(status) => return Err(CommandFailure::Exit { status, stderr: text_of(stderr)? }),
             None if started.elapsed() < timeout => thread::sleep(Duration::from_millis(10)),
             None => {
                 kill_process_group(Pid::from_child(&child), Signal::KILL).ok();
                 child.wait()?;
-                return Err(Failure::TimedOut(timeout));
+                return Err(CommandFailure::TimedOut(timeout));
             }
         }
     }

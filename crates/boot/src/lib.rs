@@ -16,9 +16,11 @@ mod host;
 mod reboot;
 mod slots;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use bootloader::Bootloader;
-pub use command::Argv;
+pub use command::{Argv, CommandFailure};
 pub use config::{
     BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig, SlotsConfig,
     UbootConfig,
@@ -26,6 +28,6 @@ pub use config::{
 pub use error::Error;
 pub use finding::{Finding, Severity, inspect};
 pub use host::{Host, Lock, Staged};
-pub use reboot::reboot;
+pub use reboot::{check_reboot, reboot};
 pub use slots::{Slot, Slots};
 pub use state::{Attempt, Boot, BootState, Change, Marker, Outcome, Refusal, Standing};

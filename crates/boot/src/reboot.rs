@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, chdir, chroot};
 
-use crate::command::{self, Failure};
+use crate::command::{self, CommandFailure};
 use crate::{Argv, Error, Host};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -26,13 +26,27 @@ pub fn reboot(host: &Host, configured: Option<&Argv>) -> Result<(), Error> {
     match command::run(&mut command, TIMEOUT) {
         Ok(_) => Ok(()),
         // The shutdown that it started can overtake the command.
-        Err(Failure::Exit { status, .. }) if status.signal() == Some(Signal::TERM.as_raw()) => {
+        Err(CommandFailure::Exit { status, .. })
+            if status.signal() == Some(Signal::TERM.as_raw()) =>
+        {
             Ok(())
         }
         Err(failure) => Err(Error::Reboot(format!(
             "the reboot command {} {failure}",
             command.get_program().display()
         ))),
+    }
+}
+
+/// Checks, as far as can be done without rebooting, that [`reboot`] would work.
+pub fn check_reboot(host: &Host, configured: Option<&Argv>) -> Result<(), Error> {
+    match configured {
+        Some(argv) if argv.exists() => Ok(()),
+        Some(argv) => Err(Error::Reboot(format!(
+            "the reboot command {argv} is not a program that the agent can run; \
+             it is looked for among the agent's own files, not under hostRoot"
+        ))),
+        None => through_init(host).map(drop),
     }
 }
 
@@ -49,7 +63,11 @@ fn through_init(host: &Host) -> Result<Command, Error> {
     }
 
     let systemd = host.resolve("/run/systemd/system").is_ok_and(|path| path.is_dir());
-    let mut command = Command::new(if systemd { "systemctl" } else { "reboot" });
+    let program = if systemd { "systemctl" } else { "reboot" };
+    if !PATH.split(':').any(|directory| host.has(Path::new(directory).join(program))) {
+        return Err(Error::Reboot(format!("the host has no `{program}`: set rebootCommand")));
+    }
+    let mut command = Command::new(program);
     if systemd {
         command.arg("reboot");
     }

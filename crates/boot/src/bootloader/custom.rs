@@ -48,7 +48,7 @@ impl Backend for Custom {
     /// primary, and primary before the other is bad. The marker spans them, so that it says
     /// `trial` whenever an unconfirmed slot can boot.
     fn write(&self, boot: &Boot, state: &BootState) -> Result<(), Error> {
-        let idle = boot.slot.other();
+        let (before, idle) = (self.read()?, boot.slot.other());
         if !state.in_doubt(boot.slot) {
             // Even if it reads as good: only this resets a count of tries.
             self.call(&["set-state", boot.slot.boot_name(), "good"])?;
@@ -59,11 +59,11 @@ impl Backend for Custom {
         if self.primary()? != state.first {
             self.call(&["set-primary", state.first.boot_name()])?;
         }
-        for slot in Slot::BOTH {
-            let disable = state.standing[slot] == Standing::Disabled && slot != state.first;
-            if disable && self.standing(slot)? != Standing::Disabled {
-                self.call(&["set-state", slot.boot_name(), "bad"])?;
-            }
+        let second = state.first.other();
+        if state.standing[second] == Standing::Disabled
+            && before.standing[second] != Standing::Disabled
+        {
+            self.call(&["set-state", second.boot_name(), "bad"])?;
         }
         self.set_marker(state.marker.as_ref())
     }

@@ -44,7 +44,8 @@ impl Variables {
     pub(super) fn set_slots(&mut self, name: &str, slots: impl IntoIterator<Item = Slot>) {
         let mut names: Vec<&str> = slots.into_iter().map(Slot::boot_name).collect();
         let listed = self.get(name).unwrap_or_default().split_whitespace();
-        names.extend(listed.filter(|name| slot_named(name).is_none()));
+        // In GRUB's block, a stray backslash at the end would swallow the next line.
+        names.extend(listed.filter(|name| slot_named(name).is_none() && !name.contains('\\')));
         self.set(name, &names.join(" "));
     }
 

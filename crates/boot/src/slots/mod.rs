@@ -1,6 +1,8 @@
 //! The two places that hold a system.
 
 mod running;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::fs::{self, File, Metadata};

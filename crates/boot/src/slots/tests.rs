@@ -1,0 +1,109 @@
+use rustix::fs::makedev;
+
+use super::{Identity, Slot, Slots};
+use crate::tests::{Scratch, assert_says};
+use crate::{Error, PerSlot, SlotConfig};
+
+fn find(scratch: &Scratch, b: &str) -> Result<Slots, Error> {
+    let root = |path: &str| SlotConfig { root: path.into() };
+    Slots::find(&scratch.host, &PerSlot { a: root("/dev/a"), b: root(b) })
+}
+
+/// Slots that pass for the partitions 4000:2 and 4000:3, since making real ones takes root.
+fn partitions(scratch: &Scratch) -> Slots {
+    let mut slots = find(scratch, "/dev/b").unwrap();
+    slots.places.a.identity = Identity::Device(makedev(4000, 2));
+    slots.places.b.identity = Identity::Device(makedev(4000, 3));
+    slots
+}
+
+#[test]
+fn the_kernel_command_line_names_the_running_slot() {
+    let scratch = Scratch::new();
+    scratch.link("dev/disk/by-partuuid/0a1b-03", "../../b");
+    scratch.link(r"dev/disk/by-partlabel/root\x20b", "../../b");
+    for line in [
+        "quiet osupgrade.slot=b\n",
+        "rauc.slot=B root=/dev/mapper/root",
+        "root=/dev/a root=/dev/b",
+        "root=PARTUUID=0A1B-03",
+        "root=\"PARTLABEL=root b\" ro",
+        "roothash=00 systemd.verity_root_data=PARTUUID=0a1b-03",
+        "note=\"x osupgrade.slot=a\" rauc.slot=B -- osupgrade.slot=a",
+    ] {
+        scratch.write("proc/cmdline", line);
+        assert_eq!(find(&scratch, "/dev/b").unwrap().running(), Ok(Slot::B), "{line}");
+    }
+}
+
+#[test]
+fn a_partition_is_found_without_udev() {
+    let scratch = Scratch::new();
+    scratch.write("sys/dev/block/4000:3/uevent", "PARTN=3\nPARTNAME=rootfs_b\n");
+    for line in ["root=PARTLABEL=rootfs_b", "root=4000:3"] {
+        scratch.write("proc/cmdline", line);
+        assert_eq!(partitions(&scratch).running(), Ok(Slot::B), "{line}");
+    }
+}
+
+#[test]
+fn what_both_slots_may_share_or_dispute_names_neither() {
+    let scratch = Scratch::new();
+    scratch.link("dev/disk/by-uuid/1234", "../../b");
+    scratch.link("dev/disk/by-label/root", "../../b");
+    for line in [
+        "",
+        "root=UUID=1234",
+        "root=/dev/disk/by-uuid/1234",
+        "root=LABEL=root",
+        "rauc.slot=A root=/dev/b",
+    ] {
+        scratch.write("proc/cmdline", line);
+        assert_says(find(&scratch, "/dev/b").unwrap().running(), &["cannot tell"]);
+    }
+}
+
+#[test]
+fn the_device_under_the_root_outweighs_the_command_line() {
+    let scratch = Scratch::new();
+    scratch.write("sys/dev/block/4001:1/slaves/dm-0/dev", "4001:0\n");
+    scratch.write("sys/dev/block/4001:0/slaves/data/dev", "4000:3\n");
+    scratch.write("sys/dev/block/4001:0/slaves/hashes/dev", "4000:9\n");
+    for mounts in [
+        "1 0 4000:3 / / ro - ext4 /dev/root ro\n2 1 4000:2 / /mnt ro - ext4 /dev/a ro",
+        "1 0 4001:1 / / ro shared:1 - erofs /dev/mapper/root ro",
+        "2 1 4000:3 / /media/root\\040ro ro - squashfs /dev/root ro\n\
+         1 0 0:20 / / rw - overlay overlay rw,lowerdir=/media/root\\040ro,upperdir=/u,workdir=/w",
+    ] {
+        scratch.write("proc/1/mountinfo", mounts);
+        assert_eq!(partitions(&scratch).running(), Ok(Slot::B), "{mounts}");
+    }
+}
+
+#[test]
+fn an_overlay_whose_lower_directory_is_gone_leaves_it_to_the_command_line() {
+    let scratch = Scratch::new();
+    let mounts = "1 0 0:20 / / rw - overlay overlay rw,lowerdir=/mnt/lower\n\
+                  2 1 4000:3 / /mnt ro - ext4 /dev/b ro";
+    scratch.write("proc/1/mountinfo", mounts);
+    assert_eq!(partitions(&scratch).running(), Ok(Slot::A));
+}
+
+#[test]
+fn slots_must_exist_and_differ() {
+    let scratch = Scratch::new();
+    scratch.link("dev/alias", "/dev/a");
+    assert_says(find(&scratch, "/dev/alias"), &["(/dev/a)", "(/dev/alias)", "the same"]);
+    assert_says(find(&scratch, "/dev/typo"), &["slot b (/dev/typo)", "slots.b.root"]);
+    assert_says(find(&scratch, "/dev"), &["not a block device"]);
+}
+
+#[test]
+fn only_an_idle_slot_that_nothing_uses_can_be_opened() {
+    let scratch = Scratch::new();
+    let slots = find(&scratch, "/dev/b").unwrap();
+    assert_eq!(slots.open_idle(Slot::B).unwrap().metadata().unwrap().len(), 4096);
+    assert_says(slots.open_idle(Slot::A), &["slot a is running"]);
+    scratch.write("sys/block/loop3/loop/backing_file", "/dev/b\n");
+    assert_says(slots.open_idle(Slot::B), &["slot b (/dev/b)", "/dev/loop3"]);
+}

@@ -1,0 +1,89 @@
+//! Tests of the crate's interface, on a scratch host.
+
+mod config;
+mod custom;
+mod grub;
+mod host;
+mod rules;
+mod uboot;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+use crate::{Attempt, Boot, BootState, Bootloader, Change, Error, Host, Slot};
+
+/// A host that runs slot a, whose slots are plain files.
+pub(crate) struct Scratch {
+    pub(crate) host: Host,
+    directory: TempDir,
+}
+
+impl Scratch {
+    pub(crate) fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        let scratch = Self { host: Host::new(directory.path()), directory };
+        scratch.write("proc/sys/kernel/random/boot_id", "boot-1\n");
+        scratch.write("proc/cmdline", "osupgrade.slot=a\n");
+        scratch.write("dev/a", [0; 4096]);
+        scratch.write("dev/b", [0; 4096]);
+        scratch
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    pub(crate) fn link(&self, path: &str, target: &str) {
+        symlink(target, self.path(path)).unwrap();
+    }
+
+    fn read(&self, path: &str) -> Vec<u8> {
+        fs::read(self.path(path)).unwrap()
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        let path = self.directory.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    fn bootloader(&self, config: serde_json::Value) -> Bootloader {
+        Bootloader::new(&self.host, &serde_json::from_value(config).unwrap())
+    }
+
+    fn apply(&self, loader: &Bootloader, boot: &Boot, change: Change) -> Result<BootState, Error> {
+        loader.apply(&self.host.lock()?, boot, &change)
+    }
+}
+
+fn old_boot() -> Boot {
+    Boot { slot: Slot::A, id: "boot-1".into() }
+}
+
+fn trial_boot() -> Boot {
+    Boot { slot: Slot::B, id: "boot-2".into() }
+}
+
+fn attempt() -> Attempt {
+    Attempt { slot: Slot::B, id: "attempt-1".into(), boot_id: "boot-1".into() }
+}
+
+fn abandon(cause: &str) -> Change {
+    Change::Abandon { attempt: attempt(), cause: cause.into() }
+}
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[track_caller]
+pub(crate) fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, parts: &[&str]) {
+    let message = result.unwrap_err().to_string();
+    for part in parts {
+        assert!(message.contains(part), "{part:?} is not in {message:?}");
+    }
+}
