@@ -1,0 +1,55 @@
+//! Checks a host, and says what to fix. It changes no slot and no variable.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use osupgrade_boot::{Finding, Severity};
+
+use crate::{machine::Failure, system::System};
+
+pub fn doctor(config: &Path) -> Result<()> {
+    let findings = examine(&System::load(config));
+    for Finding { severity, message, .. } in &findings {
+        let mark = match severity {
+            Severity::Ok => "ok",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        };
+        println!("{mark:<8} {message}");
+    }
+    match findings.iter().filter(|finding| finding.severity == Severity::Error).count() {
+        0 => Ok(()),
+        1 => bail!("this host cannot be upgraded until that error is fixed"),
+        errors => bail!("this host cannot be upgraded until those {errors} errors are fixed"),
+    }
+}
+
+fn examine(system: &System) -> Vec<Finding> {
+    if let Err(failure) = system.layout() {
+        return vec![error(failure)];
+    }
+    let running = |version| Finding::ok(format!("the running version is {version}"));
+    let mut findings = vec![system.version().map_or_else(error, running)];
+
+    match system.lock().map(|lock| system.inspect(&lock)) {
+        Ok(Ok(found)) => findings.extend(found),
+        Ok(Err(failure)) => findings.push(error(failure)),
+        Err(setback) => findings.push(error(setback.into())),
+    }
+    findings.push(match (system.stager(), system.config.trusted_keys.len()) {
+        (Err(failure), _) => error(failure),
+        (Ok(_), 0) => Finding::warning(
+            "no trustedKeys are set here: unless the chart sets some, unsigned images are accepted",
+        ),
+        (Ok(_), keys) => Finding::ok(format!("images must be signed; trusted keys: {keys}")),
+    });
+    if system.config.health_command.is_some() {
+        let passes = |()| Finding::ok("healthCommand passes");
+        findings.push(system.check_health().map_or_else(Finding::warning, passes));
+    }
+    findings
+}
+
+fn error(Failure { reason, message }: Failure) -> Finding {
+    Finding { severity: Severity::Error, reason, message }
+}

@@ -1,0 +1,50 @@
+//! Stages an image by hand.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, bail};
+use osupgrade_image::{Phase, Progress, Source};
+use tokio::sync::watch;
+
+use crate::system::System;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Writes and verifies the idle slot, and leaves it unbootable.
+pub async fn write(config: &Path, source: Source) -> Result<()> {
+    let interrupted = osupgrade_service::shutdown_token()?;
+    let system = System::load(config);
+    let disk = system.disk()?;
+    let slot = disk.slots.describe(disk.boot.slot.other());
+
+    // Unlike staging, this does not wait for a server that is down: the URL may be mistyped.
+    let Some(probed) = interrupted.run_until_cancelled(system.probe(&source)).await else {
+        bail!("interrupted; {slot} was not touched");
+    };
+    probed?;
+
+    let (sender, progress) = watch::channel(Progress::default());
+    let showing = tokio::spawn(show(progress));
+    let staged = system.stage(&source, &sender, &interrupted).await;
+    showing.abort();
+    match staged {
+        Ok(record) => println!("Wrote {} bytes to {slot} and verified them.", record.size),
+        Err(_) if interrupted.is_cancelled() => bail!("interrupted; run it again to fill {slot}"),
+        Err(setback) => bail!(setback),
+    }
+    Ok(())
+}
+
+async fn show(progress: watch::Receiver<Progress>) {
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        let Progress { phase, downloaded, written, verified, retrying, .. } = &*progress.borrow();
+        match (phase, retrying) {
+            (Phase::Verifying, _) => {
+                eprintln!("verified {} of {} MiB", verified >> 20, written >> 20)
+            }
+            (_, Some(fault)) => eprintln!("retrying: {fault}"),
+            _ => eprintln!("downloaded {} MiB, wrote {} MiB", downloaded >> 20, written >> 20),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The agent's configuration: one file, with the host's own on top.
+
+use std::{
+    fs::File,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use osupgrade_boot::{Argv, BootloaderConfig, Host, SlotsConfig};
+use osupgrade_image::DownloadSettings;
+use serde::{Deserialize, Deserializer};
+
+use crate::machine::{Failure, reason};
+
+/// Both the default of `--config` and, under `hostRoot`, the host's own file.
+pub const DEFAULT_CONFIG: &str = "/etc/osupgrade/agent.yaml";
+
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Config {
+    pub(crate) host_root: PathBuf,
+    pub(crate) slots: Option<SlotsConfig>,
+    pub(crate) bootloader: Option<BootloaderConfig>,
+    pub(crate) version_key: String,
+    pub(crate) reboot_command: Option<Argv>,
+    pub(crate) trial_reboot_command: Option<Argv>,
+    pub(crate) health_command: Option<Argv>,
+    pub(crate) confirm_timeout: Duration,
+    pub(crate) trusted_keys: Vec<String>,
+    pub(crate) download: DownloadSettings,
+}
+
+/// A key of a file: absent, or present and perhaps `null`, which asks for the default.
+type Key<T> = Option<Option<T>>;
+
+/// An unknown key is an error: a mistyped `trustedKeys` must not turn signatures off.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Keys {
+    host_root: Option<PathBuf>,
+    #[serde(deserialize_with = "present")]
+    slots: Key<SlotsConfig>,
+    #[serde(deserialize_with = "present")]
+    bootloader: Key<BootloaderConfig>,
+    #[serde(deserialize_with = "present")]
+    version_key: Key<String>,
+    #[serde(deserialize_with = "present")]
+    reboot_command: Key<Argv>,
+    #[serde(deserialize_with = "present")]
+    trial_reboot_command: Key<Argv>,
+    #[serde(deserialize_with = "present")]
+    health_command: Key<Argv>,
+    #[serde(deserialize_with = "present")]
+    confirm_timeout: Key<Timeout>,
+    #[serde(deserialize_with = "present")]
+    trusted_keys: Key<Vec<String>>,
+    #[serde(deserialize_with = "present")]
+    download: Key<DownloadSettings>,
+}
+
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(key: D) -> Result<Key<T>, D::Error> {
+    Option::deserialize(key).map(Some)
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Timeout(Duration);
+
+impl TryFrom<String> for Timeout {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 3600);
+        let parsed = text.trim().to_ascii_lowercase().parse().map(osupgrade_api::Duration::get);
+        parsed.ok().filter(|timeout| allowed.contains(timeout)).map(Self).ok_or_else(|| {
+            format!("confirmTimeout is {text:?}, not a duration from 1s to 720h, such as 10m")
+        })
+    }
+}
+
+impl Config {
+    /// The configuration as far as it can be read, and what is wrong with the rest.
+    pub(crate) fn load(path: &Path) -> (Self, Option<Failure>) {
+        let given = match read(path, path == Path::new(DEFAULT_CONFIG)) {
+            Ok(keys) => keys,
+            Err(failure) => return (Self::merge(Keys::default(), Keys::default()), Some(failure)),
+        };
+        let host = Host::new(given.host_root.as_deref().unwrap_or(Path::new("/")));
+        let own = host.resolve(DEFAULT_CONFIG).map_err(|e| invalid(DEFAULT_CONFIG.as_ref(), e));
+        match own.and_then(|path| read(&path, true)) {
+            Ok(own) => (Self::merge(given, own), None),
+            Err(failure) => (Self::merge(given, Keys::default()), Some(failure)),
+        }
+    }
+
+    fn merge(given: Keys, own: Keys) -> Self {
+        let timeout = own.confirm_timeout.or(given.confirm_timeout).flatten();
+        let version_key = own.version_key.or(given.version_key).flatten();
+        Self {
+            // The host's file speaks for the host, where the root is `/`.
+            host_root: given.host_root.unwrap_or_else(|| "/".into()),
+            slots: own.slots.or(given.slots).flatten(),
+            bootloader: own.bootloader.or(given.bootloader).flatten(),
+            version_key: version_key.unwrap_or_else(|| "IMAGE_VERSION".into()),
+            reboot_command: own.reboot_command.or(given.reboot_command).flatten(),
+            trial_reboot_command: own.trial_reboot_command.or(given.trial_reboot_command).flatten(),
+            health_command: own.health_command.or(given.health_command).flatten(),
+            confirm_timeout: timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
+            trusted_keys: own.trusted_keys.or(given.trusted_keys).flatten().unwrap_or_default(),
+            download: own.download.or(given.download).flatten().unwrap_or_default(),
+        }
+    }
+}
+
+fn read(path: &Path, may_be_missing: bool) -> Result<Keys, Failure> {
+    let file = match File::open(path) {
+        Err(error) if may_be_missing && error.kind() == ErrorKind::NotFound => {
+            return Ok(Keys::default());
+        }
+        opened => opened.map_err(|error| invalid(path, error))?,
+    };
+    if file.metadata().map_err(|error| invalid(path, error))?.len() > MAX_BYTES {
+        return Err(invalid(path, "it is larger than 1 MiB"));
+    }
+    // The message goes into a status, where the lines around an error could give a secret away.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let keys: Result<Option<Keys>, _> = serde_saphyr::from_reader_with_options(file, options);
+    keys.map(Option::unwrap_or_default).map_err(|error| invalid(path, error))
+}
+
+fn invalid(path: &Path, why: impl std::fmt::Display) -> Failure {
+    Failure::new(reason::CONFIG_INVALID, format!("{}: {why}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const CHART: &str = "\
+slots: {a: {root: /dev/a}, b: {root: /dev/b}}
+bootloader:
+  grub: {env: /boot/grubenv}
+healthCommand: [sleep, 1]
+confirmTimeout: 5m
+download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
+";
+
+    fn load(own: impl AsRef<[u8]>) -> (Config, Option<Failure>) {
+        let root = tempfile::tempdir().unwrap();
+        let chart = root.path().join("chart.yaml");
+        fs::write(&chart, format!("hostRoot: {}\n{CHART}", root.path().display())).unwrap();
+        fs::create_dir_all(root.path().join("etc/osupgrade")).unwrap();
+        fs::write(root.path().join("etc/osupgrade/agent.yaml"), own).unwrap();
+        let (config, failure) = Config::load(&chart);
+        assert_eq!(config.host_root, root.path());
+        (Config { host_root: PathBuf::new(), ..config }, failure)
+    }
+
+    #[test]
+    fn the_hosts_file_replaces_whole_keys_but_not_the_root() {
+        let own = "hostRoot: /\nbootloader: {uboot: {}}\ndownload: {caFile: /ca}\nhealthCommand:\n";
+        let (config, failure) = load(own);
+        assert_eq!(failure, None);
+        assert!(matches!(config.bootloader, Some(BootloaderConfig::Uboot(_))));
+        assert_eq!(config.download.max_bytes_per_second, None);
+        assert_eq!(config.health_command, None);
+        assert_eq!(config.confirm_timeout, Duration::from_secs(300));
+        assert_eq!(config.slots.unwrap().b.root, Path::new("/dev/b"));
+    }
+
+    #[test]
+    fn an_empty_file_changes_nothing() {
+        for own in ["", "\n", "# nothing yet\n", "---\n"] {
+            assert_eq!(load(own), (load("{}").0, None), "{own:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let clean = load("versionKey: BUILD_ID\nconfirmTimeout: 90s\n");
+        let saved = "\u{feff}versionKey: 'BUILD_ID' \r\n\r\nconfirmTimeout: \"90S\"\r\n";
+        assert_eq!(clean.0.version_key, "BUILD_ID");
+        assert_eq!(load(saved), clean);
+        assert_eq!(load(Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes))), clean);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_file_and_line() {
+        for (own, named) in [
+            ("versionKey: X\ntrustedkeys: []\n", "trustedkeys"),
+            ("versionKey: X\nconfirmTimeout: 600\n", "such as 10m"),
+            ("versionKey: X\nconfirmTimeout: 0s\n", "from 1s"),
+            ("versionKey: X\nbootloader: {}\n", "exactly one"),
+            ("versionKey: X\nrebootCommand: []\n", "starts with a program"),
+        ] {
+            let message = load(own).1.unwrap().message;
+            assert!(message.contains("etc/osupgrade/agent.yaml: "), "{message}");
+            assert!(message.contains(named) && message.contains("line 2"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs the one job in hand in the background.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, future::MaybeDone};
+use osupgrade_api::Phase;
+use osupgrade_image::{self as image, Backoff, Progress, Source};
+use tokio::{sync::watch, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use super::Metrics;
+use crate::{
+    machine::{Activity, Job, Memory, Outcome, Target, Task},
+    system::{Setback, System},
+};
+
+/// Each change of the byte count is a write to the API server.
+const BYTES_INTERVAL: Duration = Duration::from_secs(3);
+
+pub(super) struct Jobs {
+    running: Option<Running>,
+    backoff: Backoff,
+    metrics: Metrics,
+}
+
+struct Running {
+    task: MaybeDone<JoinHandle<Result<(), Setback>>>,
+    cancel: CancellationToken,
+    progress: watch::Receiver<Progress>,
+    counted: Progress,
+    shown: Instant,
+}
+
+/// How a job ended. One that was cancelled has no result.
+pub(super) struct Ended(Option<Result<(), Setback>>);
+
+impl Jobs {
+    pub(super) fn new(metrics: Metrics) -> Self {
+        Self { running: None, backoff: Backoff::default(), metrics }
+    }
+
+    pub(super) fn start(&mut self, system: Arc<System>, job: Job, memory: &mut Memory) {
+        let (sender, progress) = watch::channel(Progress::default());
+        let cancel = CancellationToken::new();
+        let task =
+            MaybeDone::Future(tokio::spawn(run(system, job.task.clone(), sender, cancel.clone())));
+        let (counted, shown) = (Progress::default(), Instant::now());
+        self.running = Some(Running { task, cancel, progress, counted, shown });
+        memory.running = Some((job, Activity::default()));
+    }
+
+    pub(super) fn cancel(&self) {
+        self.running.iter().for_each(|running| running.cancel.cancel());
+    }
+
+    /// Cancels the job, and waits until it writes no more.
+    pub(super) async fn stop(&mut self) {
+        self.cancel();
+        if let Some(running) = self.running.take() {
+            running.task.await;
+        }
+    }
+
+    /// Waits until the job ends or enters another phase.
+    pub(super) async fn changed(&mut self) {
+        let Some(Running { task, progress, counted, .. }) = &mut self.running else {
+            return std::future::pending().await;
+        };
+        let next_phase =
+            async { progress.wait_for(|now| now.phase != counted.phase).await.is_ok() };
+        tokio::select! {
+            () = task => {}
+            true = next_phase => {}
+        }
+    }
+
+    /// Notes how far the job is, and says if it has ended.
+    pub(super) fn collect(&mut self, memory: &mut Memory) -> Option<Ended> {
+        let (running, (_, activity)) = (self.running.as_mut()?, memory.running.as_mut()?);
+        let ended = (&mut running.task).now_or_never().is_some();
+        let progress = running.progress.borrow().clone();
+        self.metrics.count(&running.counted, &progress);
+        let latest = activity_of(&progress);
+        if latest.phase != activity.phase || running.shown.elapsed() >= BYTES_INTERVAL {
+            (*activity, running.shown) = (latest, Instant::now());
+        }
+        running.counted = progress;
+        if !ended {
+            return None;
+        }
+
+        let Running { mut task, cancel, .. } = self.running.take()?;
+        let result = std::pin::Pin::new(&mut task).take_output()?;
+        let result = result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        Some(Ended((!cancel.is_cancelled()).then_some(result)))
+    }
+
+    pub(super) fn conclude(&mut self, ended: Ended, memory: &mut Memory, uptime: Duration) {
+        match ended.0 {
+            None => memory.running = None,
+            Some(Err(Setback::Passing(failure))) => {
+                memory.finish_job(Outcome::Retry(failure, uptime + self.backoff.next_delay()));
+                return;
+            }
+            Some(Err(Setback::Lasting(failure))) => memory.finish_job(Outcome::Failed(failure)),
+            Some(Ok(())) => memory.finish_job(Outcome::Done),
+        }
+        self.backoff = Backoff::default();
+    }
+}
+
+async fn run(
+    system: Arc<System>,
+    task: Task,
+    progress: watch::Sender<Progress>,
+    cancel: CancellationToken,
+) -> Result<(), Setback> {
+    match task {
+        Task::Probe(target) => {
+            let probed = cancel.run_until_cancelled(system.probe(&source(target))).await;
+            probed.unwrap_or(Err(image::Error::Cancelled.into()))
+        }
+        Task::Stage(target) => system.stage(&source(target), &progress, &cancel).await.map(drop),
+        Task::Verify(record) => system.verify(&record, &progress, &cancel).await,
+    }
+}
+
+fn source(Target { url, checksum, size, signature, .. }: Target) -> Source {
+    Source { url, checksum, size, signature }
+}
+
+fn activity_of(progress: &Progress) -> Activity {
+    let download = (progress.downloaded, progress.download_total);
+    let (phase, (done, total)) = match progress.phase {
+        _ if *progress == Progress::default() => return Activity::default(),
+        image::Phase::Downloading => (Phase::Downloading, download),
+        image::Phase::Writing => (Phase::Writing, download),
+        image::Phase::Verifying => (Phase::Verifying, (progress.verified, Some(progress.written))),
+    };
+    Activity { phase, done, total, retrying: progress.retrying.clone() }
+}

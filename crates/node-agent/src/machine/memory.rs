@@ -1,0 +1,133 @@
+//! What this process has done so far. It is lost on a restart, which costs time but not safety.
+
+use std::time::Duration;
+
+use osupgrade_api::{OSUpgradeProgress, Phase};
+use osupgrade_boot::{Attempt, Change};
+use osupgrade_catalog::Version;
+
+use super::{Child, Failure, Now, Record, Target};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    pub marked_good: bool,
+    /// The job in hand. It counts as running until it has stopped, even when cancelled.
+    pub running: Option<(Job, Activity)>,
+    /// The last outcome of each job that a child still asks for.
+    pub outcomes: Vec<(Job, Outcome)>,
+    /// An attempt that could not be armed, and why. It is never armed afterwards: the controller
+    /// may have been told of the failure, and have let pods back onto the node.
+    pub unarmable: Option<(String, Failure)>,
+    /// The uptime at which a reboot was first asked for, whatever came of it.
+    pub reboot_asked: Option<Duration>,
+    /// Whether the reboot command has ended well, so that it need not run again.
+    pub reboot_accepted: bool,
+    /// How often the reboot command has failed in a row, and why it last did.
+    pub reboot_failure: Option<(usize, String)>,
+    /// What `healthCommand` last said.
+    pub health: Option<Result<(), String>>,
+    /// How long the API server has been away during this trial, in all.
+    pub outage: Duration,
+}
+
+/// Work that runs in the background, one at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Job {
+    /// The UID of the child that it is for.
+    pub child: String,
+    pub nonce: String,
+    pub version: Version,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Task {
+    /// The preflight: is the image trusted and there, and will it fit? It writes nothing.
+    Probe(Target),
+    /// Download into the idle slot, verify, and record.
+    Stage(Target),
+    /// Check that the idle slot still holds this, and record it.
+    Verify(Record),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Done,
+    Failed(Failure),
+    /// It may work at that uptime.
+    Retry(Failure, Duration),
+}
+
+/// How far a running job is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Activity {
+    /// `Downloading`, `Writing` or `Verifying`, once it is known.
+    pub phase: Phase,
+    pub done: u64,
+    pub total: Option<u64>,
+    /// The fault that the download is waiting out.
+    pub retrying: Option<String>,
+}
+
+impl Job {
+    pub(super) fn new(child: &OSUpgradeProgress, version: &Version, task: Task) -> Self {
+        let uid = child.metadata.uid.clone().unwrap_or_default();
+        Self { child: uid, nonce: child.spec.retry_nonce.clone(), version: version.clone(), task }
+    }
+
+    pub(super) fn is_for(&self, child: &OSUpgradeProgress) -> bool {
+        child.metadata.uid.as_ref() == Some(&self.child) && child.spec.retry_nonce == self.nonce
+    }
+}
+
+impl Memory {
+    pub fn finish_job(&mut self, outcome: Outcome) {
+        if let Some((job, _)) = self.running.take() {
+            self.outcomes.retain(|(earlier, _)| *earlier != job);
+            self.outcomes.push((job, outcome));
+        }
+    }
+
+    /// Drops the outcomes of what no child asks for now, so that a target that comes back is tried
+    /// afresh.
+    pub fn forget_unwanted(&mut self, children: &[Child]) {
+        self.outcomes.retain(|(job, _)| {
+            children.iter().any(|child| match &child.target {
+                Some(Ok(target)) => job.is_for(&child.object) && job.version == target.version,
+                _ => job.is_for(&child.object),
+            })
+        });
+    }
+
+    /// Notes that the reboot command has run.
+    pub fn rebooted(&mut self, result: Result<(), String>, uptime: Duration) {
+        self.reboot_asked.get_or_insert(uptime);
+        self.reboot_accepted = result.is_ok();
+        let earlier = self.reboot_failure.as_ref().map_or(0, |(count, _)| *count);
+        self.reboot_failure = result.err().map(|why| (earlier + 1, why));
+    }
+
+    /// Notes that the variables were written. A new trial's reboot starts with a clean slate.
+    pub fn changed(&mut self, change: &Change) {
+        self.marked_good = true;
+        if matches!(change, Change::Try(_)) {
+            (self.reboot_asked, self.reboot_accepted, self.reboot_failure) = (None, false, None);
+        }
+    }
+
+    pub(super) fn why_unarmable(&self, attempt: &Attempt) -> Option<&Failure> {
+        self.unarmable.as_ref().filter(|(id, _)| *id == attempt.id).map(|(_, failure)| failure)
+    }
+
+    pub(super) fn reboot_is_overdue(&self, patience: Duration, now: Now) -> bool {
+        self.reboot_asked.is_some_and(|asked| now.uptime >= asked + patience)
+    }
+
+    pub(super) fn outcome(&self, job: &Job) -> Option<&Outcome> {
+        self.outcomes.iter().find(|(done, _)| done == job).map(|(_, outcome)| outcome)
+    }
+
+    pub(super) fn activity(&self, job: &Job) -> Option<&Activity> {
+        self.running.as_ref().filter(|(running, _)| running == job).map(|(_, activity)| activity)
+    }
+}

@@ -1,0 +1,174 @@
+//! From the write of `rebooting` to the outcome. The marker and the running slot say where in
+//! that the node is, whatever was cut short.
+
+use osupgrade_api::{OSUpgradeProgressStatus, Phase};
+use osupgrade_boot::{Attempt, Change, Marker, Outcome as Trial, Slot, Standing};
+use osupgrade_catalog::Version;
+
+use super::{
+    Child, Failure, Job, Now, Outcome, Slots, Snapshot, Step, Task, reason, report::Verdict,
+    staging::record_in, trial,
+};
+
+/// How often the reboot command may fail before the trial is called off.
+const REBOOT_TRIES: usize = 3;
+
+/// What to report, and what to do on the host.
+pub(super) type Decision = (Option<Verdict>, Option<Step>);
+
+/// The `rebooting` child to deal with first. There is seldom a second.
+pub(super) fn child_in_hand<'a>(seen: &Snapshot, children: &[&'a Child]) -> Option<&'a Child> {
+    let rebooting = children.iter().copied().filter(|child| child.object.is_rebooting());
+    rebooting.min_by_key(|child| seen.marker_of(&child.object).is_none())
+}
+
+pub(super) fn decide(seen: &Snapshot, child: &Child, now: Now) -> Decision {
+    let Some((status, attempt, version)) = attempt_of(child) else {
+        return failed(reason::REBOOT_FAILED, "status.attempt does not say what was to be booted");
+    };
+    let slots = match &seen.host.slots {
+        Ok(slots) => slots,
+        Err(failure) => return unreadable(seen, failure, now),
+    };
+    let slot = attempt.slot;
+    let on_target = slots.boot.slot == slot;
+    let same_boot = slots.boot.id == attempt.boot_id;
+    let own = seen.marker_of(&child.object);
+    let taken = slots.state.marker.as_ref().is_some_and(|marker| marker.attempt.slot == slot);
+
+    match (own.map(|marker| &marker.outcome), on_target) {
+        (None, false) if same_boot => arm(seen, child, status, slots, attempt, &version),
+        (None, false) => failed(
+            reason::REBOOT_FAILED,
+            format!(
+                "the node restarted with slot {slot} not armed: the power was cut, or the \
+                 bootloader's variables were lost"
+            ),
+        ),
+        (None, true) if taken => {
+            failed(reason::REBOOT_FAILED, format!("another upgrade has booted slot {slot}"))
+        }
+        (Some(Trial::Trial), false) if same_boot => (None, leave(seen, attempt, now)),
+        (Some(Trial::Trial), false) => (None, Some(fell_back(slots, attempt))),
+        (Some(Trial::Trial) | None, true) => {
+            trial::decide(seen, slots, &attempt, Some(&version), now)
+        }
+        (Some(Trial::Confirmed), true) => {
+            let message = format!("runs {version} from slot {slot}");
+            (Some(Verdict::new(Phase::Completed, reason::UPGRADED, message)), None)
+        }
+        (Some(Trial::Confirmed), false) => failed(
+            reason::REVERTED,
+            format!("{version} was confirmed in slot {slot}, but the node has left that slot"),
+        ),
+        (Some(Trial::Abandoned { cause }), true) => trial::go_back(seen, slots, cause, now),
+        (Some(Trial::Abandoned { cause }), false) if same_boot => {
+            failed(reason::REBOOT_FAILED, cause)
+        }
+        (Some(Trial::Abandoned { cause }), false) => {
+            let cause = if cause.is_empty() { "its trial was abandoned" } else { cause };
+            let old = slot.other();
+            failed(
+                reason::ROLLED_BACK,
+                format!("back on slot {old} after trying {version}: {cause}"),
+            )
+        }
+    }
+}
+
+/// Sees a trial to its end when its child is gone, or not known because the API server is away.
+pub(super) fn without_child(seen: &Snapshot, now: Now) -> Option<Step> {
+    let slots = seen.host.slots.as_ref().ok()?;
+    let Marker { attempt, outcome } = slots.state.marker.as_ref()?;
+    match (outcome, slots.boot.slot == attempt.slot) {
+        (Trial::Trial, true) => trial::decide(seen, slots, attempt, None, now).1,
+        (Trial::Trial, false) if attempt.boot_id != slots.boot.id => {
+            Some(fell_back(slots, attempt.clone()))
+        }
+        (Trial::Trial, false) => (seen.children.is_some())
+            .then(|| disarm(attempt.clone(), "its OSUpgradeProgress is gone".into())),
+        (Trial::Abandoned { cause }, true) => trial::go_back(seen, slots, cause, now).1,
+        _ => None,
+    }
+}
+
+fn attempt_of(child: &Child) -> Option<(&OSUpgradeProgressStatus, Attempt, Version)> {
+    let status = child.object.status.as_ref()?;
+    let given = status.attempt.as_ref()?;
+    let slot: Slot = given.slot.parse().ok()?;
+    let attempt = Attempt { slot, id: given.id.clone(), boot_id: given.boot_id.clone() };
+    Some((status, attempt, given.target_version.parse().ok()?))
+}
+
+/// Arms the trial, once the slot is known to hold what the child staged.
+fn arm(
+    seen: &Snapshot,
+    child: &Child,
+    status: &OSUpgradeProgressStatus,
+    slots: &Slots,
+    attempt: Attempt,
+    version: &Version,
+) -> Decision {
+    if let Some(failure) = seen.memory.why_unarmable(&attempt) {
+        return failed(failure.reason, &failure.message);
+    }
+    let Some(record) = record_in(status, attempt.slot) else {
+        return failed(
+            reason::VERIFICATION_FAILED,
+            "status.staged does not say what the slot holds",
+        );
+    };
+    if slots.staged.as_ref() == Some(&record) {
+        return (None, seen.memory.running.is_none().then_some(Step::Boot(Change::Try(attempt))));
+    }
+    let job = Job::new(&child.object, version, Task::Verify(record));
+    match seen.memory.outcome(&job) {
+        Some(Outcome::Failed(failure)) => failed(failure.reason, &failure.message),
+        _ => (None, Some(Step::Start(job))),
+    }
+}
+
+/// Reboots into an armed trial, or calls it off if that does not happen.
+fn leave(seen: &Snapshot, attempt: Attempt, now: Now) -> Option<Step> {
+    let (memory, patience) = (&seen.memory, seen.host.confirm_timeout);
+    let cause = if let Some(failure) = memory.why_unarmable(&attempt) {
+        failure.message.clone()
+    } else if let Some((REBOOT_TRIES.., error)) = &memory.reboot_failure {
+        error.clone()
+    } else if memory.reboot_is_overdue(patience, now) {
+        format!("the node was still up {} after the reboot command", trial::spell(patience))
+    } else {
+        return (!memory.reboot_accepted).then_some(Step::Reboot(Change::Try(attempt)));
+    };
+    Some(disarm(attempt, cause))
+}
+
+fn fell_back(slots: &Slots, attempt: Attempt) -> Step {
+    let slot = attempt.slot;
+    let cause = if slots.state.standing[slot] == Standing::Bootable {
+        format!(
+            "the bootloader recorded no try of slot {slot}: it ignores its variables, or cannot \
+             save them"
+        )
+    } else {
+        format!("slot {slot} did not boot, or restarted before it was confirmed")
+    };
+    disarm(attempt, cause)
+}
+
+fn disarm(attempt: Attempt, cause: String) -> Step {
+    Step::Boot(Change::Abandon { attempt, cause })
+}
+
+/// The boot partition comes late in a boot and goes early in a shutdown, so this may pass.
+fn unreadable(seen: &Snapshot, failure: &Failure, now: Now) -> Decision {
+    let since = seen.memory.reboot_asked.unwrap_or_default();
+    if now.uptime.saturating_sub(since) < seen.host.confirm_timeout {
+        return (Some(Verdict::of(Phase::Rebooting, failure)), None);
+    }
+    failed(failure.reason, &failure.message)
+}
+
+pub(super) fn failed(why: &str, message: impl Into<String>) -> Decision {
+    (Some(Verdict::new(Phase::Failed, why, message)), None)
+}

@@ -1,0 +1,226 @@
+//! From `pending` to the write of `rebooting`: the preflight, the holds and the idle slot.
+
+use osupgrade_api::{Attempt, Hold, OSUpgradeProgressStatus, Phase, Staged, condition};
+use osupgrade_boot::Slot;
+
+use super::{
+    Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Target, Task, finished, reason,
+    report::Verdict,
+};
+
+/// Hands the idle slot to one child at a time, in the order in which they are decided.
+pub(super) struct Queue<'a> {
+    seen: &'a Snapshot,
+    /// The child that the others wait for.
+    first: Option<&'a Child>,
+    job: Option<Job>,
+}
+
+impl<'a> Queue<'a> {
+    pub(super) fn new(seen: &'a Snapshot, rebooting: Option<&'a Child>) -> Self {
+        Self { seen, first: rebooting, job: None }
+    }
+
+    /// The job that should be running.
+    pub(super) fn into_job(self) -> Option<Job> {
+        self.job
+    }
+
+    pub(super) fn decide(&mut self, child: &'a Child, now: Now) -> Option<Verdict> {
+        if child.object.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let (host, spec) = (&self.seen.host, &child.object.spec);
+        let target = match child.target.as_ref()? {
+            Ok(target) => target,
+            Err(failure) if failure.reason == reason::PARENT_NOT_FOUND => {
+                return Some(Verdict::of(Phase::Failed, failure));
+            }
+            Err(failure) => return Some(refusal(child, failure)),
+        };
+        let at_target = host.is_settled_on(&target.version);
+        if let Some(abort) = spec.abort.as_ref().filter(|a| !at_target || a.overrides_completion())
+        {
+            return Some(Verdict::new(Phase::Failed, &abort.reason, &abort.message));
+        }
+        if at_target {
+            return Some(finished::already_at(&target.version));
+        }
+        let (slots, current) = match (&host.slots, &host.version) {
+            (Ok(slots), Ok(current)) => (slots, current),
+            (Err(failure), _) | (_, Err(failure)) => return Some(refusal(child, failure)),
+        };
+        if let Some(marker) = slots.unsettled() {
+            let message = format!("waiting for the trial of slot {} to end", marker.attempt.slot);
+            return Some(waiting(child, reason::TRIAL_IN_PROGRESS, message));
+        }
+        if let Err(failure) = target.check_from(current, spec.allow_downgrade) {
+            return Some(refusal(child, &failure));
+        }
+        Some(self.preflight(child, target, now).unwrap_or_else(|| Verdict {
+            preflight_passed: true,
+            ..self.advance(child, target, slots, now)
+        }))
+    }
+
+    /// Where the child stands, until its preflight has passed.
+    fn preflight(&mut self, child: &'a Child, target: &Target, now: Now) -> Option<Verdict> {
+        if child.status().is_some_and(passed_preflight) {
+            return None;
+        }
+        let job = Job::new(&child.object, &target.version, Task::Probe(target.clone()));
+        let checking = format!("checking the image of {}", target.version);
+        let verdict = match self.seen.memory.outcome(&job) {
+            Some(Outcome::Done) => return None,
+            Some(Outcome::Failed(failure)) => return Some(refusal(child, failure)),
+            Some(Outcome::Retry(failure, at)) if now.uptime < *at => {
+                return Some(retrying(child, failure));
+            }
+            Some(Outcome::Retry(failure, _)) => retrying(child, failure),
+            None => Verdict::new(Phase::Pending, reason::CHECKING, checking),
+        };
+        Some(self.take_turn(child, Some(job)).unwrap_or(verdict))
+    }
+
+    fn advance(&mut self, child: &'a Child, target: &Target, slots: &Slots, now: Now) -> Verdict {
+        let (version, idle, hold) = (&target.version, slots.idle(), child.object.spec.hold_at);
+        let record = slots.staged.as_ref().filter(|record| record.checksum == target.checksum);
+        let held = || {
+            let message = format!("{version} is in slot {idle}; waiting for its turn to reboot");
+            Verdict::new(Phase::Staged, reason::HELD, message)
+        };
+        // It stays staged even if the slot has been taken since, or two held children would
+        // overwrite each other for ever. The slot is checked when the hold is lifted.
+        let was_staged = child.status().is_some_and(|status| status.phase == Phase::Staged);
+        match (hold, record) {
+            (Some(_), _) if was_staged => held(),
+            (Some(Hold::Reboot), Some(record)) => {
+                Verdict { staged: staged(record, idle), ..held() }
+            }
+            (Some(Hold::Reboot) | None, None) => self.fill_slot(child, target, idle, now),
+            (None, Some(record)) => self.take_turn(child, None).unwrap_or_else(|| {
+                // The slot is armed only when nobody writes it.
+                let verdict = match self.seen.memory.running {
+                    Some(_) => held(),
+                    None => self.begin_reboot(child, target, idle),
+                };
+                Verdict { staged: staged(record, idle), ..verdict }
+            }),
+            (Some(_), _) => {
+                let message =
+                    format!("{version} can be installed; waiting for its turn to download");
+                Verdict::new(Phase::Pending, reason::HELD, message)
+            }
+        }
+    }
+
+    /// Verifies what the child staged before, if that may still be there; or else stages.
+    fn fill_slot(&mut self, child: &'a Child, target: &Target, idle: Slot, now: Now) -> Verdict {
+        let (memory, version) = (&self.seen.memory, &target.version);
+        let job = |task| Job::new(&child.object, version, task);
+        let verify = (child.status().and_then(|status| record_in(status, idle)))
+            .map(|record| job(Task::Verify(record)))
+            .filter(|verify| !matches!(memory.outcome(verify), Some(Outcome::Failed(_))));
+        let job = verify.unwrap_or_else(|| job(Task::Stage(target.clone())));
+
+        let activity = memory.activity(&job);
+        let untouched = [reason::SLOT_BUSY, reason::SIGNATURE_INVALID];
+        let setback = match memory.outcome(&job) {
+            Some(Outcome::Failed(failure)) if untouched.contains(&failure.reason) => {
+                return Verdict::of(Phase::Rejected, failure);
+            }
+            Some(Outcome::Failed(failure)) => return Verdict::of(Phase::Failed, failure),
+            Some(Outcome::Retry(failure, at)) if now.uptime < *at => {
+                return retrying(child, failure);
+            }
+            // Until it gets anywhere, it may well be the same fault again.
+            Some(Outcome::Retry(failure, _))
+                if activity.is_none_or(|a| a.phase == Phase::Pending) =>
+            {
+                Some(retrying(child, failure))
+            }
+            _ => None,
+        };
+        let verifies = matches!(job.task, Task::Verify(_));
+        if let Some(verdict) = self.take_turn(child, Some(job)).or(setback) {
+            return verdict;
+        }
+        let (phase, why, doing) = match activity.map(|activity| activity.phase) {
+            _ if verifies => (Phase::Verifying, reason::VERIFYING, "verifying"),
+            Some(Phase::Verifying) => (Phase::Verifying, reason::VERIFYING, "verifying"),
+            Some(Phase::Writing) => (Phase::Writing, reason::WRITING, "writing"),
+            _ => (Phase::Downloading, reason::DOWNLOADING, "downloading"),
+        };
+        let mut message = format!("{doing} {version} for slot {idle}");
+        if let Some(fault) = activity.and_then(|activity| activity.retrying.as_ref()) {
+            message = format!("{message}; retrying: {fault}");
+        }
+        let bytes = activity.map_or((0, None), |activity| (activity.done, activity.total));
+        Verdict { bytes: Some(bytes), ..Verdict::new(phase, why, message) }
+    }
+
+    fn begin_reboot(&self, child: &Child, target: &Target, slot: Slot) -> Verdict {
+        // A second attempt takes a change of spec, so the generation tells attempts apart.
+        let meta = &child.object.metadata;
+        let uid = meta.uid.as_deref().unwrap_or_default();
+        let attempt = Attempt {
+            id: format!("{uid:.13}-{}", meta.generation.unwrap_or_default()),
+            slot: slot.to_string(),
+            target_version: target.version.to_string(),
+            boot_id: self.seen.host.boot_id.clone(),
+        };
+        let message = format!("rebooting into {} in slot {slot}", target.version);
+        Verdict {
+            attempt: Some(attempt),
+            ..Verdict::new(Phase::Rebooting, reason::REBOOTING, message)
+        }
+    }
+
+    /// Gives the child the slot, or says whom it waits for.
+    fn take_turn(&mut self, child: &'a Child, job: Option<Job>) -> Option<Verdict> {
+        if let Some(first) = self.first {
+            let message = format!("waiting for OSUpgradeProgress {} on this node", first.name());
+            return Some(waiting(child, reason::QUEUED, message));
+        }
+        (self.first, self.job) = (Some(child), job);
+        None
+    }
+}
+
+/// What a status says is in `slot`.
+pub(super) fn record_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<Record> {
+    let staged = status.staged.as_ref().filter(|staged| staged.slot == slot.to_string())?;
+    let checksum = status.observed_checksum.parse().ok()?;
+    Some(Record { checksum, digest: staged.digest.parse().ok()?, size: staged.size })
+}
+
+fn staged(record: &Record, slot: Slot) -> Option<Staged> {
+    Some(Staged { slot: slot.to_string(), digest: record.digest.to_string(), size: record.size })
+}
+
+fn passed_preflight(status: &OSUpgradeProgressStatus) -> bool {
+    condition::holds(&status.conditions, condition::UPGRADEABLE) == Some(true)
+}
+
+/// A wait, which takes back neither a preflight that passed nor what is staged.
+fn waiting(child: &Child, why: &str, message: String) -> Verdict {
+    let status = child.status();
+    let phase = status.map(|status| status.phase).filter(|phase| *phase == Phase::Staged);
+    Verdict {
+        preflight_passed: status.is_some_and(passed_preflight),
+        ..Verdict::new(phase.unwrap_or(Phase::Pending), why, message)
+    }
+}
+
+fn retrying(child: &Child, failure: &Failure) -> Verdict {
+    waiting(child, failure.reason, format!("retrying: {failure}"))
+}
+
+/// `rejected` promises that nothing was touched, and that the fault is not the image server's.
+fn refusal(child: &Child, failure: &Failure) -> Verdict {
+    let begun =
+        child.status().is_some_and(|s| !matches!(s.phase, Phase::Pending | Phase::Rejected));
+    let skipped = failure.reason == reason::DOWNGRADE_NOT_ALLOWED;
+    let fails = (begun && !skipped) || failure.reason == reason::DOWNLOAD_FAILED;
+    Verdict::of(if fails { Phase::Failed } else { Phase::Rejected }, failure)
+}

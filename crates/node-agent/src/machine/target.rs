@@ -1,0 +1,96 @@
+//! What a child asks for, with its gaps filled from its parent.
+
+use osupgrade_api::{ImageRef, OSUpgradeProgressSpec, OSUpgradeSpec};
+use osupgrade_catalog::{Catalog, Checksum, LookupError, Platform, Version, check_requires};
+
+use super::{Failure, reason};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub version: Version,
+    /// It may hold secrets.
+    pub url: String,
+    pub checksum: Checksum,
+    pub size: Option<u64>,
+    pub signature: Option<String>,
+    /// Known only from a catalog. For its own children the controller plans the hops.
+    pub min_version: Option<Version>,
+}
+
+impl Target {
+    /// The target of a child that carries its image, as the controller's do.
+    pub fn from_image(version: &str, image: &ImageRef) -> Result<Self, Failure> {
+        check_requires(&image.requires)
+            .map_err(|unknown| Failure::new(reason::FEATURE_UNSUPPORTED, unknown))?;
+        let checksum = image.checksum.parse().map_err(|error| {
+            Failure::new(reason::IMAGE_NOT_FOUND, format!("spec.image.checksum: {error}"))
+        })?;
+        Ok(Self {
+            version: parse_version(version)?,
+            url: image.url.clone(),
+            checksum,
+            size: image.size,
+            signature: Some(image.signature.clone()).filter(|signature| !signature.is_empty()),
+            min_version: None,
+        })
+    }
+
+    /// The target of a child with no image, from its parent's inline catalog.
+    pub fn from_parent(
+        child: &OSUpgradeProgressSpec,
+        parent: &OSUpgradeSpec,
+        platform: &Platform,
+    ) -> Result<Self, Failure> {
+        let name = &child.source_ref.name;
+        let not_found = |why: &dyn std::fmt::Display| {
+            Failure::new(reason::IMAGE_NOT_FOUND, format!("OSUpgrade {name}: {why}"))
+        };
+        if parent.catalog.inline.is_empty() {
+            return Err(not_found(
+                &"the catalog is not inline, so this object needs spec.targetVersion and spec.image",
+            ));
+        }
+        let catalog = Catalog::parse(&parent.catalog.inline).map_err(|error| not_found(&error))?;
+        let named = [&child.target_version, &parent.desired_version];
+        let version = match named.into_iter().find(|version| !version.is_empty()) {
+            Some(version) => parse_version(version)?,
+            None => catalog.channel(&parent.channel).map_err(|error| not_found(&error))?.clone(),
+        };
+        let image = catalog.image(&version, platform).map_err(|error| match error {
+            LookupError::UnknownFeature { .. } => Failure::new(reason::FEATURE_UNSUPPORTED, error),
+            _ => not_found(&error),
+        })?;
+        Ok(Self {
+            version,
+            url: image.url.clone(),
+            checksum: image.checksum,
+            size: image.size,
+            signature: image.signature.clone(),
+            min_version: image.min_version.clone(),
+        })
+    }
+
+    /// Refuses a move that must not be made from `current`.
+    pub(super) fn check_from(&self, current: &Version, downgrade: bool) -> Result<(), Failure> {
+        let version = &self.version;
+        if version < current && !downgrade {
+            let message = format!(
+                "the node runs {current}, which is later than {version}; to go back, set \
+                 allowDowngradeTo on the OSUpgrade, or allowDowngrade here if written by hand"
+            );
+            return Err(Failure::new(reason::DOWNGRADE_NOT_ALLOWED, message));
+        }
+        match &self.min_version {
+            Some(least) if current < least => Err(Failure::new(
+                reason::VERSION_TOO_OLD,
+                format!("the node runs {current}, but {version} needs {least} or later first"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn parse_version(text: &str) -> Result<Version, Failure> {
+    text.parse()
+        .map_err(|error| Failure::new(reason::IMAGE_NOT_FOUND, format!("{text:?}: {error}")))
+}

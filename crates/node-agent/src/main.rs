@@ -1,0 +1,98 @@
+//! The `osupgrade-agent` program.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
+use osupgrade_agent::{DEFAULT_CONFIG, commands, daemon};
+use osupgrade_catalog::Checksum;
+use osupgrade_image::Source;
+use osupgrade_service::{Flags, LogFormat};
+
+/// Time for a write of the bootloader's variables to end. A hung command is not waited for.
+const EXIT_GRACE: Duration = Duration::from_secs(5);
+
+/// Upgrades this machine's OS: writes the idle slot, boots it on trial, and keeps it or goes back.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The configuration. etc/osupgrade/agent.yaml under its hostRoot is read on top
+    #[arg(long, global = true, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Carry out this node's upgrades, as the cluster asks for them
+    Run {
+        /// The name of this machine's Node
+        #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        node_name: String,
+
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Show the version, the slots, what boots next and how the last trial went
+    Status,
+    /// Check that this host can be upgraded, and say what to fix
+    Doctor,
+    /// Mark an ordinary boot good; on a trial, go back unless it is confirmed in time
+    Guard,
+    /// Keep the slot that is running on trial
+    Confirm,
+    /// Reboot into the other slot, if it is known to be good
+    Rollback,
+    /// Write an image to the idle slot and verify it, without making it bootable
+    Write {
+        /// Where the image is: an http, https, oci or file URL
+        #[arg(long)]
+        url: String,
+
+        /// The SHA-256 of the file as downloaded
+        #[arg(long, value_name = "SUM")]
+        checksum: Checksum,
+
+        /// The image's signature in base64, as in a catalog; needed with trustedKeys
+        #[arg(long, value_name = "BASE64")]
+        signature: Option<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
+    osupgrade_service::init(match &command {
+        Command::Run { flags, .. } => flags.log_format,
+        _ => LogFormat::Text,
+    });
+    match command {
+        Command::Run { node_name, flags } => Ok(block_on(daemon::run(node_name, config, &flags))??),
+        Command::Status => commands::status(&config),
+        Command::Doctor => commands::doctor(&config),
+        Command::Guard => commands::guard(&config),
+        Command::Confirm => commands::confirm(&config),
+        Command::Rollback => commands::rollback(&config),
+        Command::Write { url, checksum, signature } => {
+            block_on(commands::write(&config, Source { url, checksum, size: None, signature }))?
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    // Two threads on any machine: decoding and writing have their own.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_timeout(EXIT_GRACE);
+    Ok(result)
+}
