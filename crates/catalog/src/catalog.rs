@@ -50,6 +50,11 @@ impl Catalog {
         crate::parse::catalog(text)
     }
 
+    /// Reads a file as it was saved: see [`crate::decode_text`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Problem> {
+        Self::parse(&crate::decode_text(bytes))
+    }
+
     /// What was odd but did not stop the reading, such as a field of a later release.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings

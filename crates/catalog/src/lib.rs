@@ -10,14 +10,16 @@ mod location;
 mod parse;
 mod path;
 mod risk;
+mod text;
 mod version;
 
 pub use catalog::{Catalog, LookupError};
 pub use checksum::{Checksum, InvalidChecksum};
 pub use image::{Image, Platform, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
-pub use location::{InvalidUrl, looks_like_html, parse_url, redact_url};
+pub use location::{InvalidUrl, parse_url, redact_url};
 pub use parse::{MAX_CATALOG_BYTES, Problem};
 pub use path::{NoPath, Obstacle, Route, Skew, Standing};
 pub use risk::{Operator, Requirement, Risk, Selector};
+pub use text::{decode_text, looks_like_html};
 pub use version::{InvalidVersion, Version};

@@ -44,15 +44,6 @@ pub fn redact_url(text: &str) -> String {
     }
 }
 
-/// Whether these first bytes are those of a web page, which login portals serve for any URL.
-pub fn looks_like_html(head: &[u8]) -> bool {
-    let head = String::from_utf8_lossy(&head[..head.len().min(1024)]).to_ascii_lowercase();
-    head.trim_start_matches('\u{feff}').trim_start().starts_with('<')
-        && ["<!doctype html", "<html", "<head", "<body", "<script", "<meta", "<title"]
-            .iter()
-            .any(|tag| head.contains(tag))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -62,6 +62,13 @@ fn a_catalog_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn utf_16_reads_like_utf_8() {
+    let text = format!("\u{feff}{FULL}");
+    let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(Catalog::from_bytes(&bytes), Catalog::parse(FULL));
+}
+
+#[test]
 fn json_reads_like_yaml() {
     let sum = "ab".repeat(32);
     let json = format!(

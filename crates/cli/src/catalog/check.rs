@@ -1,0 +1,76 @@
+//! `catalog check`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use osupgrade_catalog::{Catalog, LookupError};
+use osupgrade_image::{SignatureError, TrustedKeys, is_signature};
+use serde::Serialize;
+
+use super::Keys;
+use crate::files;
+use crate::output::{self, Output, count};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The catalog file, or - for standard input
+    catalog: PathBuf,
+    #[command(flatten)]
+    keys: Keys,
+    /// Fail on warnings too, such as a field that this release does not know
+    #[arg(long)]
+    strict: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    images: usize,
+    /// Newest first.
+    versions: Vec<String>,
+    errors: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub(super) fn run(args: &Args, output: Output) -> Result<()> {
+    let report = match Catalog::from_bytes(&files::read(&args.catalog)?) {
+        Ok(catalog) => examine(&catalog, &args.keys.load()?),
+        Err(problem) => Report { errors: vec![problem.to_string()], ..Report::default() },
+    };
+    let name = args.catalog.display();
+    report.warnings.iter().for_each(|warning| output::warn(format!("{name}: {warning}")));
+    report.errors.iter().for_each(|error| output::error(format!("{name}: {error}")));
+
+    let problems = report.errors.len() + if args.strict { report.warnings.len() } else { 0 };
+    if problems == 0 || !output.is_text() {
+        let (images, versions) = (count(report.images, "image"), report.versions.len());
+        output.print(&report, format!("{name} is valid: {images} of {}", count(versions, "version")))?;
+    }
+    ensure!(problems == 0, "{name} has {}", count(problems, "problem"));
+    Ok(())
+}
+
+fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
+    let mut report = Report {
+        versions: catalog.versions().iter().map(ToString::to_string).collect(),
+        warnings: catalog.warnings().iter().map(ToString::to_string).collect(),
+        ..Report::default()
+    };
+    for (channel, version) in catalog.channels() {
+        // Blocking a channel's version is how a release is stopped, so that stays a warning.
+        if let Err(LookupError::NoSuchVersion { .. }) = catalog.check_version(version) {
+            report.errors.push(format!("channel {channel} leads to no image"));
+        }
+    }
+    for image in catalog.versions().iter().flat_map(|version| catalog.images(version)) {
+        report.images += 1;
+        let signed = match image.signature.as_deref() {
+            _ if catalog.is_blocked(&image.version) => Ok(()),
+            Some(text) if !is_signature(text) => Err(SignatureError::Malformed),
+            signature => keys.check(image.checksum, signature),
+        };
+        if let Err(error) = signed {
+            report.errors.push(format!("{} for {}: {error}", image.version, image.platform));
+        }
+    }
+    report
+}

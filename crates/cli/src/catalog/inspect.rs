@@ -1,0 +1,96 @@
+//! What an image file says of itself.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, bail};
+use osupgrade_catalog::{Version, decode_text};
+use osupgrade_image::{Measured, measure};
+use tempfile::NamedTempFile;
+
+const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
+const MAX_OS_RELEASE: u64 = 64 << 10;
+
+pub(super) struct Inspected {
+    pub measured: Measured,
+    /// Or why it cannot be read.
+    pub version: Result<Version>,
+}
+
+pub(super) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
+    let file = File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
+    // File systems are read at random, so this needs a decoded copy. It is sparse.
+    let mut copy = NamedTempFile::new();
+    let zeros = [0; 64 << 10];
+    let measured = measure(file, |block, offset| {
+        for (part, offset) in block.chunks(zeros.len()).zip((offset..).step_by(zeros.len())) {
+            if let Ok(file) = &mut copy
+                && *part != zeros
+                && let Err(error) = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(part))
+            {
+                copy = Err(error);
+            }
+        }
+    });
+    let measured = measured.with_context(|| image.display().to_string())?;
+    let version = copy
+        .and_then(|copy| copy.as_file().set_len(measured.size).map(|()| copy))
+        .context("cannot decode it into the temporary directory")
+        .and_then(|copy| os_release(copy.path()))
+        .and_then(|text| value(&text, version_key));
+    Ok(Inspected { measured, version })
+}
+
+fn os_release(image: &Path) -> Result<String> {
+    let mut head = Vec::new();
+    File::open(image)?.take(2048).read_to_end(&mut head)?;
+    let found = if head.starts_with(b"hsqs") {
+        from_squashfs(image)?
+    } else if head.get(1080..1082) == Some(b"\x53\xef") {
+        from_ext4(image)?
+    } else {
+        bail!("it is neither ext4 nor SquashFS");
+    };
+    found.map(|bytes| decode_text(&bytes)).context("it has no os-release")
+}
+
+fn from_ext4(image: &Path) -> Result<Option<Vec<u8>>> {
+    let files = ext4_view::Ext4::load_from_path(image).map_err(|error| anyhow!("ext4: {error}"))?;
+    let small = |path: &&str| files.metadata(*path).is_ok_and(|about| about.len() < MAX_OS_RELEASE);
+    Ok(OS_RELEASE.into_iter().filter(small).find_map(|path| files.read(path).ok()))
+}
+
+fn from_squashfs(image: &Path) -> Result<Option<Vec<u8>>> {
+    for path in OS_RELEASE {
+        let output = Command::new("unsquashfs").arg("-cat").arg(image).arg(path).output();
+        let output = output.context("reading SquashFS needs unsquashfs 4.5 or later")?;
+        if output.status.success() {
+            return Ok(Some(output.stdout));
+        }
+    }
+    Ok(None)
+}
+
+fn value(os_release: &str, key: &str) -> Result<Version> {
+    let mut assignments = os_release.lines().filter_map(|line| line.split_once('='));
+    let (_, value) = assignments
+        .rfind(|(name, _)| name.trim().trim_start_matches("export ").eq_ignore_ascii_case(key))
+        .with_context(|| format!("its os-release has no {key}"))?;
+    let value = value.split_once(" #").map_or(value, |(value, _comment)| value);
+    Ok(value.trim().trim_matches(['"', '\'']).parse()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_is_read_however_it_is_quoted() {
+        for line in ["IMAGE_VERSION=1.10", "IMAGE_VERSION=\"1.10\"\r", "image_version = '1.10' # x"] {
+            let text = format!("VERSION_ID=12\n{line}\n# IMAGE_VERSION=0\n");
+            assert_eq!(value(&text, "IMAGE_VERSION").unwrap().as_str(), "1.10");
+        }
+    }
+}

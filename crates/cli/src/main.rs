@@ -1,0 +1,104 @@
+//! `kubectl osupgrade`: starts, watches and steers rollouts, and publishes images.
+
+mod catalog;
+mod cluster;
+mod completion;
+mod edit;
+mod files;
+mod history;
+mod output;
+mod rollback;
+mod selector;
+mod start;
+mod status;
+mod table;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::cluster::{Cluster, Connection, Which};
+use crate::edit::Edit;
+use crate::output::Output;
+
+/// Upgrades the operating system of a cluster's nodes
+#[derive(Parser)]
+#[command(name = "kubectl-osupgrade", bin_name = "kubectl osupgrade", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Global options")]
+    connection: Connection,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Roll a version out: create an OSUpgrade, or give one a new target
+    Start(start::Args),
+    /// Show how far each group and node has come, and what it waits for
+    Status(status::Args),
+    /// Start nothing new, and put nodes that have not begun to reboot back in service
+    Pause(Edit),
+    /// Go on after a pause
+    Resume(Edit),
+    /// Try failed, rejected and timed-out nodes again
+    Retry(Edit),
+    /// Let a group that needs approval reboot into the target
+    Approve {
+        #[command(flatten)]
+        edit: Edit,
+        /// The group [default: the first that has no approval]
+        #[arg(short, long)]
+        group: Option<String>,
+    },
+    /// Take the nodes back to the last version that they all completed
+    Rollback(rollback::Args),
+    /// List the versions that were rolled out
+    History(Which),
+    /// Add images to a catalog file, and check it
+    #[command(subcommand)]
+    Catalog(catalog::Command),
+    /// Print the script that completes `kubectl-osupgrade` in a shell
+    Completion { shell: clap_complete::Shell },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    #[allow(deprecated, reason = "ring is the one TLS provider of the whole tree")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    if completion::answer_kubectl() {
+        return ExitCode::SUCCESS;
+    }
+    match run(Cli::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::error(format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { command, connection, output }: Cli) -> Result<()> {
+    let cluster = Cluster::connect(&connection);
+    match command {
+        Command::Start(args) => start::run(&cluster.await?, args, output).await,
+        Command::Status(args) => status::run(&cluster.await?, args, output).await,
+        Command::Pause(edit) => edit.apply(&cluster.await?, output, edit::pause).await,
+        Command::Resume(edit) => edit.apply(&cluster.await?, output, edit::resume).await,
+        Command::Retry(edit) => edit.apply(&cluster.await?, output, edit::retry).await,
+        Command::Approve { edit, group } => {
+            let approve = |upgrade: &_| edit::approve(upgrade, group.as_deref());
+            edit.apply(&cluster.await?, output, approve).await
+        }
+        Command::Rollback(args) => rollback::run(&cluster.await?, args, output).await,
+        Command::History(which) => history::run(&cluster.await?, &which, output).await,
+        Command::Catalog(command) => command.run(output),
+        Command::Completion { shell } => {
+            completion::print_script(shell);
+            Ok(())
+        }
+    }
+}

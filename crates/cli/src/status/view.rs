@@ -1,0 +1,202 @@
+//! The status as a page of text.
+
+use anstyle::Style;
+use kube::ResourceExt;
+use osupgrade_api::{GroupStatus, OSUpgrade, OSUpgradeStatus, UpgradePhase, condition};
+
+use super::nodes::{Kind, Row};
+use crate::edit::is_observed;
+use crate::output::{BAD, BOLD, BUSY, GOOD, HELD, count};
+use crate::table::{Cell, Page};
+
+const BAR: u64 = 10;
+/// How many nodes are listed without `--all`.
+const MAX_ROWS: usize = 20;
+
+pub(super) fn page(upgrade: &OSUpgrade, rows: &[Row], all: bool) -> Page {
+    let status = upgrade.status.clone().unwrap_or_default();
+    let mut page = headline(upgrade);
+    notes(&mut page, &status);
+    page.table(["GROUP", "PROGRESS", "DONE", "MESSAGE"], status.groups.iter().map(group));
+
+    let mut shown: Vec<_> = rows.iter().collect();
+    if !all && shown.len() > MAX_ROWS {
+        shown.sort_by_key(|row| row.kind);
+        shown.truncate(MAX_ROWS);
+    }
+    let hidden = rows.len() - shown.len();
+    page.table(["NODE", "VERSION", "STATE", "PROGRESS", "MESSAGE"], shown.into_iter().map(node));
+    if hidden > 0 {
+        page.text(format!("and {}; --all lists them", count(hidden, "more node")));
+    }
+    page
+}
+
+/// One line: the target, the phase and its reason.
+pub(super) fn headline(upgrade: &OSUpgrade) -> Page {
+    let mut page = Page::default();
+    let name = Cell::new(upgrade.name_any(), BOLD);
+    let status = upgrade.status.as_ref().filter(|_| is_observed(upgrade));
+    let Some((status, phase)) = status.and_then(|status| Some((status, status.phase?))) else {
+        page.line([name, Cell::plain(": waiting for the controller to see the latest change")]);
+        return page;
+    };
+    let style = match phase {
+        UpgradePhase::Completed => GOOD,
+        UpgradePhase::Progressing => BUSY,
+        UpgradePhase::Halted => BAD,
+        _ => HELD,
+    };
+    let target = match status.version.desired.as_str() {
+        "" => String::new(),
+        version => format!(" to {version}, {} done", status.summary),
+    };
+    let why = Cell::plain(format!(": {}", status.message));
+    page.line([name, Cell::plain(format!("{target}. ")), Cell::new(phase, style), why]);
+    page
+}
+
+/// What is amiss or ahead, unless the headline has said it.
+fn notes(page: &mut Page, status: &OSUpgradeStatus) {
+    if status.version.path.len() > 1 {
+        page.text(format!("Path: {}", status.version.path.join(" -> ")));
+    }
+    for kind in [condition::RELEASE_ACCEPTED, condition::UPGRADEABLE, condition::AVAILABLE] {
+        if let Some(found) = condition::find(&status.conditions, kind)
+            && found.status == "False"
+            && !status.message.contains(&found.message)
+        {
+            page.line([Cell::new(format!("Not {kind}: "), HELD), Cell::plain(&found.message)]);
+        }
+    }
+    if !status.version.available_updates.is_empty() {
+        page.text(format!("Updates: {}", status.version.available_updates.join(", ")));
+    }
+    for update in &status.version.conditional_updates {
+        for risk in &update.risks {
+            let about = format!("{} {}", risk.message, risk.url);
+            page.text(format!("Risk {} in {}: {}", risk.name, update.version, about.trim()));
+        }
+    }
+}
+
+fn group(group: &GroupStatus) -> [Cell; 4] {
+    let nodes = group.nodes;
+    let style = match nodes.failed + nodes.timed_out {
+        1.. => BAD,
+        0 if nodes.done == nodes.configured => GOOD,
+        0 => BUSY,
+    };
+    let progressing = condition::find(&group.conditions, condition::PROGRESSING);
+    [
+        Cell::plain(&group.name),
+        Cell::new(bar(nodes.done as u64, nodes.configured as u64), style),
+        Cell::plain(format!("{}/{}", nodes.done, nodes.configured)),
+        progressing.map(|found| Cell::plain(&found.message)).unwrap_or_default(),
+    ]
+}
+
+fn node(row: &Row) -> [Cell; 5] {
+    let progress = match (row.kind, row.bytes) {
+        (Kind::Working, Some((done, Some(total @ 1..)))) => {
+            format!("{} {}%", bar(done, total), share(done, total, 100))
+        }
+        (Kind::Working, Some((done, _))) => format!("{} MiB", done >> 20),
+        (Kind::Staged | Kind::Disrupted | Kind::Done, _) => bar(1, 1),
+        (Kind::Working | Kind::Pending, _) => bar(0, 1),
+        (Kind::Failed | Kind::Skipped, _) => String::new(),
+    };
+    [
+        Cell::plain(&row.node),
+        Cell::plain(&row.current),
+        state(row),
+        Cell::new(progress, style(row.kind)),
+        Cell::plain(&row.message),
+    ]
+}
+
+pub(super) fn state(row: &Row) -> Cell {
+    Cell::new(&row.state, style(row.kind))
+}
+
+fn style(kind: Kind) -> Style {
+    match kind {
+        Kind::Failed => BAD,
+        Kind::Disrupted => HELD,
+        Kind::Working | Kind::Staged => BUSY,
+        Kind::Done => GOOD,
+        Kind::Pending | Kind::Skipped => Style::new(),
+    }
+}
+
+fn bar(done: u64, total: u64) -> String {
+    let full = share(done, total, BAR);
+    "█".repeat(full as usize) + &"░".repeat((BAR - full) as usize)
+}
+
+fn share(done: u64, total: u64, of: u64) -> u64 {
+    done.saturating_mul(of).checked_div(total).unwrap_or(0).min(of)
+}
+
+#[cfg(test)]
+mod tests {
+    use osupgrade_api::OSUpgradeProgress;
+
+    use super::*;
+
+    const UPGRADE: &str = "
+metadata: {name: fleet, generation: 1}
+spec: {catalog: {}}
+status:
+  observedGeneration: 1
+  phase: Progressing
+  summary: 1/4
+  message: draining b
+  version: {desired: v3, path: [v2, v3]}
+  groups: [{name: canary, nodes: {configured: 4, done: 1}}]
+  disrupted: [{node: b, step: Draining, message: budget web allows no eviction}]
+  failures: [{node: d, reason: NoImage, message: none for riscv64}]";
+
+    fn child(node: &str, status: &str) -> OSUpgradeProgress {
+        let text = format!(
+            "{{metadata: {{}}, spec: {{nodeName: {node}, sourceRef: {{}}}}, \
+             status: {{observedGeneration: 1, currentVersion: v1, {status}}}}}"
+        );
+        serde_saphyr::from_str(&text).unwrap()
+    }
+
+    fn render(children: &[OSUpgradeProgress]) -> String {
+        let upgrade = serde_saphyr::from_str(UPGRADE).unwrap();
+        let page = page(&upgrade, &crate::status::nodes::rows(&upgrade, children), false);
+        anstream::adapter::strip_str(&page.to_string()).to_string()
+    }
+
+    #[test]
+    fn each_node_shows_its_progress_and_what_it_waits_for() {
+        let children = [
+            child("c", "phase: writing, bytesDone: 45, bytesTotal: 100"),
+            child("b", "phase: staged"),
+            child("a", "phase: completed"),
+        ];
+        let expected = "\
+fleet to v3, 1/4 done. Progressing: draining b
+Path: v2 -> v3
+
+GROUP    PROGRESS     DONE   MESSAGE
+canary   ██░░░░░░░░   1/4
+
+NODE   VERSION   STATE      PROGRESS         MESSAGE
+a      v1        Done       ██████████
+b      v1        Draining   ██████████       budget web allows no eviction
+c      v1        Writing    ████░░░░░░ 45%
+d                NoImage                     none for riscv64";
+        assert_eq!(render(&children), expected);
+    }
+
+    #[test]
+    fn a_large_fleet_shows_the_nodes_that_need_attention() {
+        let done: Vec<_> = (0..100).map(|i| child(&format!("a{i}"), "phase: completed")).collect();
+        let text = render(&done);
+        assert!(text.contains("NoImage") && text.ends_with("and 81 more nodes; --all lists them"));
+    }
+}

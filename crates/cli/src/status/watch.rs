@@ -1,0 +1,104 @@
+//! Following a rollout to its end.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use osupgrade_api::{OSUpgrade, OSUpgradeProgress, UpgradePhase};
+
+use super::nodes;
+use super::screen::Screen;
+use crate::cluster::{Cluster, children_selector};
+use crate::edit::is_observed;
+use crate::output::Output;
+
+const FRAME: Duration = Duration::from_millis(200);
+
+#[derive(Default, clap::Args)]
+pub(crate) struct Watch {
+    /// List every node, not only the 20 that most need attention
+    #[arg(long)]
+    pub(super) all: bool,
+    /// Stop watching, and exit with 1, after this long, as 30m
+    #[arg(long, value_name = "DURATION", requires = "watch", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|d| d.is_positive());
+    parsed.map(|duration| duration.unsigned_abs()).ok_or("expected a duration, as 90s or 1h30m")
+}
+
+/// Returns once the rollout has completed, and fails if it halts.
+pub(crate) async fn watch(
+    cluster: &Cluster,
+    upgrade: OSUpgrade,
+    options: &Watch,
+    output: Output,
+) -> Result<()> {
+    let mut screen = Screen::new(output, options.all);
+    // What the user may not list is refused here, and not retried for ever.
+    cluster.children(&upgrade).await?;
+    let limit = options.timeout.unwrap_or(Duration::MAX);
+    let last = tokio::time::timeout(limit, follow(cluster, upgrade, &mut screen)).await;
+    let last = last.ok().with_context(|| format!("not done after {limit:?}; it goes on"))??;
+    let rows = nodes::rows(&last, &cluster.children(&last).await?);
+    screen.finish(&last, &rows);
+    match last.status {
+        Some(status) if status.phase == Some(UpgradePhase::Halted) => {
+            bail!("the rollout has halted: {}", status.message)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Outlasts an API server that is away: it may run on a node that is being upgraded.
+async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Result<OSUpgrade> {
+    let name = first.name_any();
+    let (upgrades, writer) = reflector::store();
+    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let parent = watcher(cluster.upgrades.clone(), config).default_backoff().reflect(writer);
+    let (children, writer) = reflector::store::<OSUpgradeProgress>();
+    let config = watcher::Config::default().labels(&children_selector(&first));
+    let nodes = watcher(Api::all(cluster.client.clone()), config).default_backoff().reflect(writer);
+    let mut events = futures::stream::select(
+        parent.map_ok(drop).boxed(),
+        nodes.map_ok(drop).boxed(),
+    );
+
+    let mut frames = tokio::time::interval(FRAME);
+    let (mut changed, mut trouble) = (false, None);
+    loop {
+        tokio::select! {
+            Some(event) = events.next() => {
+                trouble = event.err().map(describe);
+                changed = true;
+                continue;
+            }
+            _ = frames.tick(), if changed => changed = false,
+        }
+        frames.reset();
+        let listed = futures::future::try_join(upgrades.wait_until_ready(), children.wait_until_ready());
+        if listed.now_or_never().is_none() {
+            continue;
+        }
+        let upgrade = upgrades.get(&ObjectRef::new(&name)).filter(|now| now.uid() == first.uid());
+        let upgrade = upgrade.with_context(|| format!("the OSUpgrade {name} was deleted"))?;
+        let all = children.state();
+        let own = all.iter().map(AsRef::as_ref).filter(|child| child.spec.source_ref.name == name);
+        screen.update(&upgrade, &nodes::rows(&upgrade, own), trouble.as_deref())?;
+
+        let phase = upgrade.status.as_ref().and_then(|status| status.phase);
+        let ended = matches!(phase, Some(UpgradePhase::Completed | UpgradePhase::Halted));
+        if ended && is_observed(&upgrade) && upgrade.metadata.generation >= first.metadata.generation {
+            return Ok(OSUpgrade::clone(&upgrade));
+        }
+    }
+}
+
+fn describe(error: watcher::Error) -> String {
+    format!("cannot watch, trying again: {}", anyhow::anyhow!(error).root_cause())
+}
