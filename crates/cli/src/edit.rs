@@ -49,12 +49,15 @@ impl Change {
         dry_run: bool,
         output: Output,
     ) -> Result<OSUpgrade> {
-        let params = PatchParams { dry_run, field_manager: Some(MANAGER.into()), ..Default::default() };
+        let params =
+            PatchParams { dry_run, field_manager: Some(MANAGER.into()), ..Default::default() };
         let patch = Patch::Merge(json!({"spec": self.spec}));
         let changed = call(cluster.upgrades.patch(&upgrade.name_any(), &params, &patch)).await?;
         if changed.spec != upgrade.spec {
             for (manager, field) in other_owners(upgrade, &self.spec) {
-                warn(format!("{manager} manages spec.{field} and may set it back; change its source too"));
+                warn(format!(
+                    "{manager} manages spec.{field} and may set it back; change its source too"
+                ));
             }
         }
         if changed.spec.paused && self.spec.get("paused").is_none() {
@@ -65,7 +68,12 @@ impl Change {
     }
 }
 
-pub(crate) fn report(upgrade: &OSUpgrade, outcome: &str, dry_run: bool, output: Output) -> Result<()> {
+pub(crate) fn report(
+    upgrade: &OSUpgrade,
+    outcome: &str,
+    dry_run: bool,
+    output: Output,
+) -> Result<()> {
     let note = if dry_run { " (dry run)" } else { "" };
     let text = format!("osupgrade/{} {}{note}", upgrade.name_any(), printable(outcome));
     output.print(&without_managed_fields(upgrade), text)
@@ -142,7 +150,10 @@ pub(crate) fn target(upgrade: &OSUpgrade) -> Result<Version> {
     let followed = upgrade.status.as_ref().filter(|_| is_observed(upgrade));
     let followed = || followed?.version.desired.parse().ok();
     upgrade.spec.desired_version.parse().ok().or_else(followed).with_context(|| {
-        format!("channel {} is not resolved yet; see `kubectl osupgrade status`", upgrade.spec.channel)
+        format!(
+            "channel {} is not resolved yet; see `kubectl osupgrade status`",
+            upgrade.spec.channel
+        )
     })
 }
 

@@ -38,7 +38,9 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     let changed = change.send(cluster, &upgrade, args.edit.dry_run, output).await?;
     if !upgrade.spec.channel.is_empty() {
         let channel = &upgrade.spec.channel;
-        warn(format!("it no longer follows its channel; `start --channel {channel}` restores that"));
+        warn(format!(
+            "it no longer follows its channel; `start --channel {channel}` restores that"
+        ));
     }
     if args.watch {
         status::watch(cluster, changed, &status::Watch::default(), output).await?;
@@ -74,7 +76,8 @@ mod tests {
     use super::*;
 
     fn back(spec: &str, status: &str, running: &[&str]) -> Option<String> {
-        let text = format!("{{metadata: {{}}, spec: {{{spec}, catalog: {{}}}}, status: {{{status}}}}}");
+        let text =
+            format!("{{metadata: {{}}, spec: {{{spec}, catalog: {{}}}}, status: {{{status}}}}}");
         let child = |version: &&str| {
             let status = serde_json::from_value(json!({"currentVersion": version})).unwrap();
             OSUpgradeProgress { status, ..Default::default() }

@@ -10,7 +10,9 @@ pub(crate) fn parse(text: &str) -> Result<LabelSelector, String> {
     });
     let requirement = |term: &str| {
         requirement(term.trim()).ok_or_else(|| {
-            format!("cannot read {term:?}; expected key=value, key!=value, key, !key or `key in (a,b)`")
+            format!(
+                "cannot read {term:?}; expected key=value, key!=value, key, !key or `key in (a,b)`"
+            )
         })
     };
     let match_expressions = terms.map(requirement).collect::<Result<_, _>>()?;
@@ -48,7 +50,8 @@ mod tests {
 
     #[test]
     fn selectors_mean_what_they_mean_to_kubectl() {
-        let labels = [("disk".into(), "ssd".into()), ("example.com/rack".into(), "a".into())].into();
+        let labels =
+            [("disk".into(), "ssd".into()), ("example.com/rack".into(), "a".into())].into();
         for (text, selected) in [
             ("disk=ssd", true),
             ("disk==ssd, example.com/rack in (a, b), !gpu", true),

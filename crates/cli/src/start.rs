@@ -109,7 +109,8 @@ fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
         new.url = text.to_owned();
     } else if let Some(name) = text.strip_prefix("configmap/") {
         let same = old.config_map_ref.filter(|old| old.name == name);
-        new.config_map_ref = same.or(Some(ConfigMapRef { name: name.into(), ..Default::default() }));
+        new.config_map_ref =
+            same.or(Some(ConfigMapRef { name: name.into(), ..Default::default() }));
     } else {
         new.inline = files::read_text(Path::new(text))?;
         ensure!(!new.inline.is_empty(), "{text} is empty");
@@ -176,6 +177,9 @@ mod tests {
         let spec = "{channel: a, catalog: {url: 'https://example.com/a', secretRef: {name: s}}}";
         let to = |url| patch(spec, &format!("--channel a --catalog {url}"))["catalog"].clone();
         assert_eq!(to("https://example.com/b"), json!({"url": "https://example.com/b"}));
-        assert_eq!(to("https://example.org"), json!({"url": "https://example.org", "secretRef": null}));
+        assert_eq!(
+            to("https://example.org"),
+            json!({"url": "https://example.org", "secretRef": null})
+        );
     }
 }

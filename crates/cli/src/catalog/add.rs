@@ -153,7 +153,8 @@ fn update(path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<bool
     let directory = File::open(parent)?;
     // A pipeline may add the images of several architectures at once.
     directory.lock()?;
-    let blank = if path.extension().is_some_and(|e| e == "json") { "{\n  \"images\": []\n}\n" } else { "" };
+    let blank =
+        if path.extension().is_some_and(|e| e == "json") { "{\n  \"images\": []\n}\n" } else { "" };
     let old = match path.exists() {
         true => String::from_utf8(files::read(&path)?).context("save it as UTF-8 first")?,
         false => blank.to_owned(),
@@ -163,7 +164,8 @@ fn update(path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<bool
         return Ok(false);
     }
     // A web server must be able to read a new catalog, as far as the umask allows.
-    let mut draft = Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(parent)?;
+    let mut draft =
+        Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(parent)?;
     if let Ok(about) = path.metadata() {
         draft.as_file().set_permissions(about.permissions())?;
     }

@@ -43,7 +43,10 @@ pub(super) fn run(args: &Args, output: Output) -> Result<()> {
     let problems = report.errors.len() + if args.strict { report.warnings.len() } else { 0 };
     if problems == 0 || !output.is_text() {
         let (images, versions) = (count(report.images, "image"), report.versions.len());
-        output.print(&report, format!("{name} is valid: {images} of {}", count(versions, "version")))?;
+        output.print(
+            &report,
+            format!("{name} is valid: {images} of {}", count(versions, "version")),
+        )?;
     }
     ensure!(problems == 0, "{name} has {}", count(problems, "problem"));
     Ok(())

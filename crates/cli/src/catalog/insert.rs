@@ -64,7 +64,8 @@ fn indent_of(line: &str) -> &str {
 fn yaml(entry: &Entry, indent: &str) -> String {
     let line = |(index, (key, value)): (usize, &(&str, Value))| {
         let dash = if index == 0 { '-' } else { ' ' };
-        let value = value.as_str().filter(|text| is_plain(text)).map_or(value.to_string(), Into::into);
+        let value =
+            value.as_str().filter(|text| is_plain(text)).map_or(value.to_string(), Into::into);
         format!("{indent}{dash} {key}: {value}\n")
     };
     entry.iter().enumerate().map(line).collect()

@@ -28,7 +28,8 @@ pub(super) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
         for (part, offset) in block.chunks(zeros.len()).zip((offset..).step_by(zeros.len())) {
             if let Ok(file) = &mut copy
                 && *part != zeros
-                && let Err(error) = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(part))
+                && let Err(error) =
+                    file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(part))
             {
                 copy = Err(error);
             }
@@ -88,7 +89,8 @@ mod tests {
 
     #[test]
     fn the_version_is_read_however_it_is_quoted() {
-        for line in ["IMAGE_VERSION=1.10", "IMAGE_VERSION=\"1.10\"\r", "image_version = '1.10' # x"] {
+        for line in ["IMAGE_VERSION=1.10", "IMAGE_VERSION=\"1.10\"\r", "image_version = '1.10' # x"]
+        {
             let text = format!("VERSION_ID=12\n{line}\n# IMAGE_VERSION=0\n");
             assert_eq!(value(&text, "IMAGE_VERSION").unwrap().as_str(), "1.10");
         }

@@ -40,7 +40,8 @@ struct Keys {
 
 impl Keys {
     fn load(&self) -> Result<TrustedKeys> {
-        let texts: Vec<_> = self.paths.iter().map(|p| files::read_text(p)).collect::<Result<_>>()?;
+        let texts: Vec<_> =
+            self.paths.iter().map(|p| files::read_text(p)).collect::<Result<_>>()?;
         TrustedKeys::parse(&texts).map_err(|error| match error {
             SetupError::Key(index) => {
                 anyhow!("{} is not an ECDSA P-256 public key in PEM", self.paths[index].display())

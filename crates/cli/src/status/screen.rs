@@ -32,7 +32,12 @@ impl Screen {
         Self { output, all, live, shown: Page::default(), states: HashMap::new(), version: None }
     }
 
-    pub(super) fn update(&mut self, upgrade: &OSUpgrade, rows: &[Row], trouble: Option<&str>) -> Result<()> {
+    pub(super) fn update(
+        &mut self,
+        upgrade: &OSUpgrade,
+        rows: &[Row],
+        trouble: Option<&str>,
+    ) -> Result<()> {
         if !self.output.is_text() {
             if std::mem::replace(&mut self.version, upgrade.resource_version()) != self.version {
                 self.output.print(&without_managed_fields(upgrade), "")?;
@@ -45,7 +50,8 @@ impl Screen {
             page.line([Cell::new(trouble, HELD)]);
         }
         if self.live {
-            let (Width(columns), Height(lines)) = terminal_size().unwrap_or((Width(80), Height(24)));
+            let (Width(columns), Height(lines)) =
+                terminal_size().unwrap_or((Width(80), Height(24)));
             page = page.fit(columns.into(), usize::from(lines).saturating_sub(1));
         } else {
             self.log_changes(rows);
@@ -60,7 +66,8 @@ impl Screen {
 
     fn log_changes(&mut self, rows: &[Row]) {
         for row in rows {
-            if self.states.insert(row.node.clone(), row.state.clone()).as_ref() != Some(&row.state) {
+            if self.states.insert(row.node.clone(), row.state.clone()).as_ref() != Some(&row.state)
+            {
                 let mut line = Page::default();
                 let why = if row.message.is_empty() { "" } else { ": " };
                 let why = Cell::plain(format!("{why}{}", row.message));

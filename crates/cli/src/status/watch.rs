@@ -64,10 +64,8 @@ async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Res
     let (children, writer) = reflector::store::<OSUpgradeProgress>();
     let config = watcher::Config::default().labels(&children_selector(&first));
     let nodes = watcher(Api::all(cluster.client.clone()), config).default_backoff().reflect(writer);
-    let mut events = futures::stream::select(
-        parent.map_ok(drop).boxed(),
-        nodes.map_ok(drop).boxed(),
-    );
+    let mut events =
+        futures::stream::select(parent.map_ok(drop).boxed(), nodes.map_ok(drop).boxed());
 
     let mut frames = tokio::time::interval(FRAME);
     let (mut changed, mut trouble) = (false, None);
@@ -81,7 +79,8 @@ async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Res
             _ = frames.tick(), if changed => changed = false,
         }
         frames.reset();
-        let listed = futures::future::try_join(upgrades.wait_until_ready(), children.wait_until_ready());
+        let listed =
+            futures::future::try_join(upgrades.wait_until_ready(), children.wait_until_ready());
         if listed.now_or_never().is_none() {
             continue;
         }
@@ -93,7 +92,10 @@ async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Res
 
         let phase = upgrade.status.as_ref().and_then(|status| status.phase);
         let ended = matches!(phase, Some(UpgradePhase::Completed | UpgradePhase::Halted));
-        if ended && is_observed(&upgrade) && upgrade.metadata.generation >= first.metadata.generation {
+        if ended
+            && is_observed(&upgrade)
+            && upgrade.metadata.generation >= first.metadata.generation
+        {
             return Ok(OSUpgrade::clone(&upgrade));
         }
     }
