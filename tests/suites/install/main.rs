@@ -1,3 +1,11 @@
 //! Installing, permissions and monitoring.
 
+mod chart;
 mod permissions;
+
+use osupgrade_testbed::tools::repository;
+
+/// The path of the chart, or of a file in it.
+fn chart(file: &str) -> String {
+    repository().join("charts/osupgrade").join(file).display().to_string()
+}

@@ -1,0 +1,1030 @@
+# Generated from crates/api by `cargo xtask crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: osupgrades.osupgrade.dev
+spec:
+  group: osupgrade.dev
+  names:
+    kind: OSUpgrade
+    plural: osupgrades
+    shortNames:
+    - osu
+    singular: osupgrade
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.version.desired
+      name: Version
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.summary
+      name: Done
+      type: string
+    - jsonPath: .status.nodes.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          OSUpgrade keeps the selected nodes on one version of their operating system.
+          Each node writes the image to its idle slot while it still serves; then, a few at a
+          time, nodes are drained and rebooted into it. A node that does not come up
+          healthy falls back.
+        properties:
+          spec:
+            description: >-
+              Which version the nodes should run, where its images are, and how carefully to
+              get there.
+            properties:
+              acceptRisks:
+                description: >-
+                  Names of the catalog's risks that you accept. An image with another risk that
+                  applies to a selected node is held.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
+              allowDowngradeTo:
+                description: >-
+                  The one version that nodes may go back to. Without it, a node that runs a later
+                  version than the target is skipped.
+                maxLength: 128
+                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
+                type: string
+              approvals:
+                additionalProperties:
+                  type: string
+                description: "For each group with requireApproval: its name, and the version approved for it."
+                type: object
+              catalog:
+                description: Where to find the list of images, with their URLs and checksums.
+                properties:
+                  configMapRef:
+                    description: A ConfigMap in the operator's namespace that holds the catalog.
+                    properties:
+                      key:
+                        default: catalog.yaml
+                        description: The key that holds the catalog.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        pattern: ^([a-z0-9][a-z0-9.-]*)?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  inline:
+                    description: "The catalog itself, as YAML or JSON text: under \"images\", a list of version, url and checksum (the SHA-256 of the file as downloaded)."
+                    type: string
+                  refreshInterval:
+                    default: 10m
+                    description: >-
+                      How often a catalog at a url is read again. A ConfigMap is read at least every
+                      10 seconds.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  secretRef:
+                    description: "A Secret in the operator's namespace with credentials for url: the key \"token\", or the keys \"username\" and \"password\"."
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9][a-z0-9.-]*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: An http or https URL of the catalog.
+                    maxLength: 4096
+                    pattern: ^([Hh][Tt][Tt][Pp][Ss]?://.+)?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of inline, configMapRef and url
+                  rule: "[has(self.inline) && self.inline != '', has(self.configMapRef) && self.configMapRef.name != '', has(self.url) && self.url != ''].exists_one(set, set)"
+                - message: secretRef goes with url
+                  rule: "!has(self.secretRef) || has(self.url) && self.url != ''"
+                - message: refreshInterval must be at least 1s
+                  rule: duration(self.refreshInterval) >= duration('1s')
+              channel:
+                description: "Follow this channel of the catalog: when the channel moves, so do the nodes. Set this or desiredVersion."
+                maxLength: 128
+                type: string
+              desiredVersion:
+                description: >-
+                  The version that the nodes should run, as the catalog and the image's
+                  os-release name it. Quote one that looks like a number. Set this or channel.
+                maxLength: 128
+                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
+                type: string
+              drain:
+                default:
+                  enabled: true
+                  loadBalancerDelay: 0s
+                  onTimeout: Fail
+                  timeout: 15m
+                description: How pods are moved off a node before it reboots.
+                properties:
+                  enabled:
+                    default: true
+                    description: >-
+                      Evict pods before the reboot, honouring their PodDisruptionBudgets. DaemonSet,
+                      static and finished pods stay. If false, the node is only cordoned.
+                    type: boolean
+                  loadBalancerDelay:
+                    default: 0s
+                    description: >-
+                      How long to wait between taking a node out of external load balancers and the
+                      first eviction.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  onTimeout:
+                    default: Fail
+                    description: "What happens at the timeout. Fail: uncordon the node and count a failure. Reboot: go on, with the pods that are left. Wait: keep trying."
+                    enum:
+                    - Fail
+                    - Reboot
+                    - Wait
+                    type: string
+                  skipPods:
+                    description: >-
+                      Pods that are neither evicted nor waited for, as a label selector. Absent
+                      selects none.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                      rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                  timeout:
+                    default: 15m
+                    description: How long pods have to leave, and their volumes to be detached.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  waitForPods:
+                    description: >-
+                      Pods that may finish before any pod is evicted, as a label selector. Absent
+                      selects none. The timeout does not run meanwhile.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                      rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                type: object
+                x-kubernetes-validations:
+                - message: "timeout must be at least 1s; to wait for ever, set onTimeout: Wait"
+                  rule: duration(self.timeout) >= duration('1s')
+              nodeSelector:
+                description: >-
+                  Which nodes to upgrade, as a label selector. Absent or empty selects all. A
+                  node with the label osupgrade.dev/skip is left alone.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                  rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+              paused:
+                default: false
+                description: Start nothing new, and put nodes that have not begun to reboot back in service.
+                type: boolean
+              priority:
+                default: 0
+                description: "Which OSUpgrade gets a node that several select: the highest priority, then the newest."
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              retryNonce:
+                description: Change this to any new text to try failed, rejected and timed-out nodes again.
+                maxLength: 128
+                type: string
+              rollout:
+                default:
+                  maxFailures: 0
+                  maxStaging: 10
+                  maxStagingFailures: 10%
+                  maxUnavailable: 1
+                  progressDeadline: 30m
+                description: How many nodes go at a time, in which order, when, and what halts the rollout.
+                properties:
+                  freezes:
+                    description: Periods in which nothing starts, staging included.
+                    items:
+                      description: A period in which nothing starts.
+                      properties:
+                        end:
+                          description: When it ends, as 2027-01-04T00:00:00Z.
+                          format: date-time
+                          type: string
+                        name:
+                          description: What the status calls it.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                          type: string
+                        start:
+                          description: When it starts, as 2026-12-20T00:00:00Z.
+                          format: date-time
+                          type: string
+                      required:
+                      - end
+                      - name
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a freeze must end after it starts
+                        rule: self.start < self.end
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  gates:
+                    description: >-
+                      Prometheus queries that must all pass before each node is taken out of service,
+                      except on the way back to allowDowngradeTo. They need the controller's
+                      --prometheus-url.
+                    items:
+                      description: A Prometheus query that must return something.
+                      properties:
+                        for:
+                          default: 0s
+                          description: For how long the result must have been non-empty.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                            rule: >-
+                              self != '' &&
+                              self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                        name:
+                          description: What the status calls it.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                          type: string
+                        promQL:
+                          description: >-
+                            The query. It passes when its result is not empty, as
+                            absent(ALERTS{alertstate="firing"}) does when no alert fires. One that cannot be evaluated blocks.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - promQL
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  groups:
+                    description: >-
+                      Sets of nodes that are rebooted in this order. A node is in the first that
+                      matches. Control-plane nodes in none form a first group, "control-plane"; the other
+                      nodes a last one, "default". A group with no nodes holds up those after it.
+                    items:
+                      description: A set of nodes that is rebooted before those of later groups.
+                      properties:
+                        maxUnavailable:
+                          description: "How many of this group's nodes may be out of service at once: a number or a percentage. rollout.maxUnavailable holds as well."
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          pattern: ^(100|[1-9]?[0-9])%$
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: >-
+                            What the status and approvals call it. A group named "control-plane" or
+                            "default" also takes the nodes of that implicit group.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                          type: string
+                        nodeSelector:
+                          description: >-
+                            Which of the upgrade's nodes are in it, as a label selector. Absent or empty
+                            selects all that no earlier group has.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values, for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 64
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present, with these values.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                            rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                        requireApproval:
+                          default: false
+                          description: >-
+                            Reboot no node of this group until spec.approvals names the target version for
+                            it.
+                          type: boolean
+                        soak:
+                          default: 0s
+                          description: >-
+                            How long each upgraded node must stay Ready before it counts as done, and so
+                            before the next group starts. One that does not counts as failed.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                            rule: >-
+                              self != '' &&
+                              self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: maxUnavailable must be at least 1
+                        rule: "!has(self.maxUnavailable) || (type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%')"
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-validations:
+                    - message: each group needs a name of its own
+                      rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  maxFailures:
+                    default: 0
+                    description: "Halt when more nodes than this have failed after they were cordoned: a number, or a percentage, rounded down."
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  maxStaging:
+                    default: 10
+                    description: >-
+                      How many nodes may download and write their image at once. They keep serving
+                      meanwhile.
+                    format: int64
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  maxStagingFailures:
+                    default: 10%
+                    description: "Halt when more nodes than this have failed without being disturbed, as by a bad download: a number, or a percentage, rounded up."
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    default: 1
+                    description: "How many selected nodes may be out of service at once, whatever the cause: a number, or a percentage, rounded down and at least 1. Control-plane nodes always go one at a time."
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  progressDeadline:
+                    default: 30m
+                    description: >-
+                      How long a node may show no progress before it counts as timed out. Time spent
+                      waiting for its turn does not count.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  topologyKey:
+                    description: >-
+                      A node label, such as topology.kubernetes.io/zone. If set, only nodes with the
+                      same value are out of service together.
+                    maxLength: 317
+                    type: string
+                  windows:
+                    description: >-
+                      When nodes may be drained and rebooted. None means always. Staging goes on
+                      outside them.
+                    items:
+                      description: A time of the week in which nodes may be drained and rebooted.
+                      properties:
+                        days:
+                          description: The days on which the window opens, Mon to Sun. None means every day.
+                          items:
+                            description: A day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: >-
+                            When it closes, as "04:00", in quotes. A time that is not after start is on the
+                            next day.
+                          maxLength: 5
+                          pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                        start:
+                          description: When it opens, as "22:00", in quotes.
+                          maxLength: 5
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: The time zone of start and end, by its IANA name, such as Europe/Berlin.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be an IANA time zone, such as Europe/Berlin
+                            rule: timestamp(0).getHours(self) >= 0
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: "maxUnavailable must be at least 1; to stop the rollout, set paused: true"
+                  rule: "type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%'"
+                - message: progressDeadline must be at least 1s
+                  rule: duration(self.progressDeadline) >= duration('1s')
+            required:
+            - catalog
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of desiredVersion and channel
+              rule: >-
+                (has(self.desiredVersion) && self.desiredVersion != '') != (has(self.channel)
+                && self.channel != '')
+          status:
+            default:
+              observedGeneration: -1
+            description: How far the upgrade has come, and what it waits for.
+            properties:
+              conditions:
+                description: >-
+                  Progressing, Completed, Failing, ReleaseAccepted, Upgradeable and Available;
+                  and, while they are true, Reconciling and Stalled.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              disrupted:
+                description: The nodes that this upgrade has out of service now; the first 100.
+                items:
+                  description: A node that is out of service for its upgrade.
+                  properties:
+                    message:
+                      description: What the step waits for.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    since:
+                      description: When the step began.
+                      format: date-time
+                      type: string
+                    step:
+                      description: "Draining, Rebooting, or Settling: coming back into service."
+                      enum:
+                      - Draining
+                      - Rebooting
+                      - Settling
+                      type: string
+                  required:
+                  - node
+                  - step
+                  type: object
+                type: array
+              failures:
+                description: The first 20 nodes that failed, were rejected or timed out.
+                items:
+                  description: Why a node did not reach the target.
+                  properties:
+                    message:
+                      description: The cause in full.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    reason:
+                      description: The cause in one word, to look up in the troubleshooting guide.
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - reason
+                  type: object
+                type: array
+              groups:
+                description: The groups, in the order in which they reboot.
+                items:
+                  description: How far one group has come.
+                  properties:
+                    conditions:
+                      description: "Progressing: true until every configured node of the group is done."
+                      items:
+                        description: >-
+                          Condition contains details for one aspect of the current state of this API
+                          Resource.
+                        properties:
+                          lastTransitionTime:
+                            description: >-
+                              lastTransitionTime is the last time the condition transitioned from one status
+                              to another. This should be when the underlying condition changed. If that is not
+                              known, then using the time when the API field changed is acceptable.
+                            format: date-time
+                            type: string
+                          message:
+                            description: >-
+                              message is a human readable message indicating details about the transition.
+                              This may be an empty string.
+                            type: string
+                          observedGeneration:
+                            description: >-
+                              observedGeneration represents the .metadata.generation that the condition was
+                              set based upon. For instance, if .metadata.generation is currently 12, but the
+                              .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                              respect to the current state of the instance.
+                            format: int64
+                            type: integer
+                          reason:
+                            description: >-
+                              reason contains a programmatic identifier indicating the reason for the
+                              condition's last transition. Producers of specific condition types may define expected
+                              values and meanings for this field, and whether the values are considered a
+                              guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                            type: string
+                          status:
+                            description: status of the condition, one of True, False, Unknown.
+                            type: string
+                          type:
+                            description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                            type: string
+                        required:
+                        - lastTransitionTime
+                        - message
+                        - reason
+                        - status
+                        - type
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - type
+                      x-kubernetes-list-type: map
+                    lastAppliedVersion:
+                      description: The last version that the group went through, even if some of its nodes failed.
+                      type: string
+                    lastKnownGoodVersion:
+                      description: The last version that every node of the group completed.
+                      type: string
+                    name:
+                      description: The group's name.
+                      type: string
+                    nodes:
+                      description: Its nodes, counted by state.
+                      properties:
+                        configured:
+                          description: "Selected less skipped: the sum of pending, progressing, done, failed and timedOut."
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        done:
+                          description: Nodes that run the target and are back in service.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        failed:
+                          description: Nodes that failed or rejected the upgrade.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        pending:
+                          description: Nodes that have not started.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        progressing:
+                          description: Nodes between the start of their download and the end of their soak.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        selected:
+                          description: Nodes that the selector matches.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        skipped:
+                          description: "Selected nodes that are left alone: labelled osupgrade.dev/skip, given to another OSUpgrade, or on a later version."
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        staged:
+                          description: >-
+                            Of the progressing nodes, those with a verified image that wait for their turn
+                            to reboot.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        timedOut:
+                          description: Nodes that showed no progress for rollout.progressDeadline.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                  type: object
+                type: array
+              lastKnownGoodVersion:
+                description: The last version that every node completed.
+                type: string
+              message:
+                description: One line that says why it is in this phase.
+                type: string
+              nodes:
+                description: The selected nodes, counted by state.
+                properties:
+                  configured:
+                    description: "Selected less skipped: the sum of pending, progressing, done, failed and timedOut."
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  done:
+                    description: Nodes that run the target and are back in service.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    description: Nodes that failed or rejected the upgrade.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  pending:
+                    description: Nodes that have not started.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  progressing:
+                    description: Nodes between the start of their download and the end of their soak.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  selected:
+                    description: Nodes that the selector matches.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  skipped:
+                    description: "Selected nodes that are left alone: labelled osupgrade.dev/skip, given to another OSUpgrade, or on a later version."
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  staged:
+                    description: >-
+                      Of the progressing nodes, those with a verified image that wait for their turn
+                      to reboot.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  timedOut:
+                    description: Nodes that showed no progress for rollout.progressDeadline.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              observedGeneration:
+                description: >-
+                  The generation of the spec that this status describes; -1 until the controller
+                  has seen it.
+                format: int64
+                type: integer
+              phase:
+                description: "Pending: nothing can start yet. Progressing: some node is at work. Waiting: for what message names. Paused. Halted: until you act. Completed."
+                enum:
+                - Pending
+                - Progressing
+                - Waiting
+                - Paused
+                - Halted
+                - Completed
+                type: string
+              summary:
+                description: Done nodes out of configured ones, as 3/5.
+                type: string
+              version:
+                description: The target, the way there, and the versions before and after it.
+                properties:
+                  availableUpdates:
+                    description: >-
+                      Later versions in the catalog with no unaccepted risk for these nodes; the
+                      newest 20.
+                    items:
+                      type: string
+                    type: array
+                  conditionalUpdates:
+                    description: >-
+                      The target and later versions that are held until spec.acceptRisks names their
+                      risks; the newest 20.
+                    items:
+                      description: A version with risks that apply to the selected nodes.
+                      properties:
+                        risks:
+                          description: Its risks that spec.acceptRisks does not name.
+                          items:
+                            description: A known problem of an image, from the catalog.
+                            properties:
+                              message:
+                                description: What may go wrong.
+                                type: string
+                              name:
+                                description: The name to put in spec.acceptRisks.
+                                type: string
+                              url:
+                                description: Where to read more.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        version:
+                          description: The version.
+                          type: string
+                      required:
+                      - risks
+                      - version
+                      type: object
+                    type: array
+                  desired:
+                    description: "The target: desiredVersion, or where the channel stands."
+                    type: string
+                  history:
+                    description: The last 20 targets, newest first.
+                    items:
+                      description: A version that was the target.
+                      properties:
+                        completionTime:
+                          description: When every node had reached it, or another target replaced it.
+                          format: date-time
+                          type: string
+                        startedTime:
+                          description: When it became the target.
+                          format: date-time
+                          type: string
+                        state:
+                          description: Completed if every node reached it, else Partial.
+                          enum:
+                          - Partial
+                          - Completed
+                          type: string
+                        version:
+                          description: The version.
+                          type: string
+                      required:
+                      - state
+                      - version
+                      type: object
+                    type: array
+                  path:
+                    description: >-
+                      The versions that nodes have yet to go through, in order; the last is the
+                      target.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: OSUpgrade
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

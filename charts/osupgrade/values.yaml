@@ -1,0 +1,90 @@
+image:
+  # -- Where osupgrade-controller and osupgrade-agent are. "localhost" is their name once the
+  # archives have been imported into a node's container runtime.
+  registry: localhost
+  # -- Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# -- Such as [{name: my-registry}].
+imagePullSecrets: []
+
+crds:
+  # -- Install the CRDs, and update them on upgrade. An uninstall keeps them.
+  install: true
+
+# -- text or json.
+logFormat: text
+# -- A RUST_LOG filter.
+logLevel: info
+
+# For catalogs and images. The API server is always reached directly.
+proxy:
+  http: ""
+  https: ""
+  noProxy: []
+# -- PEM certificates to trust for catalogs and images, besides the public ones.
+caBundle: ""
+
+controller:
+  replicas: 2
+  # -- The Prometheus that rollout gates query.
+  prometheusUrl: ""
+  port: 8080
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    # In a cluster of one node, only the controller can lift the cordon that would keep it out.
+    - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+    # Leave a dead node after 30 seconds, not five minutes.
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+agent:
+  # -- The agent's configuration, less hostRoot. /etc/osupgrade/agent.yaml on a node replaces its
+  # top-level keys. A node that gets no slots from either idles, and says so.
+  config: {}
+  #   slots:
+  #     a: {root: /dev/disk/by-partlabel/rootfs_a}
+  #     b: {root: /dev/disk/by-partlabel/rootfs_b}
+  #   bootloader:
+  #     grub: {env: /boot/grub/grubenv}
+  #   trustedKeys: []
+  # -- A kubernetes.io/dockerconfigjson Secret with credentials for image servers and registries.
+  credentialsSecret: ""
+  # -- The node's directory that the agent takes as its hostRoot.
+  hostPath: /
+  # -- On the host's network, the agent starts even if a new image breaks the pod network.
+  hostNetwork: true
+  port: 9847
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+    # A decoder may take 128 MiB.
+    limits: {memory: 256Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations:
+    - {operator: Exists}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+monitoring:
+  # -- Needs the Prometheus operator. Labels are for its podMonitorSelector.
+  podMonitors: {enabled: false, labels: {}}
+  # -- Needs the Prometheus operator. Labels are for its ruleSelector.
+  alerts: {enabled: false, labels: {}}
+  # -- A ConfigMap for Grafana's sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

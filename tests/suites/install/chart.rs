@@ -1,0 +1,128 @@
+//! What the chart renders, with no cluster.
+
+use osupgrade_testbed::{NAMESPACE, Output, dist, json, parse_yaml, tools};
+use serde_json::Value;
+
+use crate::chart;
+
+const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n";
+
+/// Values that turn every option on.
+pub(crate) fn every_option() -> Value {
+    let extras = json!({
+        "podAnnotations": {"example.com/owner": "a: \"b\""},
+        "affinity": {"podAntiAffinity": {}},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+    });
+    let (mut controller, mut agent) = (extras.clone(), extras);
+    controller["prometheusUrl"] = json!("http://prometheus.monitoring:9090");
+    agent["credentialsSecret"] = json!("image-server");
+    agent["config"] = json!({"download": {"maxBytesPerSecond": 10_000_000}});
+    json!({
+        "image": {"registry": "registry.example.com/os/", "tag": "1.10"},
+        "imagePullSecrets": [{"name": "pull"}],
+        "proxy": {"https": "http://proxy.example.com:3128", "noProxy": [".example.com"]},
+        "caBundle": CERTIFICATE,
+        "controller": controller,
+        "agent": agent,
+    })
+}
+
+async fn helm(args: &[&str], values: &Value) -> Output {
+    let mut helm = tools::HELM.command("helm").expect("helm installs");
+    helm.args(args).args([&chart(""), "--namespace", NAMESPACE, "--values=-"]);
+    Output::of(helm, &values.to_string()).await
+}
+
+async fn render(values: Value) -> Vec<Value> {
+    parse_yaml(&helm(&["template", "any-name"], &values).await.success()).expect("it is YAML")
+}
+
+#[track_caller]
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    let found = objects.iter().find(|o| o["kind"] == kind && o["metadata"]["name"] == name);
+    found.unwrap_or_else(|| panic!("the chart has no {kind} {name}"))
+}
+
+#[tokio::test]
+async fn it_passes_strict_lint_with_no_values_and_with_every_option() {
+    helm(&["lint", "--strict"], &json!({})).await.success();
+    helm(&["lint", "--strict"], &every_option()).await.success();
+}
+
+#[tokio::test]
+async fn it_has_the_version_of_the_binaries() {
+    let about = parse_yaml(&std::fs::read_to_string(chart("Chart.yaml")).unwrap()).unwrap();
+    assert_eq!([&about[0]["version"], &about[0]["appVersion"]], [dist::VERSION; 2]);
+}
+
+#[tokio::test]
+async fn a_mistaken_value_is_refused_by_name() {
+    for (values, named) in [
+        (json!({"agent": {"config": {"trustedkeys": []}}}), "trustedkeys"),
+        (json!({"agent": {"config": {"hostRoot": "/"}}}), "hostRoot"),
+        (json!({"agent": {"config": {"bootloader": {"grub": {}, "uboot": {}}}}}), "bootloader"),
+        (json!({"agent": {"config": {"rebootCommand": "reboot now"}}}), "rebootCommand"),
+        (json!({"controller": {"replica": 1}}), "replica"),
+        (json!({"caBundle": "/etc/ssl/ca.pem"}), "caBundle"),
+        (json!({"image": {"tag": 1.1}}), "tag"),
+    ] {
+        let message = helm(&["template", "osupgrade"], &values).await.failure();
+        assert!(message.contains("schema") && message.contains(named), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn the_registry_the_proxy_and_the_ca_reach_both_daemons() {
+    let objects = render(every_option()).await;
+
+    assert_eq!(find(&objects, "ConfigMap", "osupgrade-ca")["data"]["ca.pem"], CERTIFICATE);
+    for (kind, name) in [("Deployment", "osupgrade-controller"), ("DaemonSet", "osupgrade-agent")] {
+        let pod = &find(&objects, kind, name)["spec"]["template"]["spec"];
+        let container = &pod["containers"][0];
+        assert_eq!(container["image"], format!("registry.example.com/os/{name}:1.10"));
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": "pull"}]));
+        for (name, value) in [
+            ("HTTPS_PROXY", "http://proxy.example.com:3128"),
+            ("NO_PROXY", "$(KUBERNETES_SERVICE_HOST),.svc,.cluster.local,.example.com"),
+            ("SSL_CERT_FILE", "/etc/ssl/osupgrade/ca.pem"),
+            ("TZ", "UTC"),
+        ] {
+            let variable = json!({"name": name, "value": value});
+            assert!(container["env"].as_array().unwrap().contains(&variable), "{container}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_agents_configuration_keeps_the_users_keys_and_whole_numbers() {
+    let objects = render(every_option()).await;
+
+    let config = &find(&objects, "ConfigMap", "osupgrade-agent")["data"]["agent.yaml"];
+    let credentials = "/etc/osupgrade-credentials/.dockerconfigjson";
+    let download = json!({"maxBytesPerSecond": 10_000_000, "credentialsFile": credentials});
+    let expected = json!({"hostRoot": "/host", "download": download});
+    assert_eq!(parse_yaml(config.as_str().unwrap()).unwrap(), [expected]);
+}
+
+#[tokio::test]
+async fn monitoring_objects_carry_the_tested_rules_and_dashboard() {
+    let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
+    let all = json!({"podMonitors": on, "alerts": on, "dashboard": on});
+    let objects = render(json!({"monitoring": all})).await;
+    let file = |name| std::fs::read_to_string(chart(name)).unwrap();
+
+    let rules = find(&objects, "PrometheusRule", "osupgrade");
+    assert_eq!(rules["spec"], parse_yaml(&file("files/alerts.yaml")).unwrap()[0]);
+    assert_eq!(rules["metadata"]["labels"]["release"], "prometheus");
+    let dashboard = find(&objects, "ConfigMap", "osupgrade-dashboard");
+    assert_eq!(dashboard["data"]["osupgrade.json"], file("files/dashboard.json"));
+    for (kind, name) in [("Deployment", "osupgrade-controller"), ("DaemonSet", "osupgrade-agent")] {
+        let (monitor, workload) = (find(&objects, "PodMonitor", name), find(&objects, kind, name));
+        assert_eq!(monitor["spec"]["selector"], workload["spec"]["selector"]);
+        let port = &workload["spec"]["template"]["spec"]["containers"][0]["ports"][0];
+        assert_eq!(monitor["spec"]["podMetricsEndpoints"][0]["port"], port["name"]);
+    }
+}
