@@ -22,6 +22,7 @@ mod bed;
 pub mod cluster;
 mod controller;
 mod daemon;
+pub mod dist;
 pub mod http;
 mod image;
 mod image_server;
@@ -44,7 +45,8 @@ pub use daemon::Daemon;
 pub use image::Image;
 pub use image_server::{Download, Fault, ImageServer, Published, catalog};
 pub use machine::{
-    Machine, MachineBuilder, OnReboot, STOP_SECONDS_ANNOTATION, Slot, UNREADY_ANNOTATION, Variables,
+    Machine, MachineBuilder, OnReboot, RealNode, STOP_SECONDS_ANNOTATION, Slot, UNREADY_ANNOTATION,
+    Variables,
 };
 pub use objects::parse_yaml;
 pub use output::Output;

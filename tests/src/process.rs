@@ -1,5 +1,6 @@
 //! Child processes, directories and ports, none of which outlives the process that made it.
 
+use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -96,22 +97,39 @@ fn spawn_mortal(mut command: Command) -> io::Result<Child> {
     child.recv().map_err(io::Error::other)?
 }
 
-/// A new directory. It is removed on drop, or else when this process ends, however it ends.
-pub fn scratch() -> TempDir {
-    static ROOT: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
-        let root = TempDir::with_prefix("osupgrade-").expect("a temporary directory").keep();
-        // The pipe closes when we die. A second try covers children that were still writing.
-        let janitor = Command::new("/bin/sh")
-            .args(["-c", r#"read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#])
-            .arg(&root)
+/// A shell script that runs on drop, or else when this process ends, however it ends.
+pub struct Cleanup(Child);
+
+impl Cleanup {
+    /// The script finds `args` in `$@`.
+    pub fn new(script: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        // The shell waits for the end of a pipe that only this process holds open.
+        let shell = Command::new("/bin/sh")
+            .args(["-c", &format!("read -r _; {script}"), "cleanup"])
+            .args(args)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn();
-        (root, janitor.expect("/bin/sh starts"))
+        Self(shell.expect("/bin/sh starts"))
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// A new directory. It is removed on drop, or else when this process ends.
+pub fn scratch() -> TempDir {
+    static ROOT: LazyLock<(Cleanup, PathBuf)> = LazyLock::new(|| {
+        let root = TempDir::with_prefix("osupgrade-").expect("a temporary directory").keep();
+        // The second try covers children that were still writing.
+        (Cleanup::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, [&root]), root)
     });
-    TempDir::with_prefix_in("", &ROOT.0).expect("a scratch directory")
+    TempDir::with_prefix_in("", &ROOT.1).expect("a scratch directory")
 }
 
 /// A free loopback port for a child to listen on, which no other test bed takes until this drops.

@@ -14,8 +14,8 @@ use crate::cluster::pool::Turn;
 use crate::cluster::{Call, Cluster, Setup};
 use crate::process::{Task, blocking, scratch, tail};
 use crate::{
-    ApiProxy, ControllerBuilder, Daemon, Image, ImageServer, Machine, MachineBuilder, Output,
-    Published, tools,
+    ApiProxy, ControllerBuilder, Daemon, Image, ImageServer, Machine, MachineBuilder, NAMESPACE,
+    Output, Published, tools,
 };
 
 /// A control plane, an image server, and the machines and controllers that a test starts.
@@ -143,6 +143,14 @@ impl Bed {
         let mut command = self.command(&self.kubectl);
         command.args(args);
         Output::of(command, input).await
+    }
+
+    /// Runs helm in the operator's namespace.
+    pub async fn helm(&self, args: &[&str]) -> Output {
+        let helm = blocking(|| tools::HELM.path("helm")).await.expect("helm installs");
+        let mut command = self.command(&helm);
+        command.env("HOME", self.directory()).args(args).args(["--namespace", NAMESPACE]);
+        Output::of(command, "").await
     }
 
     /// Every request of the controllers and agents so far, from the API server's audit log.

@@ -6,6 +6,7 @@ mod firmware;
 mod hardware;
 mod host;
 mod kubelet;
+mod real;
 
 use std::fs;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ pub use builder::MachineBuilder;
 pub use firmware::{Slot, Variables};
 pub use hardware::OnReboot;
 pub use kubelet::{STOP_SECONDS_ANNOTATION, UNREADY_ANNOTATION};
+pub use real::RealNode;
 
 use crate::image::System;
 use crate::process::read_log;
