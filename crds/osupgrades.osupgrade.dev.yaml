@@ -1,3 +1,4 @@
+# Generated from crates/api by `cargo xtask crds`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

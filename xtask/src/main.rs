@@ -1,3 +1,73 @@
-//! Development tasks.
+//! Development tasks, run as `cargo xtask` from the repository's root.
 
-fn main() {}
+mod crds;
+mod demo;
+mod test;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use osupgrade_testbed::{dist, tools};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks")]
+enum Task {
+    /// Upgrade five simulated nodes on a real control plane, then watch a bad image fall back
+    Demo {
+        /// Leave the cluster running afterwards, and print its kubeconfig's path
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Run the lints, the unit tests and the end-to-end tests
+    Test {
+        /// Run the slow tests too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Write the CRDs to crds/ and to the chart
+    Crds {
+        /// Change nothing, and fail if they are out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build static binaries, images, the chart and install.yaml into dist/
+    Dist {
+        /// A Linux target to build for; may be repeated [default: this machine's]
+        #[arg(long = "target", value_name = "TRIPLE")]
+        targets: Vec<String>,
+    },
+    /// Check the dependencies against the RustSec advisories, which it downloads
+    Audit,
+    #[command(hide = true)]
+    DemoCluster,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo { keep } => demo::run(keep),
+        Task::DemoCluster => demo::cluster::serve(),
+        Task::Test { all } => test::run(all),
+        Task::Crds { check } => crds::run(check),
+        Task::Audit => test::cargo_deny(&["advisories"]),
+        Task::Dist { targets } => {
+            let dist = dist::build(&tools::repository().join("dist"), &targets)?;
+            dist.files()?.iter().for_each(|file| println!("dist/{file}"));
+            Ok(())
+        }
+    }
+}
+
+/// Runs a command with our own terminal.
+fn execute(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
+    ensure!(status.success(), "`{} {}` failed", command.get_program().display(), args.join(" "));
+    Ok(())
+}
+
+/// Builds the product, and returns the directory of its binaries.
+fn build_binaries() -> Result<std::path::PathBuf> {
+    execute(tools::cargo().args(["build", "--locked", "--workspace", "--bins"]))?;
+    Ok(tools::binary("osupgrade-agent")?.with_file_name(""))
+}
