@@ -801,7 +801,7 @@ spec:
                       - type
                       x-kubernetes-list-type: map
                     lastAppliedVersion:
-                      description: The last version that the group went through, even if some of its nodes failed.
+                      description: The last version whose rollout to the group came to its end.
                       type: string
                     lastKnownGoodVersion:
                       description: The last version that every node of the group completed.
@@ -951,7 +951,7 @@ spec:
                   conditionalUpdates:
                     description: >-
                       The target and later versions that are held until spec.acceptRisks names their
-                      risks; the newest 20.
+                      risks.
                     items:
                       description: A version with risks that apply to the selected nodes.
                       properties:

@@ -97,7 +97,7 @@ pub struct GroupStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The last version that the group went through, even if some of its nodes failed.
+    /// The last version whose rollout to the group came to its end.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub last_applied_version: String,
     /// The last version that every node of the group completed.
@@ -163,8 +163,7 @@ pub struct VersionStatus {
     /// Later versions in the catalog with no unaccepted risk for these nodes; the newest 20.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub available_updates: Vec<String>,
-    /// The target and later versions that are held until spec.acceptRisks names their risks; the
-    /// newest 20.
+    /// The target and later versions that are held until spec.acceptRisks names their risks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditional_updates: Vec<ConditionalUpdate>,
 }

@@ -1,0 +1,94 @@
+//! Wires the controller together: serve, campaign, lead, resign.
+
+use anyhow::Context as _;
+use osupgrade_api::{Duration, OSUpgrade, OSUpgradeProgress};
+use osupgrade_service::{Flags, Readiness, connect, require_crd, serve, shutdown_token};
+use prometheus_client::registry::Registry;
+use url::Url;
+
+use crate::cluster::lease::Election;
+use crate::cluster::metrics::Metrics;
+use crate::cluster::prometheus::Prometheus;
+use crate::cluster::reconcile::{Context, lead};
+
+/// Rolls each OSUpgrade out over the cluster's nodes, within its budget
+#[derive(Debug, clap::Parser)]
+#[command(name = "osupgrade-controller", version)]
+pub struct Options {
+    #[command(flatten)]
+    pub service: Flags,
+
+    /// The Prometheus that evaluates spec.rollout.gates, such as http://prometheus.monitoring:9090
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    prometheus_url: Option<Url>,
+
+    /// The node that this replica runs on, which is upgraded last in its group
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node_name: Option<String>,
+
+    /// How long after the leader's last sign of life another replica takes over
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    lease_duration: Duration,
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    let url = text.parse().ok().filter(|url: &Url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected a URL that starts with http:// or https://")
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(3600);
+    Some(text.parse()?)
+        .filter(|duration| allowed.contains(duration))
+        .ok_or("expected 1s to 1h".into())
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let stop = shutdown_token()?;
+    let (mut registry, readiness) = (Registry::default(), Readiness::default());
+    let metrics = Metrics::register(&mut registry);
+    serve(options.service.listen, registry, readiness.clone()).await?;
+
+    let client = connect(&options.service).await?;
+    let http = osupgrade_fetch::Client::new(&Default::default()).context("cannot set up HTTP")?;
+    let identity = identity();
+    let mut election =
+        Election::new(client.clone(), identity.clone(), options.lease_duration.get());
+    let prometheus = Prometheus { url: options.prometheus_url, http };
+    let context = Context { client, identity, own_node: options.node_name, prometheus, metrics };
+
+    let work = async {
+        require_crd::<OSUpgrade>(&context.client).await?;
+        require_crd::<OSUpgradeProgress>(&context.client).await?;
+        readiness.set(true);
+        loop {
+            serve_a_term(&context, &mut election).await;
+        }
+    };
+    let ended: Option<anyhow::Result<()>> = stop.run_until_cancelled(work).await;
+    if context.metrics.leader.get() == 1 {
+        election.resign().await;
+    }
+    ended.unwrap_or(Ok(()))
+}
+
+/// Losing the lease ends no process: while the API server is away, a restart would only add the
+/// kubelet's backoff to the outage.
+async fn serve_a_term(context: &Context, election: &mut Election) {
+    election.win().await;
+    tracing::info!(identity = context.identity, "leading");
+    context.metrics.leader.set(1);
+    tokio::select! {
+        () = election.keep() => tracing::warn!("lost the lease; standing by"),
+        never = lead(context) => match never {},
+    }
+    context.metrics.leader.set(0);
+    context.metrics.upgrades.lock().clear();
+}
+
+/// The pod's name, and something that tells this process from an earlier one in the same pod.
+fn identity() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "osupgrade-controller".into());
+    format!("{host}_{:08x}", fastrand::u32(..))
+}

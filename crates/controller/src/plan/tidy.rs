@@ -1,0 +1,105 @@
+//! Takes away what no upgrade wants any more: children, marks, taints and finalizers.
+
+use std::collections::{HashMap, HashSet};
+
+use super::draft::Draft;
+use super::member::{self, State};
+use super::roster::Roster;
+use super::{Action, marks};
+use crate::fleet::{Child, FINALIZER, Marks, Node, Step};
+
+pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) {
+    let fleet = draft.fleet;
+    let by_uid: HashMap<&str, &Roster<'_>> =
+        rosters.iter().map(|r| (r.upgrade.uid.as_str(), r)).collect();
+    let mut parents = HashSet::new();
+    for child in fleet.children.values() {
+        let roster = child.owner.as_deref().and_then(|owner| by_uid.get(owner).copied());
+        if roster.is_some() || child.has_finalizer() {
+            parents.extend(child.owner.as_deref());
+            sweep_child(draft, child, roster);
+        }
+    }
+
+    let outdated: HashSet<&str> = rosters.iter().flat_map(outdated).collect();
+    let mut strays = false;
+    for node in fleet.nodes.values().filter(|node| !fleet.ledger.claims.contains_key(&node.uid)) {
+        let wanted = outdated.contains(node.uid.as_str());
+        strays |= marks::any(&node.marks) || (node.marks.outdated && !wanted);
+        if marks::any(&node.marks) {
+            adopt(draft, node, None, Step::Withdrawing);
+        } else if node.marks.outdated != wanted {
+            draft.mark(node, Marks { outdated: wanted, ..node.marks.clone() });
+        }
+    }
+
+    for upgrade in fleet.upgrades.values() {
+        let present = upgrade.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+        let has_remains = strays
+            || parents.contains(upgrade.uid.as_str())
+            || fleet.ledger.claims.values().any(|claim| claim.upgrade == upgrade.name);
+        let wanted = !upgrade.deleting || (present && has_remains);
+        if wanted != present {
+            let (name, revision) = (upgrade.name.clone(), upgrade.revision.clone());
+            draft.act(Action::SetUpgradeFinalizer { name, revision, present: wanted });
+        }
+    }
+}
+
+fn sweep_child(draft: &mut Draft<'_>, child: &Child, roster: Option<&Roster<'_>>) {
+    let (fleet, spec) = (draft.fleet, &child.spec);
+    let Some(node) = fleet.nodes.get(&spec.node_name).filter(|node| node.uid == spec.node_uid)
+    else {
+        if draft.is_live(&spec.node_name) {
+            draft.discard(child);
+        }
+        return;
+    };
+    let claim = fleet.ledger.claims.get(&node.uid);
+    if claim.is_some_and(|claim| claim.child_uid == child.uid) {
+        return;
+    }
+    if child.rebooting || spec.hold_at.is_none() {
+        // The ledger was lost, or someone lifted the hold by hand.
+        if claim.is_none() {
+            adopt(draft, node, Some(child), Step::Rebooting);
+        }
+        return;
+    }
+    let is_wanted = |roster: &Roster<'_>| {
+        // A failed child outlives deselection, or its node would be tried again on its return.
+        let is_kept = || {
+            member::failure(child).is_some() || child.notes.generation > roster.upgrade.generation
+        };
+        !roster.upgrade.deleting && (roster.member(node).is_some_and(|m| m.is_owned()) || is_kept())
+    };
+    if child.deleting || roster.is_some_and(|roster| !is_wanted(roster)) {
+        draft.discard(child);
+    } else if child.owner.is_none() {
+        // Orphaned on purpose, by `kubectl delete --cascade=orphan`.
+        let (name, revision) = (child.name.clone(), child.revision.clone());
+        draft.act(Action::RemoveChildFinalizer { name, revision });
+    }
+}
+
+/// Gives a claim to a node that should have one, so that it is released like any other.
+fn adopt(draft: &mut Draft<'_>, node: &Node, child: Option<&Child>, step: Step) {
+    if !draft.claims.contains_key(&node.uid) && draft.is_live(&node.name) {
+        let claim = draft.claim(node, child, step);
+        if let Some(child) = child.filter(|child| child.rebooting) {
+            claim.boot_id.clone_from(&child.boot_id);
+        }
+    }
+}
+
+/// UIDs of the nodes that evicted pods should avoid, since they will be drained themselves.
+fn outdated<'a>(roster: &'a Roster<'a>) -> impl Iterator<Item = &'a str> {
+    let is_active = roster.stop.is_none() && roster.closed.is_none() && roster.spec.drain.enabled;
+    let is_back = |state: &State| matches!(state, State::Done | State::Soaking { .. });
+    let has_refuge = is_active && roster.members.iter().any(|member| is_back(&member.state));
+    let members = if has_refuge { &roster.members[..] } else { &[] };
+    let due = members
+        .iter()
+        .filter(|m| matches!(m.state, State::Checked | State::Staging | State::Staged));
+    due.map(|member| member.node.uid.as_str())
+}

@@ -1,0 +1,240 @@
+//! Every reason why a rollout does not go on, and its wording.
+
+use std::fmt;
+
+use jiff::{Timestamp, Zoned};
+use osupgrade_api::{Duration, Failure};
+use osupgrade_catalog::{KubernetesVersion, Version};
+
+use crate::fleet::Verdict;
+
+/// Why no further node is disrupted now.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wait {
+    Deleting,
+    InvalidSpec(String),
+    Paused,
+    /// The catalog is still being read.
+    Loading,
+    /// The catalog cannot be had, which may pass by itself.
+    CatalogUnavailable(String),
+    CatalogInvalid(String),
+    /// The catalog does not offer the target.
+    NotOffered(Verdict),
+    NoPath(String),
+    Risk {
+        version: Version,
+        name: String,
+        message: String,
+        node: String,
+    },
+    Failures {
+        limit: &'static str,
+        allowed: usize,
+        count: usize,
+        first: Failure,
+    },
+    /// Only failed nodes are left, in the rollout or in a group that others wait for.
+    OnlyFailed {
+        group: Option<String>,
+        count: usize,
+        first: Failure,
+    },
+    Freeze {
+        name: String,
+        until: Timestamp,
+    },
+    Window {
+        opens: Zoned,
+    },
+    EmptyGroup {
+        group: String,
+    },
+    Approval {
+        group: String,
+        version: Version,
+    },
+    Soak {
+        group: String,
+        until: Timestamp,
+    },
+    /// A node is not staged yet.
+    Node {
+        node: String,
+        cause: String,
+    },
+    Unreachable {
+        node: String,
+    },
+    Budget {
+        group: Option<String>,
+        allowed: usize,
+        unavailable: Vec<String>,
+    },
+    ControlPlane {
+        out: Vec<String>,
+    },
+    Topology {
+        key: String,
+        busy: String,
+    },
+    Skew {
+        node: String,
+        kubelet: KubernetesVersion,
+        control_plane: KubernetesVersion,
+    },
+    Gate {
+        name: String,
+        span: Duration,
+    },
+    GateError {
+        name: String,
+        error: String,
+    },
+}
+
+impl Wait {
+    /// Whether only a person can end this wait, by mending something.
+    pub(crate) fn halts(&self) -> bool {
+        matches!(
+            self,
+            Self::InvalidSpec(_)
+                | Self::CatalogInvalid(_)
+                | Self::NotOffered(_)
+                | Self::NoPath(_)
+                | Self::Failures { .. }
+                | Self::OnlyFailed { .. }
+        )
+    }
+
+    /// Whether a node that is draining may still reboot: its child has all that it needs.
+    pub(crate) fn lets_drains_finish(&self) -> bool {
+        matches!(self, Self::Loading | Self::CatalogUnavailable(_) | Self::CatalogInvalid(_))
+    }
+
+    pub(crate) fn reason(&self) -> &str {
+        match self {
+            Self::Deleting => "Deleting",
+            Self::InvalidSpec(_) => "InvalidSpec",
+            Self::Paused => "Paused",
+            Self::Loading | Self::CatalogUnavailable(_) => "CatalogUnavailable",
+            Self::CatalogInvalid(_) => "CatalogInvalid",
+            Self::NotOffered(verdict) => &verdict.reason,
+            Self::NoPath(_) => "NoUpgradePath",
+            Self::Risk { .. } => "RiskNotAccepted",
+            Self::Failures { .. } => "TooManyFailures",
+            Self::OnlyFailed { .. } => "NodesFailed",
+            Self::Freeze { .. } => "Frozen",
+            Self::Window { .. } => "OutsideWindow",
+            Self::EmptyGroup { .. } => "EmptyGroup",
+            Self::Approval { .. } => "ApprovalRequired",
+            Self::Soak { .. } => "Soaking",
+            Self::Node { .. } => "NodeNotStaged",
+            Self::Unreachable { .. } => "NodeUnreachable",
+            Self::Budget { .. } => "BudgetExhausted",
+            Self::ControlPlane { .. } => "ControlPlaneUnavailable",
+            Self::Topology { .. } => "OtherDomainDisrupted",
+            Self::Skew { .. } => "VersionSkew",
+            Self::Gate { .. } => "GateClosed",
+            Self::GateError { .. } => "GateUnknown",
+        }
+    }
+}
+
+const RETRY: &str = "change spec.retryNonce to try again";
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleting => write!(f, "being deleted, once its nodes are back in service"),
+            Self::InvalidSpec(problem) => write!(f, "the spec cannot be used: {problem}"),
+            Self::Paused => write!(f, "paused by spec.paused"),
+            Self::Loading => write!(f, "reading the catalog"),
+            Self::CatalogUnavailable(problem)
+            | Self::CatalogInvalid(problem)
+            | Self::NoPath(problem)
+            | Self::NotOffered(Verdict { message: problem, .. }) => f.write_str(problem),
+            Self::Risk { version, name, message, node } => write!(
+                f,
+                "{version} has the risk {name} on {node}: {message}; add it to spec.acceptRisks to go on"
+            ),
+            Self::Failures { limit, allowed, count, first } => write!(
+                f,
+                "{} ({} failed, {limit} allows {allowed}); {RETRY}",
+                Cause(first),
+                nodes(*count)
+            ),
+            Self::OnlyFailed { group: None, count, first } => {
+                write!(f, "{} ({} failed, the rest are done); {RETRY}", Cause(first), nodes(*count))
+            }
+            Self::OnlyFailed { group: Some(group), first, .. } => {
+                write!(f, "{} (no node of group {group} succeeded); {RETRY}", Cause(first))
+            }
+            Self::Freeze { name, until } => write!(f, "freeze {name} lasts until {until:.0}"),
+            Self::Window { opens } => {
+                write!(f, "the next window opens on {}", opens.strftime("%a %F at %H:%M %Q"))
+            }
+            Self::EmptyGroup { group } => write!(
+                f,
+                "group {group} has no node to upgrade, and holds up those after it; fix its \
+                 nodeSelector or remove it"
+            ),
+            Self::Approval { group, version } => {
+                write!(f, "group {group} needs approval: set spec.approvals.{group} to {version}")
+            }
+            Self::Soak { group, until } => write!(f, "group {group} soaks until {until:.0}"),
+            Self::Node { node, cause } => write!(f, "{node}: {cause}"),
+            Self::Unreachable { node } => write!(
+                f,
+                "{node} is unreachable; bring it back, or label it osupgrade.dev/skip to go on"
+            ),
+            Self::Budget { group, allowed, unavailable } => {
+                let of_group = group.as_ref().map(|name| format!(" of group {name}"));
+                let (of_group, out) = (of_group.unwrap_or_default(), listing(unavailable));
+                write!(f, "maxUnavailable{of_group} is {allowed}, and is taken by {out}")
+            }
+            Self::ControlPlane { out } => {
+                write!(f, "control-plane nodes go one at a time, and {} is out", listing(out))
+            }
+            Self::Topology { key, busy } => {
+                write!(f, "one {key} goes at a time, and {busy:?} is not back yet")
+            }
+            Self::Skew { node, kubelet, control_plane } => write!(
+                f,
+                "{node} would get Kubernetes {kubelet}, but the control plane is at {control_plane} \
+                 and must go first"
+            ),
+            Self::Gate { name, span } if span.get().is_zero() => {
+                write!(f, "gate {name} is closed: its query returns nothing")
+            }
+            Self::Gate { name, span } => {
+                write!(f, "gate {name} is closed: its query has not held for {span}")
+            }
+            Self::GateError { name, error } => {
+                write!(f, "gate {name} cannot be evaluated: {error}")
+            }
+        }
+    }
+}
+
+struct Cause<'a>(&'a Failure);
+
+impl fmt::Display for Cause<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {}", self.0.node, self.0.reason, self.0.message)
+    }
+}
+
+fn nodes(count: usize) -> String {
+    if count == 1 { "1 node".into() } else { format!("{count} nodes") }
+}
+
+/// The first few items, and how many more there are.
+pub(crate) fn listing(items: &[impl fmt::Display]) -> String {
+    const SHOWN: usize = 3;
+    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
