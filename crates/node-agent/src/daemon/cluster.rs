@@ -33,6 +33,8 @@ pub(super) struct Cluster {
     /// By name; `None` until the first list has ended.
     children: Option<BTreeMap<String, Cached>>,
     listing: Vec<OSUpgradeProgress>,
+    /// Whether a reply may be newer than the list in hand.
+    wrote_while_listing: bool,
     node: NodeView,
     node_read: Option<Instant>,
     follows_node: bool,
@@ -58,6 +60,7 @@ impl Cluster {
             events: events.into_stream().try_flatten().boxed(),
             children: None,
             listing: Vec::new(),
+            wrote_while_listing: false,
             node: NodeView::default(),
             node_read: None,
             follows_node: false,
@@ -126,6 +129,7 @@ impl Cluster {
     /// Writes a child's status, unless the child has changed since it was read.
     pub(super) async fn report(&mut self, child: &OSUpgradeProgress) -> Result<(), String> {
         let (api, name) = (Api::<OSUpgradeProgress>::all(self.client.clone()), child.name_any());
+        self.wrote_while_listing = true;
         let options = kube::api::PostParams::default();
         let written = deadline_of(DEADLINE, api.replace_status(&name, &options, child));
         let now = match written.await {
@@ -147,18 +151,23 @@ impl Cluster {
 
     fn apply(&mut self, event: Change) {
         match event {
-            Event::Init => self.listing.clear(),
+            Event::Init => (self.listing, self.wrote_while_listing) = (Vec::new(), false),
             Event::InitApply(child) => self.listing.extend(readable(child)),
             Event::InitDone => {
                 let listed = std::mem::take(&mut self.listing);
                 let children = self.children.get_or_insert_default();
                 children.retain(|name, _| listed.iter().any(|child| child.name_any() == *name));
-                listed.into_iter().for_each(|child| self.store(child));
+                // Otherwise the list wins even if it looks older: etcd may have been restored.
+                for child in listed {
+                    if !(self.wrote_while_listing && self.has_newer(&child)) {
+                        self.store(child);
+                    }
+                }
             }
+            Event::Apply(child) | Event::Delete(child) if self.has_newer(&child) => {}
             Event::Apply(child) => {
                 let name = child.name_any();
                 match readable(child) {
-                    Some(child) if self.has_newer(&child) => {}
                     Some(child) => self.store(child),
                     None => self.forget(&name),
                 }
@@ -172,10 +181,11 @@ impl Cluster {
     }
 
     /// The replies to our writes overtake the watch.
-    fn has_newer(&self, child: &OSUpgradeProgress) -> bool {
-        let version = |child: &OSUpgradeProgress| child.resource_version()?.parse::<u64>().ok();
-        let known = self.cached(&child.name_any()).and_then(|cached| version(&cached.child.object));
-        known.zip(version(child)).is_some_and(|(known, new)| known > new)
+    fn has_newer(&self, child: &impl ResourceExt) -> bool {
+        let order = |version: Option<String>| version?.parse::<u64>().ok();
+        let known = self.cached(&child.name_any()).map(|cached| &cached.child.object);
+        let known = order(known.and_then(ResourceExt::resource_version));
+        known.zip(order(child.resource_version())).is_some_and(|(known, new)| known > new)
     }
 
     /// Keeps the target for as long as the spec that it came from.

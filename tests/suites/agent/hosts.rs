@@ -1,0 +1,138 @@
+//! Hosts that cannot be upgraded as they are.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use osupgrade_testbed::{Image, process::scratch};
+
+use super::*;
+
+fn chmod(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).expect("the file is ours");
+}
+
+#[tokio::test]
+async fn a_node_with_no_slots_idles_and_says_why() {
+    let bed = Bed::new().await;
+    let machine = bed.machine(NODE).config(json!({"slots": null})).start().await;
+    machine.agent().wait_until_ready().await;
+
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+    assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "no A/B layout");
+
+    machine.edit_config(json!({"slots": {"a": {"root": "/dev/sda2"}, "b": {"root": "/dev/sda3"}}}));
+    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "/dev/sda2");
+    assert_eq!(machine.agent().logs().matches("cannot be upgraded").count(), 2);
+}
+
+#[tokio::test]
+async fn a_bad_file_on_the_host_is_named_and_its_repair_needs_no_restart() {
+    let bed = Bed::new().await;
+    let machine = bed.machine(NODE).assemble().await;
+    machine.write_host_file("/etc/osupgrade/agent.yaml", "# ours\nconfirmTimeout: soon\n");
+    machine.power_on();
+
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+    let message = ends(&bed, "rejected", "ConfigInvalid").await;
+    ["/etc/osupgrade/agent.yaml", "soon", "line 2"]
+        .iter()
+        .for_each(|part| assert_has(&message, part));
+
+    machine.write_host_file("/etc/osupgrade/agent.yaml", "\u{feff}confirmTimeout: 5m\r\n");
+    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    ends(&bed, "completed", "Upgraded").await;
+}
+
+#[tokio::test]
+async fn an_unreadable_version_never_means_an_upgrade_over_ten_restarts() {
+    let bed = Bed::new().await;
+    let nameless = Image::new("v1.0.0").os_release("ID=debian\nVERSION_ID=12\n");
+    let machine = bed.machine(NODE).image(nameless).start().await;
+
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+
+    assert_has(&ends(&bed, "rejected", "VersionUnknown").await, "IMAGE_VERSION");
+    for _ in 0..10 {
+        machine.agent().restart();
+        settle(&bed, &machine).await;
+    }
+    assert_eq!(writes(&bed), 1);
+    assert_untouched(&machine);
+}
+
+#[tokio::test]
+async fn a_mounted_idle_slot_is_refused_untouched_and_the_retry_needs_no_clean_up() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Download"})).await;
+    says(&bed, "Held").await;
+
+    // This is how the kernel shows that a slot in a plain file is mounted.
+    machine.write_host_file("/sys/block/loop7/loop/backing_file", "/dev/slot-b\n");
+    edit_child(&bed, json!({"holdAt": null})).await;
+    assert_has(&ends(&bed, "rejected", "SlotBusy").await, "/dev/loop7");
+    assert_untouched(&machine);
+
+    fs::remove_dir_all(machine.host_path("/sys/block/loop7")).unwrap();
+    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    ends(&bed, "completed", "Upgraded").await;
+}
+
+#[tokio::test]
+async fn identical_slots_are_told_apart_by_the_boot_alone() {
+    let bed = Bed::new().await;
+    let machine = bed.machine(NODE).assemble().await;
+    fs::copy(machine.slot_path(Slot::A), machine.slot_path(Slot::B)).unwrap();
+    machine
+        .edit_grubenv(|v| v.extend([("ORDER".into(), "B A".into()), ("B_OK".into(), "1".into())]));
+    machine.power_on();
+
+    machine.write_host_file("/proc/cmdline", "root=UUID=the-same-in-both ro\n");
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+    assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "cannot tell which slot is running");
+
+    machine.write_host_file("/proc/cmdline", "root=UUID=the-same-in-both rauc.slot=B\n");
+    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    ends(&bed, "completed", "Upgraded").await;
+    assert_eq!((machine.slot(), machine.version_in(Slot::B)), (Slot::A, Some("v1.0.0".into())));
+}
+
+#[tokio::test]
+async fn a_read_only_boot_partition_is_named_and_causes_no_reboot() {
+    let (mut bed, programs) = (Bed::new().await, scratch());
+    if rustix::process::geteuid().is_root() {
+        // Root may write any file, unless it gives that up.
+        let (real, limited) =
+            (bed.binary("osupgrade-agent").await, programs.path().join("osupgrade-agent"));
+        let limits = "--bounding-set=-dac_override --inh-caps=-dac_override";
+        fs::write(&limited, format!("#!/bin/sh\nexec setpriv {limits} {real:?} \"$@\"\n")).unwrap();
+        chmod(&limited, 0o755);
+        bed = bed.with_binaries(programs.path());
+    }
+    let [machine] = bed.machines().await;
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
+    bed.wait_for_child_phase(NODE, "staged").await;
+    let before = fs::read(machine.grubenv_path()).unwrap();
+
+    chmod(&machine.grubenv_path(), 0o444);
+    edit_child(&bed, json!({"holdAt": null})).await;
+    let message = ends(&bed, "failed", "BootloaderFailed").await;
+    assert_has(&message, "cannot write /boot/grub/grubenv: Permission denied");
+
+    edit_child(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
+    assert_eq!(ends(&bed, "rejected", "BootloaderFailed").await, message);
+    assert_eq!(fs::read(machine.grubenv_path()).unwrap(), before);
+    assert_undisturbed(&machine);
+}
+
+#[tokio::test]
+async fn a_reboot_command_that_does_not_exist_is_found_in_the_preflight() {
+    let bed = Bed::new().await;
+    let missing = json!({"rebootCommand": ["/nowhere/restart"]});
+    let machine = bed.machine(NODE).config(missing).start().await;
+
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+
+    assert_has(&ends(&bed, "rejected", "RebootFailed").await, "/nowhere/restart");
+    assert_untouched(&machine);
+}
