@@ -54,6 +54,7 @@ fn a_catalog_as_people_save_it_reads_like_a_clean_one() {
         format!("\u{feff}{FULL}"),
         format!("\n---\n{}\n---\n", FULL.replace('\n', "  \n\n")),
         FULL.replace("version: 1.10", "version: \"1.10\"").replace("1073741824", "'1073741824'"),
+        FULL.replace(": ", ":\u{a0}").replace("1073741824", "1.073741824e+09"),
         FULL.replace("minVersion", "min_version").replace("blocked", "Blocked"),
         FULL.replace("sha256:cd", "CD").replace("arm64", "AArch64"),
     ] {

@@ -4,13 +4,14 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use osupgrade_api::{HistoryState, OSUpgrade, OSUpgradeProgress};
+use osupgrade_api::{HistoryState, OSUpgrade, OSUpgradeProgress, OSUpgradeSpec};
 use osupgrade_catalog::Version;
 use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::edit::{Change, Edit, target};
 use crate::output::{Output, warn};
+use crate::start::check_inline_catalog;
 use crate::status;
 
 #[derive(clap::Args)]
@@ -31,6 +32,8 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         Some(version) => version,
         None => previous(&upgrade, &cluster.children(&upgrade).await?)?,
     };
+    let desired_version = version.to_string();
+    check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
     let change = Change {
         spec: json!({"desiredVersion": version, "allowDowngradeTo": version, "channel": null}),
         outcome: format!("goes back to {version}"),

@@ -119,7 +119,7 @@ fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
 }
 
 /// A mistyped version is cheaper to catch here than after it has replaced the target.
-fn check_inline_catalog(spec: &OSUpgradeSpec) -> Result<()> {
+pub(crate) fn check_inline_catalog(spec: &OSUpgradeSpec) -> Result<()> {
     if spec.catalog.inline.is_empty() {
         return Ok(());
     }

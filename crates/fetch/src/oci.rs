@@ -92,14 +92,12 @@ impl Artifact {
     }
 
     async fn get(&mut self, client: &Client, path: &str, head: HeaderMap) -> Result<Reply, Cause> {
-        let mut reply = self.send(client, path, &head).await;
-        // As container runtimes do, let a registry on this very machine go without TLS.
-        if matches!(reply, Err(Cause::Network(_))) && is_loopback(&self.registry) {
-            let other = if self.registry.scheme() == "https" { "http" } else { "https" };
-            let _ = self.registry.set_scheme(other);
-            reply = self.send(client, path, &head).await;
-        }
-        let reply = reply?;
+        let reply = match self.send(client, path, &head).await {
+            Err(cause @ Cause::Network(_)) if is_loopback(&self.registry) => {
+                self.send_without_tls(client, path, &head).await.ok_or(cause)?
+            }
+            reply => reply?,
+        };
         // Only the registry itself may say where its credentials go, not a server it redirects to.
         let challenged = reply.status() == StatusCode::UNAUTHORIZED
             && same_server(&self.registry, reply.response.url());
@@ -116,6 +114,24 @@ impl Artifact {
         let credentials = self.session.as_ref();
         let get = Get { url, headers: head.clone(), credentials, checksummed: true };
         client.get(get, &Keyring::default()).await
+    }
+
+    /// As container runtimes do, lets a registry on this very machine go without TLS.
+    async fn send_without_tls(
+        &mut self,
+        client: &Client,
+        path: &str,
+        head: &HeaderMap,
+    ) -> Option<Reply> {
+        let before = self.registry.clone();
+        self.registry.set_scheme("http").ok()?;
+        // 400 is how a TLS port answers plain HTTP.
+        let reply = self.send(client, path, head).await.ok();
+        let reply = reply.filter(|reply| reply.status() != StatusCode::BAD_REQUEST);
+        if reply.is_none() {
+            self.registry = before;
+        }
+        reply
     }
 
     /// Answers a challenge: with our own credentials, or with a token bought with them.

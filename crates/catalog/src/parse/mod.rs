@@ -61,7 +61,9 @@ pub(crate) fn catalog(text: &str) -> Result<Catalog, Problem> {
              the credentials",
         ));
     }
-    let root = tree::read(text.trim_start_matches('\u{feff}'))?
+    // Text that was pasted from a web page has no-break spaces.
+    let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    let root = tree::read(&text)?
         .ok_or_else(|| Problem::whole("the catalog is empty; it needs a list of `images`"))?;
     let warnings = RefCell::default();
     let mut record = Field::root(&root, &warnings).record()?;
@@ -139,9 +141,9 @@ fn url(field: &Field) -> Result<String, Problem> {
 }
 
 fn size(field: &Field) -> Result<u64, Problem> {
-    // Kubernetes' integers are signed.
-    match field.text()?.replace('_', "").parse::<i64>() {
-        Ok(bytes @ 1..) => Ok(bytes.unsigned_abs()),
+    // Helm and jq write large numbers as floats: 1.073741824e+09.
+    match field.text()?.replace('_', "").parse::<f64>() {
+        Ok(bytes @ 1.0..1e15) if bytes.fract() == 0.0 => Ok(bytes as u64),
         _ => Err(field.problem("expected the exact number of bytes once decoded, in digits")),
     }
 }
