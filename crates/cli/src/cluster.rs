@@ -19,6 +19,9 @@ pub(crate) struct Connection {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    /// Where the operator is installed; `plan` reads a catalog's ConfigMap or Secret there
+    #[arg(short, long, global = true, value_name = "NAME", default_value = "osupgrade-system")]
+    namespace: String,
     /// The user to impersonate
     #[arg(long = "as", global = true, value_name = "USER")]
     impersonate: Option<String>,
@@ -52,6 +55,7 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) async fn connect(connection: &Connection) -> Result<Self> {
         let mut config = connection.config().await.context("cannot use the kubeconfig")?;
+        config.default_namespace.clone_from(&connection.namespace);
         if let Some(user) = &connection.impersonate {
             config.auth_info.impersonate = Some(user.clone());
         }

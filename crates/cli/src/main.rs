@@ -7,6 +7,7 @@ mod edit;
 mod files;
 mod history;
 mod output;
+mod plan;
 mod rollback;
 mod selector;
 mod start;
@@ -40,6 +41,8 @@ enum Command {
     Start(start::Args),
     /// Show how far each group and node has come, and what it waits for
     Status(status::Args),
+    /// Show what a rollout would do, and what would hold it up, without changing anything
+    Plan(plan::Args),
     /// Start nothing new, and put nodes that have not begun to reboot back in service
     Pause(Edit),
     /// Go on after a pause
@@ -86,6 +89,7 @@ async fn run(Cli { command, connection, output }: Cli) -> Result<()> {
     match command {
         Command::Start(args) => start::run(&cluster.await?, args, output).await,
         Command::Status(args) => status::run(&cluster.await?, args, output).await,
+        Command::Plan(args) => plan::run(&cluster.await?, args, output).await,
         Command::Pause(edit) => edit.apply(&cluster.await?, output, edit::pause).await,
         Command::Resume(edit) => edit.apply(&cluster.await?, output, edit::resume).await,
         Command::Retry(edit) => edit.apply(&cluster.await?, output, edit::retry).await,

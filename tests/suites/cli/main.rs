@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod catalog;
+mod plan;
 mod rollout;
 
 use std::path::Path;

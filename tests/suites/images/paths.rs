@@ -93,7 +93,7 @@ async fn a_control_plane_takes_each_minor_and_stops_where_one_is_missing() {
     bed.upgrade("fleet", &target, inline([described(&target)])).await;
     let held = wait_for_objection(&bed, "Upgradeable", "cannot skip a minor").await;
     assert_eq!(condition(&held, "Upgradeable").unwrap().status, "False");
-    assert!(bed.images().requests(&target).is_empty());
+    assert_eq!(node.version_in(Slot::B), None);
 
     bed.patch_upgrade("fleet", inline([described(&between), described(&target)])).await;
     bed.wait_for_phase("fleet", "Completed").await;
@@ -115,7 +115,7 @@ async fn an_impossible_path_is_not_upgradeable() {
         let held = wait_for_objection(&bed, "Upgradeable", words).await;
         assert_eq!(condition(&held, "Upgradeable").unwrap().status, "False");
     }
-    assert!(bed.images().requests(&image).is_empty() && node.reboots() == 0);
+    assert_eq!((node.version_in(Slot::B), bed.is_cordoned(node.name()).await), (None, false));
 }
 
 #[tokio::test]
