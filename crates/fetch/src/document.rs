@@ -4,7 +4,7 @@ use osupgrade_catalog::parse_url;
 use reqwest::StatusCode;
 use reqwest::header::{ETAG, HeaderMap, IF_NONE_MATCH};
 
-use crate::client::{Get, header};
+use crate::client::{Get, Reply, header};
 use crate::{Cause, Client, Credentials, Error};
 
 #[derive(Clone, Copy, Debug)]
@@ -29,19 +29,29 @@ impl Client {
         url: &str,
         request: &DocumentRequest<'_>,
     ) -> Result<Option<Document>, Error> {
-        // A server that sends a byte now and then never counts as silent.
-        let deadline = self.settings.idle_timeout * 4;
-        tokio::time::timeout(deadline, self.read_document(url, request))
-            .await
-            .unwrap_or_else(|_| Err(Cause::Network(format!("not done after {deadline:?}"))))
-            .map_err(|cause| Error::new(url, cause))
+        self.in_time(url, async {
+            let reply = self.ask(url, request).await?;
+            if reply.status() == StatusCode::NOT_MODIFIED && request.etag.is_some() {
+                return Ok(None);
+            }
+            let response = reply.success()?;
+            let etag = header(&response, ETAG).map(str::to_owned);
+            Ok(Some(Document { body: self.body(response, request.limit).await?, etag }))
+        })
+        .await
     }
 
-    async fn read_document(
-        &self,
-        url: &str,
-        request: &DocumentRequest<'_>,
-    ) -> Result<Option<Document>, Cause> {
+    /// The status and body of one GET, for an API that explains its errors in the body.
+    pub async fn answer(&self, url: &str, limit: usize) -> Result<(StatusCode, Vec<u8>), Error> {
+        self.in_time(url, async {
+            let reply =
+                self.ask(url, &DocumentRequest { limit, etag: None, credentials: None }).await?;
+            Ok((reply.status(), self.body(reply.response, limit).await?))
+        })
+        .await
+    }
+
+    async fn ask(&self, url: &str, request: &DocumentRequest<'_>) -> Result<Reply, Cause> {
         let url = parse_url(url)?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Cause::Refused("expected an https:// or http:// URL".to_owned()));
@@ -49,12 +59,19 @@ impl Client {
         let known = request.etag.and_then(|etag| etag.parse().ok());
         let headers = HeaderMap::from_iter(known.map(|etag| (IF_NONE_MATCH, etag)));
         let get = Get { url: &url, headers, credentials: request.credentials, checksummed: false };
-        let reply = self.get(get, &self.keyring()?).await?;
-        if reply.status() == StatusCode::NOT_MODIFIED && request.etag.is_some() {
-            return Ok(None);
-        }
-        let response = reply.success()?;
-        let etag = header(&response, ETAG).map(str::to_owned);
-        Ok(Some(Document { body: self.body(response, request.limit).await?, etag }))
+        self.get(get, &self.keyring()?).await
+    }
+
+    /// A server that sends a byte now and then never counts as silent, so the whole has a limit.
+    async fn in_time<T>(
+        &self,
+        url: &str,
+        work: impl Future<Output = Result<T, Cause>>,
+    ) -> Result<T, Error> {
+        let deadline = self.settings.idle_timeout * 4;
+        tokio::time::timeout(deadline, work)
+            .await
+            .unwrap_or_else(|_| Err(Cause::Network(format!("not done after {deadline:?}"))))
+            .map_err(|cause| Error::new(url, cause))
     }
 }

@@ -75,6 +75,13 @@ async fn a_document_is_sent_again_only_when_its_etag_differs() {
 }
 
 #[tokio::test]
+async fn an_answer_has_the_body_of_an_error_too() {
+    let router = Router::new().fallback(async || (StatusCode::BAD_REQUEST, "parse error"));
+    let answer = anonymous().answer(&format!("http://{}/", serve(router).await), 100).await;
+    assert_eq!(answer.unwrap(), (StatusCode::BAD_REQUEST, b"parse error".to_vec()));
+}
+
+#[tokio::test]
 async fn an_endless_document_is_refused_at_the_limit() {
     let endless =
         async || Body::from_stream(tokio_util::io::ReaderStream::new(tokio::io::repeat(0)));
