@@ -19,7 +19,8 @@ async fn run(bed: &Bed, line: &str) {
 }
 
 async fn write(bed: &Bed, node: &Machine, name: &str) -> Output {
-    let file = bed.images().publish_bytes("v2", name, fs::read(bed.directory().join(name)).unwrap());
+    let file =
+        bed.images().publish_bytes("v2", name, fs::read(bed.directory().join(name)).unwrap());
     node.host_command(&["write", "--url", &file.url, "--checksum", &file.checksum]).await
 }
 
@@ -60,6 +61,7 @@ async fn a_rauc_bundle_and_a_mender_artifact_are_named() {
         run(&bed, &format!("rauc bundle --cert cert --key key in {format}")).await;
         assert!(write(&bed, &node, format).await.failure().contains("a RAUC bundle"));
     }
-    run(&bed, "mender-artifact write module-image -T os -t test -n v2 -f in/os.img -o mender").await;
+    run(&bed, "mender-artifact write module-image -T os -t test -n v2 -f in/os.img -o mender")
+        .await;
     assert!(write(&bed, &node, "mender").await.failure().contains("a Mender artifact"));
 }

@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use anstream::println;
 use anyhow::Result;
 use kube::ResourceExt;
-use osupgrade_api::OSUpgrade;
+use osupgrade_api::{OSUpgrade, UpgradePhase};
 use terminal_size::{Height, Width, terminal_size};
 
 use super::nodes::Row;
@@ -22,6 +22,7 @@ pub(super) struct Screen {
     /// What is on the terminal; or else the last headline.
     shown: Page,
     states: HashMap<String, String>,
+    phase: Option<UpgradePhase>,
     version: Option<String>,
 }
 
@@ -29,7 +30,15 @@ impl Screen {
     pub(super) fn new(output: Output, all: bool) -> Self {
         let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let live = output.is_text() && std::io::stdout().is_terminal() && !dumb;
-        Self { output, all, live, shown: Page::default(), states: HashMap::new(), version: None }
+        Self {
+            output,
+            all,
+            live,
+            shown: Page::default(),
+            states: HashMap::new(),
+            phase: None,
+            version: None,
+        }
     }
 
     pub(super) fn update(
@@ -55,6 +64,12 @@ impl Screen {
             page = page.fit(columns.into(), usize::from(lines).saturating_sub(1));
         } else {
             self.log_changes(rows);
+            // While nodes are at work, their own lines say all that the headline would.
+            let phase = upgrade.status.as_ref().and_then(|status| status.phase);
+            let before = std::mem::replace(&mut self.phase, phase);
+            if (before, trouble) == (phase, None) && phase == Some(UpgradePhase::Progressing) {
+                return Ok(());
+            }
         }
         if page != self.shown {
             self.erase();
