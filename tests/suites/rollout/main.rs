@@ -1,1 +1,14 @@
-//! End-to-end tests: rollout.
+//! The controller, end to end: a real API server, and the shipped agent on each machine.
+
+mod budget;
+mod changes;
+mod crashes;
+mod drain;
+mod failures;
+mod gates;
+mod groups;
+mod lifecycle;
+mod membership;
+mod schedule;
+mod spec;
+mod witness;

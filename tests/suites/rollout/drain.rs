@@ -1,0 +1,259 @@
+//! Drains, against the real disruption controller and scheduler.
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use osupgrade_testbed::{Bed, Machine, NAMESPACE, OnReboot, Verdict, json, status, wait_until};
+use serde_json::Value;
+
+use crate::witness::{cordon, cordons, marks, message, pin, verdict, wait_for_count, wait_for_rest, wait_until_tidy};
+
+/// `node-1`, which is to be upgraded, and a spare that is done and takes its pods.
+async fn node_and_spare() -> (Bed, Machine) {
+    let bed = Bed::new().await;
+    let [node] = bed.machines().await;
+    bed.machine("spare").version("v2.0.0").start().await;
+    (bed, node)
+}
+
+async fn start(bed: &Bed, drain: Value) {
+    bed.controller().start().await;
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"drain": drain})).await;
+}
+
+async fn is_untouched(bed: &Bed, pod: &str) -> bool {
+    bed.find::<Pod>(pod).await.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none())
+}
+
+fn host(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
+}
+
+#[tokio::test]
+async fn a_budget_that_allows_nothing_is_named_and_fails_the_node_at_the_timeout() {
+    let (bed, node) = node_and_spare().await;
+    pin(&bed, "db", "node-1").await;
+    start(&bed, json!({})).await;
+
+    let blocked = bed.wait_for_message("fleet", "pod default/db cannot be evicted").await;
+    assert!(message(&blocked).contains("disruption budget db needs 1 healthy pods"), "{}", message(&blocked));
+    assert_eq!((&status(&blocked)["phase"], &status(&blocked)["disrupted"][0]["step"]), (&json!("Waiting"), &json!("Draining")));
+
+    bed.patch_upgrade("fleet", json!({"drain": {"timeout": "1s"}})).await;
+    let halted = wait_for_rest(&bed, "Halted").await;
+    assert_eq!((verdict(&halted, "Failing"), &status(&halted)["nodes"]["failed"]), ("True/DrainTimeout".into(), &json!(1)));
+    assert!(message(&halted).contains("pod default/db") && message(&halted).contains("budget db"));
+    assert_eq!(status(&bed.wait_for_child_phase("node-1", "failed").await)["reason"], "DrainTimeout");
+    assert!(is_untouched(&bed, "db").await && node.reboot_requests() == 0);
+    wait_until_tidy(&bed).await;
+
+    bed.delete::<PodDisruptionBudget>("db").await;
+    bed.patch_upgrade("fleet", json!({"retryNonce": "1", "drain": {"timeout": "15m"}})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+}
+
+#[tokio::test]
+async fn on_timeout_wait_keeps_trying_and_reboot_goes_on_without_deleting_the_pod() {
+    let (bed, node) = node_and_spare().await;
+    pin(&bed, "db", "node-1").await;
+    start(&bed, json!({"timeout": "1s", "onTimeout": "Wait"})).await;
+
+    // Attempts are seconds apart, so the second is past the timeout.
+    let refusals = || bed.writes().iter().filter(|write| write.code == 429).count();
+    wait_until("a second attempt", async || refusals() >= 2).await;
+    assert!(bed.is_cordoned("node-1").await && node.reboot_requests() == 0);
+
+    bed.patch_upgrade("fleet", json!({"drain": {"onTimeout": "Reboot"}})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert!(is_untouched(&bed, "db").await);
+}
+
+#[tokio::test]
+async fn a_pod_under_two_budgets_is_named() {
+    let (bed, _node) = node_and_spare().await;
+    pin(&bed, "db", "node-1").await;
+    bed.disruption_budget("db-too", "db", 0).await;
+    start(&bed, json!({})).await;
+
+    bed.wait_for_message("fleet", "pod default/db cannot be evicted: this pod has more than one PodDisruptionBudget").await;
+}
+
+#[tokio::test]
+async fn the_reboot_waits_for_a_slow_pod_and_not_for_a_namesake_born_elsewhere() {
+    let (bed, node) = node_and_spare().await;
+    cordon(&bed, "spare", true).await;
+    let member = bed.stateful_set("db", 1).await.remove(0);
+    cordon(&bed, "spare", false).await;
+    let slow = json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "3600"}}});
+    bed.pod("slow", "node-1", slow).await;
+    start(&bed, json!({})).await;
+
+    bed.wait_for_message("fleet", "waiting for pod default/slow to stop").await;
+    let reborn = bed.wait_for("db-0", |pod: &Pod| host(pod) == "spare").await;
+    assert_ne!(reborn.metadata.uid, member.metadata.uid);
+    assert_eq!(node.reboot_requests(), 0);
+
+    let stopped = json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "0"}}});
+    bed.patch::<Pod>("slow", stopped).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert_eq!(bed.get::<Pod>("db-0").await.metadata.uid, reborn.metadata.uid);
+}
+
+#[tokio::test]
+async fn a_late_eviction_does_not_hit_a_new_pod_of_the_same_name() {
+    let (bed, _node) = node_and_spare().await;
+    bed.pod("db-0", "node-1", json!({})).await;
+    let proxy = bed.proxy().await;
+    proxy.intercept(|request| if request.path.contains("/eviction") { Verdict::Hold } else { Verdict::Pass });
+    bed.controller().via(&proxy).start().await;
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
+    proxy.wait_until_held().await;
+
+    bed.delete::<Pod>("db-0").await;
+    bed.wait_until_gone::<Pod>("db-0").await;
+    bed.pod("db-0", "spare", json!({})).await;
+    proxy.release();
+
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert!(is_untouched(&bed, "db-0").await);
+}
+
+#[tokio::test]
+async fn only_pods_that_can_and_should_move_are_evicted() {
+    let (bed, _node) = node_and_spare().await;
+    bed.daemon_set("logs", 2).await;
+    let controller = json!({"app.kubernetes.io/name": "osupgrade", "app.kubernetes.io/component": "controller"});
+    bed.pod("own", "node-1", json!({"metadata": {"namespace": NAMESPACE, "labels": controller}})).await;
+    bed.pod("impostor", "node-1", json!({"metadata": {"labels": controller}})).await;
+    bed.pod("static", "node-1", json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}})).await;
+    for name in ["kept", "finished", "plain"] {
+        bed.pod(name, "node-1", json!({})).await;
+    }
+    bed.patch_status::<Pod>("finished", json!({"phase": "Succeeded"})).await;
+
+    start(&bed, json!({"skipPods": {"matchLabels": {"app": "kept"}}})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+
+    let evictions = bed.writes().into_iter().filter(|write| write.resource == "pods/eviction");
+    let evicted: std::collections::BTreeSet<_> = evictions.map(|write| write.name).collect();
+    assert_eq!(Vec::from_iter(evicted), ["impostor", "plain"]);
+}
+
+#[tokio::test]
+async fn awaited_pods_finish_before_any_eviction_and_outside_the_timeout() {
+    let (bed, _node) = node_and_spare().await;
+    bed.pod("job", "node-1", json!({})).await;
+    bed.pod("web", "node-1", json!({})).await;
+    let drain = json!({"waitForPods": {"matchLabels": {"app": "job"}}, "timeout": "1s", "loadBalancerDelay": "2s"});
+    start(&bed, drain).await;
+
+    // The delay outlasts the timeout, which therefore has not been running.
+    bed.wait_for_message("fleet", "giving load balancers 2s to let go").await;
+    bed.wait_for_message("fleet", "waiting for default/job to finish").await;
+    assert!(is_untouched(&bed, "web").await);
+
+    bed.patch_upgrade("fleet", json!({"drain": {"timeout": "15m"}})).await;
+    bed.patch_status::<Pod>("job", json!({"phase": "Succeeded"})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert!(is_untouched(&bed, "job").await && !is_untouched(&bed, "web").await);
+}
+
+#[tokio::test]
+async fn a_claimed_node_is_shielded_and_loses_only_what_we_added() {
+    let (bed, node) = node_and_spare().await;
+    bed.pod("web", "node-1", json!({})).await;
+    let theirs = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    bed.patch::<Node>("node-1", json!({"metadata": {"annotations": {theirs: "true"}}})).await;
+    start(&bed, json!({"loadBalancerDelay": "1h"})).await;
+
+    bed.wait_for_message("fleet", "giving load balancers 1h to let go").await;
+    let marked = marks(&bed.get("node-1").await);
+    assert!(marked.contains(&"node.kubernetes.io/exclude-from-external-load-balancers".into()), "{marked:?}");
+    assert!(marked.contains(&"karpenter.sh/do-not-disrupt".into()), "{marked:?}");
+    assert!(is_untouched(&bed, "web").await && node.reboot_requests() == 0);
+
+    bed.patch_upgrade("fleet", json!({"drain": {"loadBalancerDelay": "0s"}})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert_eq!(marks(&bed.get("node-1").await), [theirs]);
+}
+
+#[tokio::test]
+async fn volumes_are_detached_before_the_reboot() {
+    let (bed, node) = node_and_spare().await;
+    let volume = json!({"name": "kubernetes.io/csi/disk^1", "devicePath": ""});
+    bed.patch_status::<Node>("node-1", json!({"volumesAttached": [volume]})).await;
+    start(&bed, json!({})).await;
+
+    bed.wait_for_message("fleet", "waiting for volumes to be detached: 1 left").await;
+    assert_eq!(node.reboot_requests(), 0);
+
+    bed.patch_status::<Node>("node-1", json!({"volumesAttached": null})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+}
+
+#[tokio::test]
+async fn nodes_that_can_be_drained_go_before_one_that_cannot() {
+    let bed = Bed::new().await;
+    let _machines: [_; 3] = bed.machines().await;
+    pin(&bed, "db", "node-1").await;
+    let nodes = bed.record::<Node>().await;
+    bed.controller().start().await;
+    let group = json!({"name": "all", "requireApproval": true});
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"groups": [group]}})).await;
+    wait_for_count(&bed, "staged", 3).await;
+
+    bed.patch_upgrade("fleet", json!({"approvals": {"all": "v2.0.0"}})).await;
+    bed.wait_for_message("fleet", "cannot be evicted").await;
+
+    assert_eq!(cordons(&nodes), [["node-2"], ["node-3"], ["node-1"]]);
+}
+
+#[tokio::test]
+async fn evicted_pods_go_to_nodes_that_are_done_and_keep_their_budget() {
+    let bed = Bed::new().await;
+    let machines: [_; 3] = bed.machines().await;
+    bed.deployment("web", 3).await;
+    bed.disruption_budget("web", "web", 2).await;
+    machines[0].on_reboot(OnReboot::Defer);
+    let pods = bed.record::<Pod>().await;
+    bed.controller().start().await;
+    let group = json!({"name": "all", "requireApproval": true});
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"groups": [group]}})).await;
+    wait_for_count(&bed, "staged", 3).await;
+    bed.patch_upgrade("fleet", json!({"approvals": {"all": "v2.0.0"}})).await;
+    machines[0].wait_for_reboot_requests(1).await;
+    let before = bed.wait_for_ready_pods("web", 3).await;
+    let seen = pods.states().len();
+
+    machines[0].on_reboot(OnReboot::Reboot);
+    bed.wait_for_phase("fleet", "Completed").await;
+
+    let is_new = |pod: &&Pod| !host(pod).is_empty() && before.iter().all(|old| old.metadata.uid != pod.metadata.uid);
+    let moved: Vec<Pod> = pods.states()[seen..].iter().filter(is_new).cloned().collect();
+    assert!(!moved.is_empty() && moved.iter().all(|pod| pod.metadata.deletion_timestamp.is_none()), "a pod moved twice");
+    wait_until_tidy(&bed).await;
+}
+
+#[tokio::test]
+async fn a_node_whose_daemon_set_pods_do_not_recover_halts_the_rollout_until_the_way_back() {
+    let (bed, node) = node_and_spare().await;
+    bed.daemon_set("cni", 2).await;
+    node.on_reboot(OnReboot::Defer);
+    start(&bed, json!({})).await;
+    node.wait_for_reboot_requests(1).await;
+    node.set_daemon_sets_ready(false);
+    bed.wait_for_ready_pods("cni", 1).await;
+    node.on_reboot(OnReboot::Reboot);
+
+    bed.wait_for_message("fleet", "node-1 is settling: DaemonSet pods are not ready: default/cni-").await;
+    bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
+    let halted = bed.wait_for_phase("fleet", "Halted").await;
+    assert_eq!((&status(&halted)["nodes"]["timedOut"], &status(&halted)["disrupted"][0]["node"]), (&json!(1), &json!("node-1")));
+
+    let nodes = bed.record::<Node>().await;
+    let back = json!({"allowDowngradeTo": "v1.0.0", "rollout": {"progressDeadline": "30m"}});
+    bed.upgrade("fleet", &bed.publish("v1.0.0"), back).await;
+    node.wait_for_reboots(2).await;
+    assert_eq!((node.version(), cordons(&nodes)), ("v1.0.0".into(), vec![vec!["node-1".to_owned()]]));
+    node.set_daemon_sets_ready(true);
+    bed.wait_for_phase("fleet", "Completed").await;
+}

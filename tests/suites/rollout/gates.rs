@@ -1,0 +1,53 @@
+//! Gates, against a real Prometheus.
+
+use osupgrade_testbed::{Bed, Prometheus, json};
+use serde_json::Value;
+
+use crate::witness::{message, verdict};
+
+fn gate(query: &str, span: &str) -> Value {
+    json!({"rollout": {"gates": [{"name": "calm", "promQL": query, "for": span}]}})
+}
+
+#[tokio::test]
+async fn a_gate_passes_only_on_a_result_that_has_lasted_and_never_bars_the_way_back() {
+    let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
+    let [node] = bed.machines().await;
+    prometheus.expose("errors{team=\"a&b=c\"} 3").await;
+    bed.controller().args(&["--prometheus-url", &prometheus.url()]).start().await;
+    let calm = r#"errors{team="a&b=c"} == 0"#;
+
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), gate(calm, "0s")).await;
+    bed.wait_for_message("fleet", "gate calm is closed: its query returns nothing").await;
+
+    bed.patch_upgrade("fleet", gate("errors ==", "0s")).await;
+    let broken = bed.wait_for_message("fleet", "gate calm cannot be evaluated").await;
+    assert!(message(&broken).contains("parse error"), "{}", message(&broken));
+
+    prometheus.expose("errors{team=\"a&b=c\"} 0").await;
+    bed.patch_upgrade("fleet", gate(calm, "1h")).await;
+    bed.wait_for_message("fleet", "its query has not held for 1h").await;
+    assert_eq!(node.reboot_requests(), 0);
+
+    bed.patch_upgrade("fleet", gate(calm, "2s")).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+
+    prometheus.expose("errors{team=\"a&b=c\"} 9").await;
+    let mut back = gate(calm, "0s");
+    back["allowDowngradeTo"] = json!("v1.0.0");
+    bed.upgrade("fleet", &bed.publish("v1.0.0"), back).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert_eq!(node.version(), "v1.0.0");
+}
+
+#[tokio::test]
+async fn a_gate_with_no_prometheus_blocks_and_says_so() {
+    let bed = Bed::new().await;
+    let [node] = bed.machines().await;
+    bed.controller().start().await;
+
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), gate("vector(1)", "0s")).await;
+    let blocked = bed.wait_for_message("fleet", "the controller has no --prometheus-url").await;
+
+    assert_eq!((verdict(&blocked, "Reconciling"), node.reboot_requests()), ("True/GateUnknown".into(), 0));
+}
