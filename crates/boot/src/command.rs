@@ -1,20 +1,22 @@
 //! Commands from the agent's configuration.
 
+use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
 use rustix::fs::{Access, MemfdFlags, access, memfd_create};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, chdir, chroot, kill_process_group};
 use serde::Deserialize;
 
 use crate::Host;
 
 const MAX_OUTPUT: u64 = 1024;
+const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A program and its arguments. No shell reads them.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -41,9 +43,19 @@ impl fmt::Display for Argv {
 
 impl Argv {
     /// The command, with `HOST_ROOT` set.
+    ///
+    /// A program that only the host has runs under the host's root. So one configuration serves
+    /// both the guard and a pod, whose image has no shell.
     pub fn command(&self, host: &Host) -> Command {
-        let mut command = Command::new(&self.0[0]);
-        command.args(&self.0[1..]).env("HOST_ROOT", host.root());
+        let program = &self.0[0];
+        let mut command = if !is_own(program) && is_on(host, program) {
+            on_host(host, program)
+        } else {
+            let mut command = Command::new(program);
+            command.env("HOST_ROOT", host.root());
+            command
+        };
+        command.args(&self.0[1..]);
         command
     }
 
@@ -52,16 +64,46 @@ impl Argv {
         run(&mut self.command(host), timeout)
     }
 
-    /// Whether there is such a program.
-    pub fn exists(&self) -> bool {
-        let executable = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
-        let program = &self.0[0];
-        if program.contains('/') {
-            return executable(program.as_ref());
-        }
-        let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-        env::split_paths(&path).any(|directory| executable(&directory.join(program)))
+    /// Whether there is such a program, here or on the host.
+    pub fn exists(&self, host: &Host) -> bool {
+        is_own(&self.0[0]) || is_on(host, &self.0[0])
     }
+}
+
+fn is_own(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    candidates(program, &path).iter().any(|path| is_executable(path))
+}
+
+pub(crate) fn is_on(host: &Host, program: &str) -> bool {
+    let found = |path| host.resolve(path).is_ok_and(|path| is_executable(&path));
+    candidates(program, HOST_PATH.as_ref()).into_iter().any(found)
+}
+
+fn candidates(program: &str, path: &OsStr) -> Vec<PathBuf> {
+    if program.contains('/') {
+        return vec![program.into()];
+    }
+    env::split_paths(path).map(|directory| directory.join(program)).collect()
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}
+
+/// A program of the host, which sees the host's root as its own.
+pub(crate) fn on_host(host: &Host, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", HOST_PATH).env("HOST_ROOT", "/");
+    command.env("SYSTEMD_IGNORE_CHROOT", "1");
+    // A root with a NUL in it becomes the empty path, which `chroot` refuses.
+    let root = CString::new(host.root().as_os_str().as_encoded_bytes()).unwrap_or_default();
+    // SAFETY: between fork and exec, the closure makes two system calls and allocates nothing.
+    #[expect(unsafe_code, reason = "std has no stable way to run a command under another root")]
+    unsafe {
+        command.pre_exec(move || Ok(chroot(root.as_c_str()).and_then(|()| chdir(c"/"))?));
+    }
+    command
 }
 
 /// How a command failed. Reads as the rest of a sentence that starts with its name.

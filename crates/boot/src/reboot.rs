@@ -2,18 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Signal, chdir, chroot};
+use rustix::process::Signal;
 
 use crate::command::{self, CommandFailure};
 use crate::{Argv, Error, Host};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin";
 
 /// Starts a reboot with `configured`, or else an orderly one through the host's init.
 ///
@@ -41,10 +40,9 @@ pub fn reboot(host: &Host, configured: Option<&Argv>) -> Result<(), Error> {
 /// Checks, as far as can be done without rebooting, that [`reboot`] would work.
 pub fn check_reboot(host: &Host, configured: Option<&Argv>) -> Result<(), Error> {
     match configured {
-        Some(argv) if argv.exists() => Ok(()),
+        Some(argv) if argv.exists(host) => Ok(()),
         Some(argv) => Err(Error::Reboot(format!(
-            "the reboot command {argv} is not a program that the agent can run; \
-             it is looked for among the agent's own files, not under hostRoot"
+            "the reboot command {argv} is not a program of the agent's image or of the host"
         ))),
         None => through_init(host).map(drop),
     }
@@ -64,20 +62,10 @@ fn through_init(host: &Host) -> Result<Command, Error> {
 
     let systemd = host.resolve("/run/systemd/system").is_ok_and(|path| path.is_dir());
     let program = if systemd { "systemctl" } else { "reboot" };
-    if !PATH.split(':').any(|directory| host.has(Path::new(directory).join(program))) {
+    if !command::is_on(host, program) {
         return Err(Error::Reboot(format!("the host has no `{program}`: set rebootCommand")));
     }
-    let mut command = Command::new(program);
-    if systemd {
-        command.arg("reboot");
-    }
-    command.env_clear().env("PATH", PATH).env("SYSTEMD_IGNORE_CHROOT", "1");
-    let root = std::ffi::CString::new(host.root().as_os_str().as_encoded_bytes())
-        .map_err(|cause| Error::Reboot(format!("hostRoot is not a path: {cause}")))?;
-    // SAFETY: between fork and exec, the closure makes two system calls and allocates nothing.
-    #[expect(unsafe_code, reason = "std has no stable way to run a command under another root")]
-    unsafe {
-        command.pre_exec(move || Ok(chroot(root.as_c_str()).and_then(|()| chdir(c"/"))?));
-    }
+    let mut command = command::on_host(host, program);
+    command.args(systemd.then_some("reboot"));
     Ok(command)
 }
