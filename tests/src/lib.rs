@@ -33,6 +33,7 @@ pub mod process;
 mod prometheus;
 mod proxy;
 pub mod tools;
+pub mod vm;
 mod wait;
 
 pub use serde_json::json;

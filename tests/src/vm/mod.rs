@@ -1,0 +1,216 @@
+//! Virtual machines that really boot, under QEMU with no KVM, from the scripts in `examples/`.
+
+mod debian;
+mod packages;
+mod qemu;
+mod system;
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
+
+pub use debian::DebianNode;
+pub use packages::tool;
+pub use qemu::Firmware;
+pub use system::System;
+
+use crate::process::{Task, blocking, read_log};
+use crate::{Account, Bed, Published, Slot, status, wait_for};
+use qemu::{API_SERVER, Qemu};
+
+/// The name of the machine's Node, and of its child.
+pub const NODE: &str = "vm";
+/// Where `make-disk` puts slot a.
+const SLOT_A_MIB: u64 = 66;
+
+/// An emulated CPU takes a whole real one, so machines take turns.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+/// A boot that reached user space, as the guest reports it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Boot {
+    pub id: String,
+    /// By the device that is mounted on `/`.
+    pub slot: Slot,
+    pub version: String,
+}
+
+/// A small machine that runs the shipped agent and guard, with a test bed of its own.
+///
+/// It has no kubelet: the test bed reports its Node as Ready on each boot.
+pub struct Vm {
+    qemu: Qemu,
+    _kubelet: Task,
+    pub bed: Bed,
+    firmware: Firmware,
+    /// Every image that a slot may rightly hold.
+    images: Vec<Vec<u8>>,
+    boots_awaited: usize,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Vm {
+    /// Boots `v1.0.0` from slot a.
+    pub async fn start(firmware: Firmware) -> Self {
+        let _turn = TURN.lock().await;
+        let bed = Bed::new().await;
+        let directory = bed.new_directory("vm");
+        let kubeconfig = enrol(&bed, Some(&format!("https://{API_SERVER}"))).await;
+        let (agent, place) = (bed.binary("osupgrade-agent").await, directory.clone());
+        let installed = blocking(move || {
+            let image = System::new("v1.0.0").build(firmware)?;
+            system::install(&place, firmware, &image, &agent, &kubeconfig).map(|()| image)
+        });
+        let images = vec![installed.await.expect("the disk builds")];
+        let qemu = Qemu::new(&bed, &directory, firmware, 384).expect("the machine assembles");
+        let _kubelet = Task::spawn(report_boots(bed.client(), qemu.console_path()));
+        let mut vm = Self { qemu, _kubelet, bed, firmware, images, boots_awaited: 0, _turn };
+        vm.power_on();
+        vm.expect_boot(Slot::A, "v1.0.0").await;
+        vm
+    }
+
+    pub async fn publish(&mut self, system: System) -> Published {
+        let (version, firmware) = (system.version.clone(), self.firmware);
+        let image = blocking(move || system.build(firmware)).await.expect("the image builds");
+        let compressed = zstd::encode_all(&image[..], 1).expect("compressing into memory");
+        let published = qemu::publish(&self.bed, &version, compressed);
+        self.images.push(image);
+        published
+    }
+
+    /// Publishes the system, and asks for it with a child written by hand.
+    pub async fn upgrade_to(&mut self, system: System) -> Published {
+        let image = self.publish(system).await;
+        request(&self.bed, &image, "").await;
+        image
+    }
+
+    /// Waits until the child has ended, and returns its status.
+    pub async fn outcome(&self) -> Value {
+        outcome(&self.bed).await
+    }
+
+    /// Waits for the boot after the one that was last waited for.
+    pub async fn next_boot(&mut self) -> Boot {
+        let boot = wait_for("the machine to boot", async || {
+            self.qemu.ensure_running();
+            boots(&self.qemu.console()).nth(self.boots_awaited)
+        });
+        let boot = boot.await;
+        self.boots_awaited += 1;
+        boot
+    }
+
+    pub async fn expect_boot(&mut self, slot: Slot, version: &str) {
+        let boot = self.next_boot().await;
+        assert_eq!((boot.slot, boot.version.as_str()), (slot, version));
+    }
+
+    pub fn boots(&self) -> Vec<Boot> {
+        boots(&self.console()).collect()
+    }
+
+    pub fn console(&self) -> String {
+        self.qemu.console()
+    }
+
+    pub fn power_on(&mut self) {
+        self.boots_awaited = self.boots().len();
+        self.qemu.power_on();
+    }
+
+    pub fn cut_power(&mut self) {
+        self.qemu.cut_power();
+    }
+
+    /// Runs a line of shell in the guest, which must succeed, and returns its output.
+    pub async fn run(&self, command: &str) -> String {
+        self.try_run(command).await.unwrap_or_else(|output| panic!("`{command}` failed:\n{output}"))
+    }
+
+    pub async fn try_run(&self, command: &str) -> Result<String, String> {
+        self.qemu.shell(command).await
+    }
+
+    /// The disk's image. Change it only while the power is off.
+    pub fn disk(&self) -> PathBuf {
+        self.qemu.disk()
+    }
+
+    pub fn slot_bytes(&self, slot: Slot) -> Vec<u8> {
+        let offset = SLOT_A_MIB + if slot == Slot::A { 0 } else { system::SLOT_MIB };
+        let mut bytes = vec![0; (system::SLOT_MIB << 20) as usize];
+        let disk = File::open(self.disk()).expect("the disk opens");
+        disk.read_exact_at(&mut bytes, offset << 20).expect("the disk reads");
+        bytes
+    }
+
+    /// Whether the slot holds one of the images, byte for byte.
+    pub fn is_whole(&self, slot: Slot) -> bool {
+        let bytes = self.slot_bytes(slot);
+        self.images.iter().any(|image| bytes.starts_with(image))
+    }
+}
+
+/// Registers [`NODE`], and returns its agent's kubeconfig, which finds the API at `server`.
+pub async fn enrol(bed: &Bed, server: Option<&str>) -> String {
+    bed.machine(NODE).bare_node().await;
+    let token = Account::Agent.token(&bed.client(), Some(&bed.get(NODE).await)).await;
+    bed.cluster().endpoint(server).kubeconfig(&json!({"token": token.expect("the agent's token")}))
+}
+
+/// Points the child of [`NODE`] at `image`, with no controller.
+pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
+    bed.upgrade("fleet", image, json!({})).await;
+    let spec = json!({
+        "targetVersion": image.version,
+        "image": {"url": image.url, "checksum": image.checksum},
+        "allowDowngrade": true,
+        "retryNonce": nonce,
+    });
+    bed.child_by_hand(NODE, "fleet", spec).await;
+}
+
+/// Waits until the child of [`NODE`] has ended, and returns its status.
+pub async fn outcome(bed: &Bed) -> Value {
+    let child = bed.wait_for_child(NODE, |child| {
+        let status = status(child);
+        status["observedGeneration"].as_i64() == child.metadata.generation
+            && ["completed", "failed", "rejected"].iter().any(|phase| status["phase"] == *phase)
+    });
+    status(&child.await)
+}
+
+fn boots(console: &str) -> impl Iterator<Item = Boot> {
+    console.split("booted: ").skip(1).filter_map(|report| {
+        let words: Vec<_> = report.split_whitespace().take(4).collect();
+        let (id, slot, version) = match words[..] {
+            [id, "nvme0n1p3", version, "."] => (id, Slot::A, version),
+            [id, "nvme0n1p4", version, "."] => (id, Slot::B, version),
+            _ => return None,
+        };
+        Some(Boot { id: id.to_owned(), slot, version: version.to_owned() })
+    })
+}
+
+async fn report_boots(client: Client, console: PathBuf) {
+    let (nodes, mut reported) = (Api::<Node>::all(client), None);
+    loop {
+        let boot_id = boots(&read_log(&console)).last().map(|boot| boot.id);
+        let patch = Patch::Merge(json!({"status": {"nodeInfo": {"bootID": boot_id}}}));
+        if boot_id != reported
+            && nodes.patch_status(NODE, &PatchParams::default(), &patch).await.is_ok()
+        {
+            reported = boot_id;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

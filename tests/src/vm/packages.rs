@@ -1,0 +1,94 @@
+//! Debian's QEMU, bootloaders, kernel and disk tools.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::tools::{self, Debian};
+
+const DIRECTORIES: [&str; 3] = ["usr/bin", "usr/sbin", "sbin"];
+
+/// What writes and reads disks and bootloaders' variables.
+static DISK_TOOLS: LazyLock<Debian> = LazyLock::new(|| {
+    Debian::unpack_with_dependencies(&[
+        "grub-common",
+        "dosfstools",
+        "e2fsprogs",
+        "fdisk",
+        "mtools",
+        "u-boot-tools",
+        "libubootenv-tool",
+        "cryptsetup-bin",
+        "mmdebstrap",
+        "strace",
+    ])
+    .expect("Debian's disk tools install")
+});
+
+pub(super) static QEMU: LazyLock<Debian> = LazyLock::new(|| {
+    let packages =
+        ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios", "socat"];
+    Debian::unpack_with_dependencies(&packages).expect("Debian's QEMU installs")
+});
+
+/// What runs inside the guest.
+pub(super) static GUEST: LazyLock<Debian> =
+    LazyLock::new(|| guest().expect("the guest's packages install"));
+
+fn guest() -> Result<Debian> {
+    // The kernel's package has its version in its name, which the metapackage links to.
+    let latest = "linux-image-cloud-amd64";
+    let kernel = fs::read_link(Debian::unpack(&[latest])?.path("usr/share/doc").join(latest))?;
+    let kernel = kernel.to_str().context("the kernel's package has no name")?;
+    Debian::unpack(&[
+        "busybox-static",
+        "grub-pc-bin",
+        "grub-efi-amd64-bin",
+        "u-boot-qemu",
+        "ovmf",
+        kernel,
+    ])
+}
+
+/// One of the disk tools, such as `grub-editenv` or `fw_printenv`; or a script that calls them.
+pub fn tool(program: impl AsRef<Path>) -> Command {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = DIRECTORIES.map(|d| DISK_TOOLS.path(d)).into_iter().chain(env::split_paths(&path));
+    let mut command = Command::new(program.as_ref());
+    command
+        .envs(DISK_TOOLS.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.env("PATH", env::join_paths(path).expect("no directory has a colon"));
+    command
+}
+
+pub(super) fn tool_path(name: &str) -> PathBuf {
+    let mut paths = DIRECTORIES.into_iter().map(|d| DISK_TOOLS.path(d).join(name));
+    paths.find(|path| path.exists()).unwrap_or_else(|| panic!("{name} is not a disk tool"))
+}
+
+/// Where Debian has put `path`, which later releases keep under `/usr`.
+pub(super) fn in_guest_packages(path: &str) -> PathBuf {
+    Some(GUEST.path(path)).filter(|path| path.exists()).unwrap_or(GUEST.path("usr").join(path))
+}
+
+pub(super) fn kernel_release() -> Result<String> {
+    let mut releases = fs::read_dir(in_guest_packages("lib/modules"))?;
+    Ok(releases.next().context("the kernel has no modules")??.file_name().display().to_string())
+}
+
+/// Copies a program into `root/bin`, and the libraries that it loads into `root/lib` and `lib64`.
+pub(super) fn copy_program(program: &Path, root: &Path) -> Result<()> {
+    let copy = |file: &Path, directory: &str| {
+        fs::create_dir_all(root.join(directory))?;
+        fs::copy(file, root.join(directory).join(file.file_name().unwrap_or_default())).map(drop)
+    };
+    copy(program, "bin")?;
+    let libraries = tools::run(tool("ldd").arg(program))?;
+    for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+        copy(library.as_ref(), if library.contains("/ld-linux") { "lib64" } else { "lib" })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! An emulated PC with one disk, whose network leads to the test bed and nowhere else.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+
+use super::packages::{GUEST, QEMU, tool};
+use crate::process::{Process, read_log, tail};
+use crate::tools::{repository, run};
+use crate::{Bed, Published, within_timeout};
+
+/// Where a guest finds the API server. It is also the address of the `kubernetes` Service.
+pub(super) const API_SERVER: &str = "10.96.0.1:443";
+const IMAGE_SERVER: &str = "10.96.0.100:80";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Firmware {
+    GrubOnBios,
+    GrubOnEfi,
+    Uboot,
+}
+
+/// Serves a zstd-compressed image at an address that guests can reach.
+pub(super) fn publish(bed: &Bed, version: &str, bytes: Vec<u8>) -> Published {
+    let mut published = bed.images().publish_bytes(version, &format!("{version}.img.zst"), bytes);
+    published.url = published.url.replace(&bed.images().address().to_string(), IMAGE_SERVER);
+    published
+}
+
+pub(super) struct Qemu {
+    process: Option<Process>,
+    directory: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl Qemu {
+    /// A machine that is off. Its disk is the file `disk` in `directory`.
+    pub(super) fn new(
+        bed: &Bed,
+        directory: &Path,
+        firmware: Firmware,
+        memory_mib: u32,
+    ) -> Result<Self> {
+        // A process for each connection, as QEMU's own forwarding serves only the first.
+        let socat = QEMU.path("usr/bin/socat");
+        let forward = |from, to| format!("guestfwd=tcp:{from}-cmd:{} - TCP:{to}", socat.display());
+        let network = [
+            "user,id=net,net=10.96.0.0/24,ipv6=off,restrict=on".to_owned(),
+            forward(API_SERVER, format!("127.0.0.1:{}", bed.cluster().port())),
+            forward(IMAGE_SERVER, bed.images().address().to_string()),
+        ];
+        // NVMe, since the kernel has its driver built in.
+        let machine = "-machine pc -accel tcg -nodefaults -display none \
+            -serial stdio -serial unix:control,server=on,wait=off \
+            -drive if=none,id=disk,format=raw,file=disk -device nvme,drive=disk,serial=1 \
+            -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci";
+        let mut arguments: Vec<_> = machine.split_whitespace().map(String::from).collect();
+        let mut add = |flag: &str, value: String| arguments.extend([flag.to_owned(), value]);
+        let text = |path: PathBuf| path.display().to_string();
+        add("-m", memory_mib.to_string());
+        add("-netdev", network.join(","));
+        add("-L", text(QEMU.path("usr/share/qemu")));
+        add("-L", text(QEMU.path("usr/share/seabios")));
+        match firmware {
+            Firmware::GrubOnBios => {}
+            Firmware::GrubOnEfi => add("-bios", text(GUEST.path("usr/share/ovmf/OVMF.fd"))),
+            Firmware::Uboot => {
+                make_board_disk(directory)?;
+                add("-bios", text(GUEST.path("usr/lib/u-boot/qemu-x86/u-boot.rom")));
+                add("-drive", "if=virtio,format=raw,file=board".into());
+            }
+        }
+        Ok(Self { process: None, directory: directory.to_owned(), arguments })
+    }
+
+    pub(super) fn power_on(&mut self) {
+        assert!(self.process.is_none(), "the machine is already on");
+        let mut command = QEMU.command("usr/bin/qemu-system-x86_64");
+        command.env("QEMU_MODULE_DIR", QEMU.path("usr/lib/x86_64-linux-gnu/qemu"));
+        command.args(&self.arguments).current_dir(&self.directory);
+        self.process = Some(Process::spawn(command, &self.console_path()).expect("QEMU starts"));
+    }
+
+    /// Whatever the guest has not yet handed to its disk is lost.
+    pub(super) fn cut_power(&mut self) {
+        self.process = None;
+    }
+
+    pub(super) fn ensure_running(&mut self) {
+        self.process.as_mut().expect("the machine is on").ensure_running().expect("QEMU runs");
+    }
+
+    pub(super) fn disk(&self) -> PathBuf {
+        self.directory.join("disk")
+    }
+
+    pub(super) fn console_path(&self) -> PathBuf {
+        self.directory.join("console")
+    }
+
+    /// All that the first serial port has shown, over every boot.
+    pub(super) fn console(&self) -> String {
+        read_log(&self.console_path())
+    }
+
+    /// Gives a line to the shell on the second serial port. Returns its output if it succeeds.
+    pub(super) async fn shell(&self, command: &str) -> Result<String, String> {
+        let mut port =
+            UnixStream::connect(self.directory.join("control")).await.expect("QEMU listens");
+        let line = format!("{}\n", command.replace('\n', " "));
+        port.write_all(line.as_bytes()).await.expect("QEMU reads");
+        let (mut lines, mut output) = (BufReader::new(port).lines(), String::new());
+        loop {
+            let line = within_timeout(command, lines.next_line()).await.expect("the port reads");
+            match line.expect("QEMU runs").as_str() {
+                "exit status: 0" => return Ok(output),
+                line if line.starts_with("exit status: ") => return Err(output),
+                line => output.extend([line, "\n"]),
+            }
+        }
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the VM's console\n{}", tail(&self.console().replace('\x1b', ""), 80));
+        }
+    }
+}
+
+/// A disk that U-Boot does search, with the script that makes it behave as on a real board.
+fn make_board_disk(directory: &Path) -> Result<()> {
+    File::create(directory.join("board"))?.set_len(4 << 20)?;
+    fs::copy(repository().join("tests/src/vm/guest/board.cmd"), directory.join("board.cmd"))?;
+    let script = "mkimage -T script -C none -d board.cmd boot.scr
+        echo start=2048,type=1,bootable | sfdisk --quiet --no-tell-kernel board
+        mkfs.vfat --offset 2048 board
+        mcopy -i board@@1M boot.scr ::";
+    run(tool("sh").args(["-ec", script]).current_dir(directory)).map(drop)
+}

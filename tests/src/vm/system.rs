@@ -1,0 +1,160 @@
+//! The small guest: a kernel and BusyBox in each slot, and the agent on the data partition, where
+//! a pod's image would be.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Firmware;
+use super::packages::{GUEST, copy_program, in_guest_packages, kernel_release, tool, tool_path};
+use crate::process::scratch;
+use crate::tools::{repository, run};
+
+pub(super) const SLOT_MIB: u64 = 20;
+/// All but `panic` only save time under emulation.
+const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests";
+const MODULES: &str = "fat vfat nls_cp437 nls_ascii virtio virtio_ring virtio_pci \
+    virtio_pci_legacy_dev virtio_pci_modern_dev virtio_net net_failover failover \
+    overlay loop dm-mod dm-bufio dm-verity reed_solomon";
+
+/// The recipe for a slot's image.
+#[derive(Clone, Debug)]
+pub struct System {
+    pub(super) version: String,
+    reported_version: String,
+    confirm_timeout: &'static str,
+    flags: Vec<&'static str>,
+    has_init: bool,
+}
+
+impl System {
+    pub fn new(version: &str) -> Self {
+        let (version, reported_version) = (version.to_owned(), version.to_owned());
+        Self { version, reported_version, confirm_timeout: "10m", flags: vec![], has_init: true }
+    }
+
+    /// With no init, the kernel panics.
+    pub fn panicking(self) -> Self {
+        Self { has_init: false, ..self }
+    }
+
+    /// Only the guard runs.
+    pub fn without_agent(self) -> Self {
+        Self { flags: vec!["no-agent"], confirm_timeout: "10s", ..self }
+    }
+
+    /// `healthCommand` fails. There is no guard, so that the verdict is the agent's.
+    pub fn unhealthy(self) -> Self {
+        Self { flags: vec!["unhealthy", "no-guard"], confirm_timeout: "20s", ..self }
+    }
+
+    /// Puts another version in os-release than the one that the image is published as.
+    pub fn really(self, version: &str) -> Self {
+        Self { reported_version: version.to_owned(), ..self }
+    }
+
+    pub(super) fn build(&self, firmware: Firmware) -> Result<Vec<u8>> {
+        let directory = scratch();
+        let (root, image) = (directory.path().join("root"), directory.path().join("image"));
+        for name in ["bin", "boot/loader", "data", "dev", "etc/osupgrade", "proc", "run", "sys"] {
+            fs::create_dir_all(root.join(name))?;
+        }
+        for (link, target) in [("sbin", "bin"), ("lib", "data/lib"), ("lib64", "data/lib64")] {
+            symlink(target, root.join(link))?;
+        }
+        let kernel = GUEST.path(&format!("boot/vmlinuz-{}", kernel_release()?));
+        fs::copy(kernel, root.join("boot/vmlinuz"))?;
+        if self.has_init {
+            let busybox = in_guest_packages("bin/busybox");
+            fs::copy(&busybox, root.join("bin/busybox"))?;
+            for name in run(tool(busybox).arg("--list"))?.lines().filter(|&name| name != "busybox")
+            {
+                symlink("busybox", root.join("bin").join(name))?;
+            }
+        }
+
+        let (os_release, config) =
+            (format!("IMAGE_VERSION={}\n", self.reported_version), self.config(firmware));
+        let files = [
+            ("inittab", include_str!("guest/inittab")),
+            ("start", include_str!("guest/start")),
+            ("control", include_str!("guest/control")),
+            ("os-release", &os_release),
+            ("fw_env.config", "/dev/nvme0n1 0x100000 0x4000\n"),
+            ("osupgrade/agent.yaml", &config),
+        ];
+        for (name, content) in files.into_iter().chain(self.flags.iter().map(|&flag| (flag, ""))) {
+            fs::write(root.join("etc").join(name), content)?;
+        }
+        let options = ["-q", "-t", "ext4", "-O", "^has_journal", "-b", "4096", "-N", "512", "-d"];
+        run(tool("mke2fs").args(options).arg(root).arg(&image).arg("18M"))?;
+        Ok(fs::read(image)?)
+    }
+
+    fn config(&self, firmware: Firmware) -> String {
+        let bootloader = match firmware {
+            Firmware::Uboot => json!({"uboot": {}}),
+            _ => json!({"grub": {"env": "/boot/loader/grub/grubenv"}}),
+        };
+        json!({
+            "slots": {"a": {"root": "/dev/nvme0n1p3"}, "b": {"root": "/dev/nvme0n1p4"}},
+            "bootloader": bootloader,
+            "healthCommand": ["/bin/test", "!", "-e", "/etc/unhealthy"],
+            "confirmTimeout": self.confirm_timeout,
+        })
+        .to_string()
+    }
+}
+
+/// Makes `disk` in `directory`, with `image` in slot a.
+pub(super) fn install(
+    directory: &Path,
+    firmware: Firmware,
+    image: &[u8],
+    agent: &Path,
+    kubeconfig: &str,
+) -> Result<()> {
+    let data = directory.join("data");
+    for program in [agent, &tool_path("grub-editenv"), &tool_path("veritysetup")] {
+        copy_program(program, &data)?;
+    }
+    fs::write(data.join("kubeconfig"), kubeconfig)?;
+    copy_modules(&data)?;
+    fs::write(directory.join("root"), image)?;
+
+    make_disk(directory, firmware, SLOT_MIB, KERNEL_ARGS)
+}
+
+/// Makes `disk` in `directory`, from the image `root` and the directory `data` there.
+pub(super) fn make_disk(
+    directory: &Path,
+    firmware: Firmware,
+    slot_mib: u64,
+    kernel_args: &str,
+) -> Result<()> {
+    let mut command = tool(repository().join("examples/disk/make-disk"));
+    command
+        .env("SLOT_MIB", slot_mib.to_string())
+        .env("DATA_MIB", (slot_mib * 2).max(512).to_string());
+    command.env("KERNEL_ARGS", kernel_args).env("GRUB_LIB", GUEST.path("usr/lib/grub"));
+    let loader = if firmware == Firmware::Uboot { "u-boot" } else { "grub" };
+    run(command.args([loader, "root", "data", "disk"]).current_dir(directory)).map(drop)
+}
+
+fn copy_modules(data: &Path) -> Result<()> {
+    let release = kernel_release()?;
+    let modules = data.join("lib/modules").join(&release);
+    fs::create_dir_all(&modules)?;
+    let all = run(tool("find").arg(in_guest_packages("lib/modules")).args(["-name", "*.ko*"]))?;
+    for module in all.lines().map(Path::new) {
+        let name = module.file_prefix().unwrap_or_default();
+        if MODULES.split_whitespace().any(|wanted| name == wanted) {
+            fs::copy(module, modules.join(module.file_name().unwrap_or_default()))?;
+        }
+    }
+    let mut busybox = tool(in_guest_packages("bin/busybox"));
+    run(busybox.args(["depmod", "-b"]).arg(data).arg(release)).map(drop)
+}

@@ -1,0 +1,134 @@
+//! The power fails at random instants of one upgrade after another.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use osupgrade_testbed::vm::{self, Firmware, NODE, System, Vm};
+use osupgrade_testbed::{Slot, status};
+
+use crate::with_each_bootloader;
+
+const CUTS: usize = 50;
+
+with_each_bootloader! {
+    #[ignore = "boots a VM some 80 times; cargo xtask test --all runs it"]
+    after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends,
+}
+
+/// A stretch of an upgrade. Cuts are spread evenly over these, since one spread evenly over time
+/// would seldom hit the short ones, in which the bootloader's variables change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stretch {
+    /// From the request until the child is `verifying`.
+    Writing,
+    /// Until it is `rebooting`.
+    Verifying,
+    /// Arming, and the shutdown.
+    Arming,
+    /// From the reset until the new system's user space.
+    Booting,
+    /// Until the child has ended.
+    Confirming,
+}
+
+const STRETCHES: [Stretch; 5] =
+    [Stretch::Writing, Stretch::Verifying, Stretch::Arming, Stretch::Booting, Stretch::Confirming];
+
+async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware: Firmware) {
+    let seed = std::env::var("OSUPGRADE_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut vm = Vm::start(firmware).await;
+    let images = [vm.publish(System::new("v2.0.0")).await, vm.publish(System::new("v3.0.0")).await];
+
+    // One upgrade undisturbed, to learn how long each stretch takes on this machine.
+    vm::request(&vm.bed, &images[0], "").await;
+    let (start, mut lengths) = (Start::now(&vm), BTreeMap::new());
+    for stretch in STRETCHES {
+        let began = Instant::now();
+        start.wait_past(&vm, stretch).await;
+        lengths.insert(stretch, began.elapsed());
+    }
+
+    let (mut tally, mut under_way, mut target) = (BTreeMap::new(), false, &images[0]);
+    for cut in 0..CUTS {
+        let running = vm.boots().pop().unwrap().version;
+        if !under_way {
+            target = images.iter().find(|image| image.version != running).unwrap();
+            vm::request(&vm.bed, target, &cut.to_string()).await;
+        }
+        let (start, index) = (Start::now(&vm), cut % STRETCHES.len());
+        if let Some(before) = index.checked_sub(1) {
+            start.wait_past(&vm, STRETCHES[before]).await;
+        }
+        tokio::time::sleep(lengths[&STRETCHES[index]].mul_f64(random.f64())).await;
+        vm.cut_power();
+
+        let context = format!("cut {cut} of seed {seed}, in {:?}", STRETCHES[index]);
+        for slot in [Slot::A, Slot::B] {
+            let loadable = vm.slot_bytes(slot)[1080..1082] == [0x53, 0xef];
+            assert!(vm.is_whole(slot) || !loadable, "{context}: {slot:?} has half a file system");
+        }
+        let phase = status(&vm.bed.child(NODE).await)["phase"].as_str().unwrap().to_owned();
+        vm.power_on();
+        let boot = vm.next_boot().await;
+        assert!(vm.is_whole(boot.slot), "{context}: booted {boot:?}");
+
+        // An upgrade that was cut early goes on by itself, and takes the next cut too.
+        under_way =
+            cut + 1 < CUTS && index + 1 < STRETCHES.len() && stage(&vm).await < Stretch::Arming;
+        let mut ending = "went on".to_owned();
+        if !under_way {
+            let outcome = vm.outcome().await;
+            let now = vm.boots().pop().unwrap().version;
+            ending = outcome["reason"].as_str().unwrap().to_owned();
+            let expected = match ending.as_str() {
+                "Upgraded" => &target.version,
+                "RolledBack" | "RebootFailed" => &running,
+                _ => panic!("{context}: {outcome:#}"),
+            };
+            assert_eq!(&now, expected, "{context}: {outcome:#}");
+        }
+        eprintln!("{context}: was {phase}, booted {:?}, {ending}", boot.slot);
+        *tally.entry((phase, ending)).or_insert(0) += 1;
+    }
+    eprintln!("{firmware:?}: {} boots; stretches {lengths:.1?}; cuts {tally:?}", vm.boots().len());
+}
+
+/// The stretch that the child's phase shows, which cannot tell the last three apart.
+async fn stage(vm: &Vm) -> Stretch {
+    let child = vm.bed.child(NODE).await;
+    let status = status(&child);
+    let current = status["observedGeneration"].as_i64() == child.metadata.generation;
+    match status["phase"].as_str().filter(|_| current) {
+        Some("verifying" | "staged") => Stretch::Verifying,
+        Some("rebooting" | "completed" | "failed" | "rejected") => Stretch::Arming,
+        _ => Stretch::Writing,
+    }
+}
+
+/// How much the console had shown before a reboot.
+struct Start {
+    resets: usize,
+    boots: usize,
+}
+
+impl Start {
+    fn now(vm: &Vm) -> Self {
+        Self { resets: vm.console().matches("Restarting system").count(), boots: vm.boots().len() }
+    }
+
+    async fn wait_past(&self, vm: &Vm, stretch: Stretch) {
+        let past = async || match stretch {
+            Stretch::Writing | Stretch::Verifying => stage(vm).await > stretch,
+            Stretch::Arming => Self::now(vm).resets > self.resets,
+            Stretch::Booting => Self::now(vm).boots > self.boots,
+            Stretch::Confirming => vm.outcome().await["phase"] == "completed",
+        };
+        osupgrade_testbed::within_timeout(&format!("the end of {stretch:?}"), async {
+            while !past().await {
+                tokio::time::sleep(Duration::from_millis(40)).await;
+            }
+        })
+        .await;
+    }
+}
