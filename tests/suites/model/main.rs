@@ -1,1 +1,111 @@
-//! End-to-end tests: model.
+//! Model checking of the protocol: the controller's real planner and the agent's real state machine,
+//! on three nodes, around a model of the API server.
+//!
+//! It checks the invariants Budget, No return, No loop and Tidy, and that once faults stop a rollout
+//! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node.
+//!
+//! Every order of every move is too much to search, so each test bounds the search in its own way;
+//! [`Schedule`] says how. What all of them leave out:
+//!
+//! - A plan and its live reads are one move, and so is a pass of an agent. Writes are apart.
+//! - A watch is either current or frozen. It does not replay what it missed, but jumps ahead.
+//! - Groups, windows, gates, hops, Nodes that come and go, and an OSUpgrade's stored status.
+//! - Torn writes on a node, which the tests of the bootloaders cover.
+
+mod api;
+mod controller;
+mod faults;
+mod machine;
+mod observer;
+mod search;
+mod world;
+
+use osupgrade_api::Phase;
+use osupgrade_controller::plan::Action;
+use stateright::{Checker, HasDiscoveries, Model};
+
+use controller::Controller;
+use faults::Fault;
+use search::{Schedule, Search, Uneven, conclude};
+use world::{Move, NODES, World};
+
+/// Three workers with a budget of one; and two control-plane nodes and a worker with a budget of two.
+fn clusters(faults: u8) -> Vec<World> {
+    [World::new(0, 1), World::new(2, 2)].map(|world| World { faults_left: faults, ..world }).into()
+}
+
+/// Every node is staged, and two leaders are about to pick one. Each leaves its own node for last,
+/// so they pick differently.
+fn race(faults: u8, ledger_swaps: bool) -> impl Checker<Search> {
+    let mut world = World::new(0, 1);
+    let is_staged = |world: &World| {
+        let phases = world.api.children.values().map(|child| child.value.trimmed.phase());
+        phases.eq([Some(Phase::Staged); 3])
+    };
+    while !is_staged(&world) {
+        let agents = (0..NODES.len()).flat_map(|node| [Move::Agent(node), Move::FinishJob(node)]);
+        let moves = Vec::from_iter(agents.chain(world.controller_moves().last()));
+        assert!(moves.into_iter().any(|chosen| world.make(chosen, true)));
+        // The first to be staged would be claimed before the last is.
+        let in_flight = &mut world.controllers[0].in_flight;
+        in_flight.retain(|action| !matches!(action, Action::WriteLedger { .. }));
+    }
+    world.controllers = [0, 1].map(|node| Controller::start(&world.api, Some(NODES[node]))).into();
+    world.faults_left = faults;
+    let faults =
+        |f: &Fault| matches!(f, Fault::FreezeWatch(..) | Fault::LoseReply(_) | Fault::Crash);
+    let search = Search { starts: vec![world], schedule: Schedule::Race, faults, ledger_swaps };
+    search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join()
+}
+
+fn simulate(seed: u64, faults: u8, states: usize) {
+    let search = Search {
+        starts: clusters(faults),
+        schedule: Schedule::Free,
+        faults: |_| true,
+        ledger_swaps: true,
+    };
+    let checker =
+        search.checker().finish_when(HasDiscoveries::AnyFailures).target_state_count(states);
+    conclude(&checker.spawn_simulation(seed, Uneven).join());
+}
+
+#[test]
+fn two_leaders_keep_the_budget_in_every_order_of_their_writes() {
+    conclude(&race(1, true));
+}
+
+#[test]
+fn without_the_ledgers_compare_and_swap_two_leaders_break_the_budget() {
+    let checker = race(1, false);
+
+    let story = checker.model().tell(checker.assert_any_discovery("budget"));
+
+    println!("{} states\n{story}", checker.unique_state_count());
+    assert!(story.contains("is cordoned while"), "{story}");
+}
+
+#[test]
+fn any_one_fault_at_any_step_breaks_nothing() {
+    let search = Search {
+        starts: clusters(1),
+        schedule: Schedule::Fixed,
+        faults: |_| true,
+        ledger_swaps: true,
+    };
+    conclude(&search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join());
+}
+
+#[test]
+fn random_orders_with_up_to_eight_faults_break_nothing() {
+    simulate(1, 8, 30_000);
+}
+
+#[test]
+#[ignore = "takes minutes; cargo xtask test --all runs it"]
+fn longer_searches_break_nothing() {
+    conclude(&race(2, true));
+    for faults in [2, 4, 8, 16] {
+        simulate(faults.into(), faults, 100_000);
+    }
+}
