@@ -6,6 +6,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use osupgrade_catalog::decode_text;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::{Host, Url};
@@ -73,9 +74,9 @@ struct DockerAuth {
 impl Keyring {
     pub(crate) fn load(path: Option<&Path>) -> Result<Self, SettingsError> {
         let Some(path) = path else { return Ok(Self::default()) };
-        std::fs::read_to_string(path)
+        std::fs::read(path)
             .map_err(|error| error.to_string())
-            .and_then(|text| Self::parse(&text))
+            .and_then(|bytes| Self::parse(&decode_text(&bytes)))
             .map_err(|problem| SettingsError::Path {
                 key: "credentialsFile",
                 path: path.to_owned(),

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use osupgrade_catalog::decode_text;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -32,8 +33,7 @@ pub(crate) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, SettingsErr
 
 fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    let pem = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let certificates = CertificateDer::pem_slice_iter(pem)
+    let certificates = CertificateDer::pem_slice_iter(decode_text(&bytes).as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .map_err(|_| "a PEM block in it is damaged")?;
     match roots.add_parsable_certificates(certificates) {
