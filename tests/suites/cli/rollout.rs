@@ -1,6 +1,7 @@
 //! Steering a rollout.
 
 use osupgrade_api::OSUpgrade;
+use osupgrade_testbed::process::Process;
 use serde_json::Value;
 
 use super::*;
@@ -89,6 +90,25 @@ async fn a_watch_fails_with_the_cause_of_a_halt_and_retry_goes_on() {
     let last = serde_json::Deserializer::from_str(&stream).into_iter::<Value>().last();
     assert_eq!(last.unwrap().unwrap()["status"]["phase"], "Completed");
     assert_eq!(node.version(), "v2");
+}
+
+#[tokio::test]
+async fn a_watch_outlasts_an_api_server_that_restarts() {
+    let bed = Bed::private(Setup::Simulated).await;
+    bed.upgrade("fleet", &bed.publish("v2"), json!({})).await;
+    let mut plugin = bed.command(&bed.binary("kubectl-osupgrade").await);
+    plugin.args(["status", "--watch"]);
+    let mut watch = Process::spawn(plugin, &bed.directory().join("watch.log")).unwrap();
+    let shows = async |words| wait_until(words, async || watch.logs().contains(words)).await;
+
+    shows("waiting for the controller").await;
+    bed.cluster().kill_api_server();
+    shows("cannot watch, trying again").await;
+    bed.cluster().start_api_server().await.unwrap();
+    let completed = json!({"observedGeneration": 1, "phase": "Completed"});
+    bed.patch_status::<OSUpgrade>("fleet", completed).await;
+
+    assert!(wait_for("the watch to end", async || watch.exit_status()).await.success());
 }
 
 #[tokio::test]
