@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::ErrorKind,
+    io::{ErrorKind, Read},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -121,12 +121,18 @@ fn read(path: &Path, may_be_missing: bool) -> Result<Keys, Failure> {
         }
         opened => opened.map_err(|error| invalid(path, error))?,
     };
-    if file.metadata().map_err(|error| invalid(path, error))?.len() > MAX_BYTES {
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| invalid(path, error))?;
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(invalid(path, "it is larger than 1 MiB"));
+    }
+    // Text pasted from a web page has no-break spaces, which YAML takes for letters.
+    if let Ok(text) = str::from_utf8(&bytes) {
+        bytes = text.replace('\u{a0}', " ").into_bytes();
     }
     // The message goes into a status, where the lines around an error could give a secret away.
     let options = serde_saphyr::options! { with_snippet: false };
-    let keys: Result<Option<Keys>, _> = serde_saphyr::from_reader_with_options(file, options);
+    let keys: Result<Option<Keys>, _> = serde_saphyr::from_reader_with_options(&bytes[..], options);
     keys.map(Option::unwrap_or_default).map_err(|error| invalid(path, error))
 }
 
@@ -180,11 +186,12 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
     }
 
     #[test]
-    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    fn a_file_saved_on_windows_or_pasted_reads_like_a_clean_one() {
         let clean = load("versionKey: BUILD_ID\nconfirmTimeout: 90s\n");
         let saved = "\u{feff}versionKey: 'BUILD_ID' \r\n\r\nconfirmTimeout: \"90S\"\r\n";
         assert_eq!(clean.0.version_key, "BUILD_ID");
         assert_eq!(load(saved), clean);
+        assert_eq!(load(saved.replace(' ', "\u{a0}")), clean);
         assert_eq!(load(Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes))), clean);
     }
 

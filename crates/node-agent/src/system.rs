@@ -156,7 +156,8 @@ impl System {
                 None => std::thread::sleep(Duration::from_millis(25)),
             }
         }
-        let message = "another osupgrade-agent process is working on this host's slots";
+        let message = "another osupgrade-agent process is working on the idle slot: wait for it, \
+                       or pause the upgrade";
         Err(Setback::Passing(Failure::new(reason::SLOT_BUSY, message)))
     }
 
