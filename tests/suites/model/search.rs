@@ -122,7 +122,7 @@ impl Search {
 pub(crate) fn conclude(checker: &impl Checker<Search>) {
     println!("{} states, to a depth of {}", checker.unique_state_count(), checker.max_depth());
     for (property, path) in checker.discoveries() {
-        if path.last_state().observer.broken.is_some() {
+        if checker.model().property(property).expectation.discovery_is_failure() {
             panic!("{property:?} does not hold:\n{}", checker.model().tell(path));
         }
     }
@@ -164,24 +164,33 @@ impl Chooser<Search> for Uneven {
         paces.random.usize(..starts.len())
     }
 
-    fn choose_action(&self, paces: &mut Paces, _: &World, moves: &[Move]) -> usize {
-        let (mut sum, mut bounds) = (0, Vec::with_capacity(moves.len()));
-        for chosen in moves {
-            sum += match *chosen {
-                Move::Agent(node) | Move::FinishJob(node) => paces.agents[node],
-                Move::PowerOn(node) | Move::Kubelet(node) => paces.hardware[node],
-                Move::Plan(c) => paces.plans[c],
-                Move::Write(c, _) => paces.writes[c],
-                Move::Recover(_) => paces.recovery,
-                Move::CollectGarbage | Move::Next => 300,
-                Move::Suffer(
-                    Fault::Crash | Fault::Hour | Fault::Retry | Fault::FreezeWatch(..),
-                ) => 3,
-                Move::Suffer(_) => 1,
-            };
-            bounds.push(sum);
+    /// Only a move that can be made is chosen: after one that cannot, stateright reorders the rest,
+    /// and then replays another path than the one that it took.
+    fn choose_action(&self, paces: &mut Paces, world: &World, moves: &[Move]) -> usize {
+        let mut odds = Vec::from_iter(moves.iter().map(|&chosen| paces.odds(chosen)));
+        loop {
+            let mut ticket = paces.random.u32(..odds.iter().sum::<u32>());
+            let drawn = |&odds: &u32| ticket.checked_sub(odds).map(|rest| ticket = rest).is_none();
+            let index = odds.iter().position(drawn).expect("the ticket is below the sum");
+            if moves[index] == Move::Next || world.clone().make(moves[index], true) {
+                return index;
+            }
+            odds[index] = 0;
         }
-        let ticket = paces.random.u32(..sum);
-        bounds.partition_point(|&bound| bound <= ticket)
+    }
+}
+
+impl Paces {
+    fn odds(&self, chosen: Move) -> u32 {
+        match chosen {
+            Move::Agent(node) | Move::FinishJob(node) => self.agents[node],
+            Move::PowerOn(node) | Move::Kubelet(node) => self.hardware[node],
+            Move::Plan(c) => self.plans[c],
+            Move::Write(c, _) => self.writes[c],
+            Move::Recover(_) => self.recovery,
+            Move::CollectGarbage | Move::Next => 300,
+            Move::Suffer(Fault::Crash | Fault::Hour | Fault::Retry | Fault::FreezeWatch(..)) => 3,
+            Move::Suffer(_) => 1,
+        }
     }
 }
