@@ -92,7 +92,9 @@ pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
     fs::create_dir_all(directory)?;
     let dist = Dist { directory: directory.to_owned() };
     for (architecture, binaries) in &platforms {
-        let mut files = vec![license()?];
+        // kubectl runs the link to complete the plugin's arguments.
+        let mut files =
+            vec![license()?, File::link("kubectl_complete-osupgrade", "kubectl-osupgrade")];
         for (_, program) in PROGRAMS {
             files.push(File::program(program, &binaries.join(program))?);
         }

@@ -2,18 +2,15 @@
 
 pub(crate) mod cluster;
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use osupgrade_testbed::tools;
-use serde_json::Value;
+use osupgrade_testbed::{TIMEOUT, tools};
 
 use cluster::{BAD, Cluster, GOOD, OLD};
-
-const PATIENCE: Duration = Duration::from_secs(300);
 
 fn manifest() -> String {
     format!(
@@ -64,6 +61,7 @@ pub(crate) fn run(keep: bool) -> Result<()> {
         r#"patch osupgrade fleet --type=merge -p {{"spec":{{"desiredVersion":"{BAD}"}}}}"#
     ))?;
     user.watch_until("Halted")?;
+    user.wait_for_release()?;
 
     heading(&format!("The canary fell back to {GOOD}, and no other node was disturbed"));
     user.show("get osupgrades")?;
@@ -91,66 +89,44 @@ impl User {
         format!("{}:{}", self.kubectl.with_file_name("").display(), self.binaries.display())
     }
 
-    fn kubectl(&self, args: &str) -> Result<String> {
+    fn kubectl(&self, args: &str) -> Command {
         let directory = self.kubeconfig.with_file_name("");
         let mut command = Command::new(&self.kubectl);
-        command.env_clear().env("PATH", self.path()).env("KUBECONFIG", &self.kubeconfig);
-        tools::run(command.env("HOME", &directory).current_dir(directory).args(args.split(' ')))
+        command.env("PATH", self.path()).env("KUBECONFIG", &self.kubeconfig);
+        command.env("NO_PROXY", "127.0.0.1").env("no_proxy", "127.0.0.1");
+        command.env("KUBECACHEDIR", directory.join("kubectl-cache"));
+        command.current_dir(directory).args(args.split(' '));
+        command
     }
 
     fn show(&self, args: &str) -> Result<()> {
         let quote = |arg: &str| if arg.contains('"') { format!("'{arg}'") } else { arg.to_owned() };
         let typed: Vec<_> = args.split(' ').map(quote).collect();
-        println!("$ kubectl {}\n{}", typed.join(" "), self.kubectl(args)?);
+        println!("$ kubectl {}\n{}", typed.join(" "), tools::run(&mut self.kubectl(args))?);
         Ok(())
     }
 
-    /// Shows the rollout until it comes to rest, which it has to do in the `expected` phase.
+    /// Shows the rollout live until it ends, which it has to do in the `expected` phase.
     fn watch_until(&self, expected: &str) -> Result<()> {
-        const VIEW: &str = "osupgrade status fleet";
+        const VIEW: &str = "osupgrade status fleet --watch";
         println!("$ kubectl {VIEW}");
-        let (mut screen, deadline) = (Screen::default(), Instant::now() + PATIENCE);
-        loop {
-            let upgrade: Value =
-                serde_json::from_str(&self.kubectl("get osupgrade fleet -o json")?)?;
-            let status = &upgrade["status"];
-            let at_rest = status["observedGeneration"] == upgrade["metadata"]["generation"]
-                && (status["phase"] == "Completed" || status["phase"] == "Halted")
-                && status["disrupted"].as_array().is_none_or(Vec::is_empty);
-            screen.draw(&self.kubectl(VIEW)?, at_rest)?;
-            if at_rest {
-                ensure!(status["phase"] == expected, "the rollout is not {expected}: {status}");
-                return Ok(());
-            }
-            ensure!(Instant::now() < deadline, "the rollout did not end in time: {status}");
-            std::thread::sleep(screen.interval());
-        }
-    }
-}
-
-/// On a terminal each frame replaces the last. Elsewhere, frames follow each other.
-#[derive(Default)]
-struct Screen {
-    shown: String,
-}
-
-impl Screen {
-    fn interval(&self) -> Duration {
-        Duration::from_millis(if std::io::stdout().is_terminal() { 300 } else { 2000 })
+        // It exits with an error when the rollout halts.
+        self.kubectl(VIEW).status()?;
+        println!();
+        let phase =
+            tools::run(&mut self.kubectl("get osupgrade fleet -o jsonpath={.status.phase}"))?;
+        ensure!(phase == expected, "the rollout should be {expected}, but is {phase}");
+        Ok(())
     }
 
-    fn draw(&mut self, frame: &str, last: bool) -> Result<()> {
-        let mut out = std::io::stdout().lock();
-        if out.is_terminal() {
-            let up =
-                "\x1b[A".repeat(self.shown.lines().count() + usize::from(!self.shown.is_empty()));
-            // A line that wrapped would spoil the count, so only the last frame may wrap.
-            let wrap = if last { "" } else { "\x1b[?7l" };
-            writeln!(out, "{up}\r\x1b[J{wrap}{frame}\x1b[?7h")?;
-        } else if frame != self.shown {
-            writeln!(out, "{frame}")?;
+    /// A rollout halts a moment before its failed node is uncordoned.
+    fn wait_for_release(&self) -> Result<()> {
+        let disrupted = "get osupgrade fleet -o jsonpath={.status.disrupted[*].node}";
+        let deadline = Instant::now() + TIMEOUT;
+        while !tools::run(&mut self.kubectl(disrupted))?.is_empty() {
+            ensure!(Instant::now() < deadline, "the failed node was not released");
+            std::thread::sleep(Duration::from_millis(250));
         }
-        frame.clone_into(&mut self.shown);
         Ok(())
     }
 }
