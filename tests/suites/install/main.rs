@@ -1,7 +1,12 @@
 //! Installing, permissions and monitoring.
 
 mod chart;
+mod gitops;
+mod helm;
+mod monitoring;
 mod permissions;
+mod real_node;
+mod release;
 
 use osupgrade_testbed::tools::repository;
 

@@ -1,0 +1,69 @@
+rule_files: [../../../charts/osupgrade/files/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a halt fires after five minutes, across a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_info{instance="a",upgrade="fleet",phase="Halted"}', values: 1 1 1 stale}
+      - {series: 'osupgrade_info{instance="b",upgrade="fleet",phase="Halted"}', values: _ _ _ 1x10}
+      - {series: 'osupgrade_info{instance="b",upgrade="edge",phase="Paused"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: OSUpgradeHalted, eval_time: 4m}
+      - alertname: OSUpgradeHalted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {upgrade: fleet, severity: warning}
+            exp_annotations:
+              summary: The upgrade fleet has halted.
+              description: "`kubectl get osupgrade fleet` says why."
+
+  - name: only a rollout that finishes no node, and does not mean to wait, is stalled
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_info{upgrade="stuck",phase="Progressing"}', values: 1x200}
+      - {series: 'osupgrade_nodes{upgrade="stuck",state="done"}', values: 3x200}
+      - {series: 'osupgrade_info{upgrade="slow",phase="Progressing"}', values: 1x200}
+      - {series: 'osupgrade_nodes{upgrade="slow",state="done"}', values: 1x90 2x110}
+      - {series: 'osupgrade_info{upgrade="weekend",phase="Waiting"}', values: 1x200}
+      - {series: 'osupgrade_nodes{upgrade="weekend",state="done"}', values: 3x200}
+    alert_rule_test:
+      - {alertname: OSUpgradeStalled, eval_time: 115m}
+      - alertname: OSUpgradeStalled
+        eval_time: 180m
+        exp_alerts:
+          - exp_labels: {upgrade: stuck, severity: warning}
+            exp_annotations:
+              summary: The upgrade stuck has finished no node for two hours.
+              description: "`kubectl get osupgrade stuck` says what it waits for."
+
+  - name: nodes that time out fire until they are back
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_nodes{upgrade="fleet",group="canary",state="timed_out"}', values: 0 1x5 0x5}
+      - {series: 'osupgrade_nodes{upgrade="fleet",group="default",state="timed_out"}', values: 0 1x5 0x5}
+      - {series: 'osupgrade_nodes{upgrade="fleet",group="default",state="failed"}', values: 1x12}
+    alert_rule_test:
+      - alertname: OSUpgradeNodeNotBack
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {upgrade: fleet, severity: critical}
+            exp_annotations:
+              summary: 2 node(s) of the upgrade fleet missed the progress deadline.
+              description: "`kubectl describe osupgrade fleet` names them under Failures."
+      - {alertname: OSUpgradeNodeNotBack, eval_time: 9m}
+
+  - name: a follower alone is no leader
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_leader{instance="a"}', values: 1x10 stale}
+      - {series: 'osupgrade_leader{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: OSUpgradeNoLeader, eval_time: 10m}
+      - alertname: OSUpgradeNoLeader
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No osupgrade controller is leading.
+              description: No rollout advances, and no node that it cordoned is released.

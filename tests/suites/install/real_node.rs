@@ -1,0 +1,54 @@
+//! The release's chart and images, as real pods under a real kubelet and containerd.
+
+use k8s_openapi::api::core::v1::Pod;
+use osupgrade_testbed::{Bed, Fault, Image, RealNode, Setup, Slot, dist, json, status};
+
+#[tokio::test]
+#[ignore = "needs root; cargo xtask test runs it as root"]
+async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes() {
+    let release = dist::shared().await;
+    let bed = Bed::private(Setup::RealNodes).await;
+    let images = ["osupgrade-controller", "osupgrade-agent"].map(|name| release.image(name));
+    let mut node = RealNode::start(&bed, "edge", &images).await;
+    let chart = release.chart().display().to_string();
+    let helm = async |values: serde_json::Value| {
+        let file = bed.directory().join("values.json");
+        std::fs::write(&file, values.to_string()).unwrap();
+        let install = ["upgrade", "--install", "osupgrade", &chart, "--create-namespace", "--wait"];
+        bed.helm(&[&install[..], &["--values", file.to_str().unwrap()]].concat()).await.success();
+    };
+
+    // With no slots the agent stays up, and says why it can do nothing.
+    let mut values = node.values();
+    let mut unconfigured = values.clone();
+    unconfigured["agent"]["config"].as_object_mut().unwrap().remove("slots");
+    helm(unconfigured).await;
+    let os = Image::new("v2.0.0");
+    let image = bed.images().publish(&os);
+    bed.upgrade("fleet", &image, json!({})).await;
+    let rejected = bed.wait_for_child_phase("edge", "rejected").await;
+    assert!(status(&rejected)["message"].as_str().unwrap().contains("slots"), "{rejected:?}");
+    for pod in bed.list::<Pod>().await {
+        assert_eq!(status(&pod)["containerStatuses"][0]["restartCount"], 0, "{pod:?}");
+    }
+
+    helm(values.clone()).await;
+    bed.images().fault(&image, Fault::PauseAt(image.bytes.len() / 2));
+    bed.patch_upgrade("fleet", json!({"retryNonce": "configured"})).await;
+    bed.wait_for_child_phase("edge", "writing").await;
+
+    // In mid-write, a chart upgrade replaces every pod.
+    values["logFormat"] = json!("json");
+    helm(values).await;
+    bed.images().heal(&image);
+
+    node.reboot_when_asked().await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert_eq!(node.slot(), Some(Slot::B));
+    assert!(node.slot_bytes(Slot::B).starts_with(&os.bytes()));
+    assert!(node.slot_bytes(Slot::A).starts_with(&Image::new("v1.0.0").bytes()));
+    assert!(!bed.is_cordoned("edge").await);
+
+    bed.kubectl(&["delete", "osupgrades", "--all"]).await.success();
+    bed.helm(&["uninstall", "osupgrade"]).await.success();
+}
