@@ -5,8 +5,6 @@ use kube::CustomResourceExt;
 
 use crate::{OSUpgrade, OSUpgradeProgress};
 
-/// What a version may look like. Empty stands for absent.
-pub(crate) const VERSION_PATTERN: &str = "^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$";
 /// What the name of a group, freeze or gate may look like.
 pub(crate) const NAME_PATTERN: &str = "^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$";
 

@@ -5,7 +5,6 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::crd::VERSION_PATTERN;
 
 /// What one node should install, and how far it may go. The controller writes it; so can you, to
 /// upgrade one node with no drain and no budget.
@@ -56,7 +55,7 @@ pub struct OSUpgradeProgressSpec {
     pub source_ref: SourceRef,
     /// The version to reach. If absent, the OSUpgrade's desiredVersion.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 128), pattern(VERSION_PATTERN))]
+    #[schemars(length(max = 128))]
     pub target_version: String,
     /// The image of that version. If absent, it is looked up in the OSUpgrade's inline catalog.
     #[serde(default, skip_serializing_if = "Option::is_none")]

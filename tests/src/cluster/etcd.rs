@@ -68,7 +68,7 @@ impl Etcd {
         Ok(())
     }
 
-    async fn call(&self, method: &str, request: Value) -> Result<Value> {
+    pub(super) async fn call(&self, method: &str, request: Value) -> Result<Value> {
         let post = http::client().post(format!("{}/v3/kv/{method}", self.url()));
         let response = post.body(request.to_string()).send().await?.error_for_status()?;
         Ok(serde_json::from_slice(&response.bytes().await?)?)

@@ -3,6 +3,7 @@
 mod accounts;
 mod audit;
 mod etcd;
+mod history;
 mod pki;
 pub(crate) mod pool;
 
@@ -29,6 +30,7 @@ pub use pki::Identity;
 use crate::process::{Port, Process, blocking, read_log, scratch};
 use crate::{TIMEOUT, http, objects, tools};
 use etcd::Etcd;
+pub use history::Change;
 
 /// Loopback; the host as a QEMU guest sees it; the `kubernetes` Service.
 const API_HOSTS: [&str; 5] =
@@ -141,6 +143,9 @@ impl Cluster {
             // With simulated nodes, no controller would lift the not-ready taint that this adds.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
+            // So that `history` can read all that was ever stored.
+            "--storage-media-type=application/json",
+            "--etcd-compaction-interval=0",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=0",

@@ -14,8 +14,12 @@ async fn a_percentage_is_rounded_down_and_used_in_full() {
     let nodes = bed.record::<Node>().await;
     bed.controller().start().await;
 
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"maxUnavailable": "70%"}})).await;
-    wait_until("two reboots", async || machines.iter().map(|m| m.reboot_requests()).sum::<usize>() == 2).await;
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"maxUnavailable": "70%"}}))
+        .await;
+    wait_until("two reboots", async || {
+        machines.iter().map(|m| m.reboot_requests()).sum::<usize>() == 2
+    })
+    .await;
     wait_for_count(&bed, "staged", 2).await;
     machines.iter().for_each(|machine| machine.on_reboot(OnReboot::Reboot));
     bed.wait_for_phase("fleet", "Completed").await;
@@ -56,7 +60,11 @@ async fn no_healthy_control_plane_node_is_taken_while_another_is_down() {
 
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"maxUnavailable": 3}})).await;
     wait_for_count(&bed, "staged", 2).await;
-    bed.wait_for_message("fleet", "control-plane nodes go one at a time, and cp-3 (not Ready) is out").await;
+    bed.wait_for_message(
+        "fleet",
+        "control-plane nodes go one at a time, and cp-3 (not Ready) is out",
+    )
+    .await;
     assert_eq!(cordons(&nodes).len(), 0);
 
     masters[2].power_on();
@@ -68,7 +76,8 @@ async fn no_healthy_control_plane_node_is_taken_while_another_is_down() {
 async fn a_control_plane_node_does_not_reboot_if_another_fails_during_its_drain() {
     let bed = Bed::new().await;
     let first = bed.machine("cp-1").control_plane().start().await;
-    let second = bed.machine("cp-2").control_plane().label("osupgrade.dev/skip", "true").start().await;
+    let second =
+        bed.machine("cp-2").control_plane().label("osupgrade.dev/skip", "true").start().await;
     bed.pod("slow", "cp-1", json!({})).await;
     first.set_pod_stop_delay(std::time::Duration::from_secs(3600));
     let proxy = bed.proxy().await;
@@ -82,7 +91,10 @@ async fn a_control_plane_node_does_not_reboot_if_another_fails_during_its_drain(
     first.set_pod_stop_delay(std::time::Duration::ZERO);
 
     bed.wait_for_cordon("cp-1", false).await;
-    assert_eq!((first.reboot_requests(), json!(bed.child("cp-1").await.spec.hold_at)), (0, json!("Reboot")));
+    assert_eq!(
+        (first.reboot_requests(), json!(bed.child("cp-1").await.spec.hold_at)),
+        (0, json!("Reboot"))
+    );
 }
 
 #[tokio::test]
@@ -125,7 +137,12 @@ async fn a_node_that_another_upgrade_has_out_counts_against_the_budget() {
     edge.on_reboot(OnReboot::Defer);
     bed.controller().start().await;
     let image = bed.publish("v2.0.0");
-    bed.upgrade("edge", &image, json!({"priority": 1, "nodeSelector": {"matchLabels": {"tier": "edge"}}})).await;
+    bed.upgrade(
+        "edge",
+        &image,
+        json!({"priority": 1, "nodeSelector": {"matchLabels": {"tier": "edge"}}}),
+    )
+    .await;
     edge.wait_for_reboot_requests(1).await;
 
     bed.upgrade("fleet", &image, json!({})).await;
@@ -138,7 +155,7 @@ async fn a_node_that_another_upgrade_has_out_counts_against_the_budget() {
 }
 
 #[tokio::test]
-async fn a_claim_lasts_until_the_node_is_ready_on_its_new_boot() {
+async fn a_node_that_is_down_keeps_its_claim_though_its_node_still_reads_ready() {
     let bed = Bed::new().await;
     let machines: [_; 2] = bed.machines().await;
     for machine in &machines {

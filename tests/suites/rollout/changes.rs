@@ -12,7 +12,10 @@ async fn retarget(bed: &Bed, node: &Machine, spec: Value, reboots: usize) {
 
     assert_eq!((node.version(), node.reboots()), ("v3.0.0".into(), reboots));
     let history = done.status.unwrap().version.history;
-    assert_eq!(history.iter().map(|entry| &*entry.version).collect::<Vec<_>>(), ["v3.0.0", "v2.0.0"]);
+    assert_eq!(
+        history.iter().map(|entry| &*entry.version).collect::<Vec<_>>(),
+        ["v3.0.0", "v2.0.0"]
+    );
     assert!(history.iter().all(|entry| entry.completion_time.is_some()));
     wait_until_tidy(bed).await;
 }
@@ -27,7 +30,10 @@ async fn one_node() -> (Bed, Machine) {
 /// Leaves the node's child `pending`, with its preflight passed.
 async fn check_only(bed: &Bed, image: &osupgrade_testbed::Published) {
     bed.upgrade("fleet", image, json!({"paused": true})).await;
-    bed.wait_for_child("node-1", |child| condition(child, "Upgradeable").is_some_and(|c| c.status == "True")).await;
+    bed.wait_for_child("node-1", |child| {
+        condition(child, "Upgradeable").is_some_and(|c| c.status == "True")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -63,7 +69,11 @@ async fn a_retarget_while_verifying() {
     // The phase lasts a moment, so the agent is stopped, and its report put back to that.
     node.agent().kill();
     let child = bed.child("node-1").await.metadata.name.unwrap();
-    bed.patch_status::<osupgrade_api::OSUpgradeProgress>(&child, json!({"phase": "verifying", "staged": null})).await;
+    bed.patch_status::<osupgrade_api::OSUpgradeProgress>(
+        &child,
+        json!({"phase": "verifying", "staged": null}),
+    )
+    .await;
 
     bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({})).await;
     bed.wait_for_child("node-1", |child| child.spec.target_version == "v3.0.0").await;
@@ -104,7 +114,10 @@ async fn a_retarget_while_rebooting_waits_for_the_outcome() {
 
     retarget(&bed, &node, json!({}), 2).await;
     assert_eq!(node.slot(), Slot::A);
-    assert!(bed.writes().iter().all(|write| write.code != 422), "a write to a rebooting child was tried");
+    assert!(
+        bed.writes().iter().all(|write| write.code != 422),
+        "a write to a rebooting child was tried"
+    );
 }
 
 #[tokio::test]
@@ -115,7 +128,10 @@ async fn a_retarget_when_completed() {
 
     bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({"paused": true})).await;
     let reset = bed.wait_for_phase("fleet", "Paused").await;
-    assert_eq!((verdict(&reset, "Completed"), &status(&reset)["lastKnownGoodVersion"]), ("False/Paused".into(), &json!("v2.0.0")));
+    assert_eq!(
+        (verdict(&reset, "Completed"), &status(&reset)["lastKnownGoodVersion"]),
+        ("False/Paused".into(), &json!("v2.0.0"))
+    );
 
     retarget(&bed, &node, json!({"paused": false}), 2).await;
 }
@@ -123,7 +139,8 @@ async fn a_retarget_when_completed() {
 #[tokio::test]
 async fn a_retarget_when_failed() {
     let (bed, node) = one_node().await;
-    bed.upgrade("fleet", &bed.images().publish(&Image::new("v2.0.0").unbootable()), json!({})).await;
+    bed.upgrade("fleet", &bed.images().publish(&Image::new("v2.0.0").unbootable()), json!({}))
+        .await;
     wait_for_rest(&bed, "Halted").await;
     retarget(&bed, &node, json!({}), 2).await;
 }
@@ -134,9 +151,17 @@ async fn a_retarget_when_rejected() {
     let image = bed.publish("v2.0.0");
     let mut entry = image.entry();
     entry["size"] = json!(Machine::SLOT_SIZE + 1);
-    bed.upgrade("fleet", &image, json!({"catalog": {"inline": osupgrade_testbed::catalog([entry])}})).await;
+    bed.upgrade(
+        "fleet",
+        &image,
+        json!({"catalog": {"inline": osupgrade_testbed::catalog([entry])}}),
+    )
+    .await;
     let halted = wait_for_rest(&bed, "Halted").await;
-    assert_eq!([verdict(&halted, "Upgradeable"), verdict(&halted, "Failing")], ["False/ImageTooLarge", "True/ImageTooLarge"]);
+    assert_eq!(
+        [verdict(&halted, "Upgradeable"), verdict(&halted, "Failing")],
+        ["False/ImageTooLarge", "True/ImageTooLarge"]
+    );
     retarget(&bed, &node, json!({}), 1).await;
 }
 

@@ -92,7 +92,9 @@ async fn a_lift_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() 
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     let proxy = bed.proxy().await;
-    proxy.intercept(|request| if request.body.contains(r#""holdAt":null"#) { Verdict::Hold } else { Verdict::Pass });
+    proxy.intercept(|request| {
+        if request.body.contains(r#""holdAt":null"#) { Verdict::Hold } else { Verdict::Pass }
+    });
     let deposed = bed.controller().via(&proxy).start().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     proxy.wait_until_held().await;
@@ -102,12 +104,17 @@ async fn a_lift_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() 
     bed.patch_upgrade("fleet", json!({"paused": true})).await;
     bed.controller().start().await;
     wait_until_tidy(&bed).await;
-    let conflicts = || bed.writes().iter().filter(|w| w.resource == "osupgradeprogresses" && w.code == 409).count();
+    let conflicts = || {
+        bed.writes().iter().filter(|w| w.resource == "osupgradeprogresses" && w.code == 409).count()
+    };
     let before = conflicts();
     proxy.release();
 
     wait_until("the late lift to conflict", async || conflicts() > before).await;
-    assert_eq!((json!(bed.child("node-1").await.spec.hold_at), node.reboot_requests()), (json!("Reboot"), 0));
+    assert_eq!(
+        (json!(bed.child("node-1").await.spec.hold_at), node.reboot_requests()),
+        (json!("Reboot"), 0)
+    );
 }
 
 #[tokio::test]
@@ -118,7 +125,8 @@ async fn a_ledger_that_is_lost_in_mid_reboot_is_rebuilt() {
     let nodes = bed.record::<Node>().await;
     let controller = bed.controller().start().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    wait_until("a reboot", async || machines.iter().any(|machine| machine.reboot_requests() == 1)).await;
+    wait_until("a reboot", async || machines.iter().any(|machine| machine.reboot_requests() == 1))
+        .await;
 
     controller.stop().await;
     bed.delete::<ConfigMap>("osupgrade-claims").await;
@@ -136,7 +144,11 @@ async fn a_cordon_of_ours_with_no_claim_is_lifted() {
     let bed = Bed::new().await;
     bed.machine("stray").bare_node().await;
     let annotations = json!({"osupgrade.dev/cordoned-by": "long-gone"});
-    bed.patch::<Node>("stray", json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}})).await;
+    bed.patch::<Node>(
+        "stray",
+        json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}),
+    )
+    .await;
 
     bed.controller().start().await;
 
@@ -157,12 +169,16 @@ async fn a_write_that_keeps_failing_shows_on_the_upgrade() {
 
     let stuck = bed.wait_for_message("fleet", "cannot patch Node node-1").await;
     assert_eq!(verdict(&stuck, "Failing"), "True/SyncFailed");
-    let expected = concat!("osupgrade-controller ", env!("CARGO_PKG_VERSION"), " cannot sync generation 1: ");
+    let expected =
+        concat!("osupgrade-controller ", env!("CARGO_PKG_VERSION"), " cannot sync generation 1: ");
     assert!(condition(&stuck, "Failing").unwrap().message.starts_with(expected));
     assert!(controller.metric("osupgrade_reconcile_errors_total", &[]).await >= Some(2.0));
 
     proxy.restore();
-    assert_eq!(verdict(&bed.wait_for_phase("fleet", "Completed").await, "Failing"), "False/NoFailures");
+    assert_eq!(
+        verdict(&bed.wait_for_phase("fleet", "Completed").await, "Failing"),
+        "False/NoFailures"
+    );
 }
 
 #[tokio::test]
@@ -172,5 +188,9 @@ async fn without_the_crds_the_controller_says_how_to_install_them() {
     let controller = bed.controller().as_admin().start().await;
 
     assert!(!controller.wait_for_exit().await.success());
-    assert!(controller.logs().contains("kubectl apply --server-side -f crds/"), "{}", controller.logs());
+    assert!(
+        controller.logs().contains("kubectl apply --server-side -f crds/"),
+        "{}",
+        controller.logs()
+    );
 }

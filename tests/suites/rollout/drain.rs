@@ -5,7 +5,9 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use osupgrade_testbed::{Bed, Machine, NAMESPACE, OnReboot, Verdict, json, status, wait_until};
 use serde_json::Value;
 
-use crate::witness::{cordon, cordons, marks, message, pin, verdict, wait_for_count, wait_for_rest, wait_until_tidy};
+use crate::witness::{
+    cordon, cordons, marks, message, pin, verdict, wait_for_count, wait_for_rest, wait_until_tidy,
+};
 
 /// `node-1`, which is to be upgraded, and a spare that is done and takes its pods.
 async fn node_and_spare() -> (Bed, Machine) {
@@ -35,14 +37,27 @@ async fn a_budget_that_allows_nothing_is_named_and_fails_the_node_at_the_timeout
     start(&bed, json!({})).await;
 
     let blocked = bed.wait_for_message("fleet", "pod default/db cannot be evicted").await;
-    assert!(message(&blocked).contains("disruption budget db needs 1 healthy pods"), "{}", message(&blocked));
-    assert_eq!((&status(&blocked)["phase"], &status(&blocked)["disrupted"][0]["step"]), (&json!("Waiting"), &json!("Draining")));
+    assert!(
+        message(&blocked).contains("disruption budget db needs 1 healthy pods"),
+        "{}",
+        message(&blocked)
+    );
+    assert_eq!(
+        (&status(&blocked)["phase"], &status(&blocked)["disrupted"][0]["step"]),
+        (&json!("Waiting"), &json!("Draining"))
+    );
 
     bed.patch_upgrade("fleet", json!({"drain": {"timeout": "1s"}})).await;
     let halted = wait_for_rest(&bed, "Halted").await;
-    assert_eq!((verdict(&halted, "Failing"), &status(&halted)["nodes"]["failed"]), ("True/DrainTimeout".into(), &json!(1)));
+    assert_eq!(
+        (verdict(&halted, "Failing"), &status(&halted)["nodes"]["failed"]),
+        ("True/DrainTimeout".into(), &json!(1))
+    );
     assert!(message(&halted).contains("pod default/db") && message(&halted).contains("budget db"));
-    assert_eq!(status(&bed.wait_for_child_phase("node-1", "failed").await)["reason"], "DrainTimeout");
+    assert_eq!(
+        status(&bed.wait_for_child_phase("node-1", "failed").await)["reason"],
+        "DrainTimeout"
+    );
     assert!(is_untouched(&bed, "db").await && node.reboot_requests() == 0);
     wait_until_tidy(&bed).await;
 
@@ -74,7 +89,11 @@ async fn a_pod_under_two_budgets_is_named() {
     bed.disruption_budget("db-too", "db", 0).await;
     start(&bed, json!({})).await;
 
-    bed.wait_for_message("fleet", "pod default/db cannot be evicted: this pod has more than one PodDisruptionBudget").await;
+    bed.wait_for_message(
+        "fleet",
+        "pod default/db cannot be evicted: this pod has more than one PodDisruptionBudget",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -83,7 +102,8 @@ async fn the_reboot_waits_for_a_slow_pod_and_not_for_a_namesake_born_elsewhere()
     cordon(&bed, "spare", true).await;
     let member = bed.stateful_set("db", 1).await.remove(0);
     cordon(&bed, "spare", false).await;
-    let slow = json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "3600"}}});
+    let slow =
+        json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "3600"}}});
     bed.pod("slow", "node-1", slow).await;
     start(&bed, json!({})).await;
 
@@ -92,7 +112,8 @@ async fn the_reboot_waits_for_a_slow_pod_and_not_for_a_namesake_born_elsewhere()
     assert_ne!(reborn.metadata.uid, member.metadata.uid);
     assert_eq!(node.reboot_requests(), 0);
 
-    let stopped = json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "0"}}});
+    let stopped =
+        json!({"metadata": {"annotations": {osupgrade_testbed::STOP_SECONDS_ANNOTATION: "0"}}});
     bed.patch::<Pod>("slow", stopped).await;
     bed.wait_for_phase("fleet", "Completed").await;
     assert_eq!(bed.get::<Pod>("db-0").await.metadata.uid, reborn.metadata.uid);
@@ -103,7 +124,9 @@ async fn a_late_eviction_does_not_hit_a_new_pod_of_the_same_name() {
     let (bed, _node) = node_and_spare().await;
     bed.pod("db-0", "node-1", json!({})).await;
     let proxy = bed.proxy().await;
-    proxy.intercept(|request| if request.path.contains("/eviction") { Verdict::Hold } else { Verdict::Pass });
+    proxy.intercept(
+        |request| if request.path.contains("/eviction") { Verdict::Hold } else { Verdict::Pass },
+    );
     bed.controller().via(&proxy).start().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     proxy.wait_until_held().await;
@@ -121,10 +144,17 @@ async fn a_late_eviction_does_not_hit_a_new_pod_of_the_same_name() {
 async fn only_pods_that_can_and_should_move_are_evicted() {
     let (bed, _node) = node_and_spare().await;
     bed.daemon_set("logs", 2).await;
-    let controller = json!({"app.kubernetes.io/name": "osupgrade", "app.kubernetes.io/component": "controller"});
-    bed.pod("own", "node-1", json!({"metadata": {"namespace": NAMESPACE, "labels": controller}})).await;
+    let controller =
+        json!({"app.kubernetes.io/name": "osupgrade", "app.kubernetes.io/component": "controller"});
+    bed.pod("own", "node-1", json!({"metadata": {"namespace": NAMESPACE, "labels": controller}}))
+        .await;
     bed.pod("impostor", "node-1", json!({"metadata": {"labels": controller}})).await;
-    bed.pod("static", "node-1", json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}})).await;
+    bed.pod(
+        "static",
+        "node-1",
+        json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}),
+    )
+    .await;
     for name in ["kept", "finished", "plain"] {
         bed.pod(name, "node-1", json!({})).await;
     }
@@ -167,7 +197,10 @@ async fn a_claimed_node_is_shielded_and_loses_only_what_we_added() {
 
     bed.wait_for_message("fleet", "giving load balancers 1h to let go").await;
     let marked = marks(&bed.get("node-1").await);
-    assert!(marked.contains(&"node.kubernetes.io/exclude-from-external-load-balancers".into()), "{marked:?}");
+    assert!(
+        marked.contains(&"node.kubernetes.io/exclude-from-external-load-balancers".into()),
+        "{marked:?}"
+    );
     assert!(marked.contains(&"karpenter.sh/do-not-disrupt".into()), "{marked:?}");
     assert!(is_untouched(&bed, "web").await && node.reboot_requests() == 0);
 
@@ -227,9 +260,14 @@ async fn evicted_pods_go_to_nodes_that_are_done_and_keep_their_budget() {
     machines[0].on_reboot(OnReboot::Reboot);
     bed.wait_for_phase("fleet", "Completed").await;
 
-    let is_new = |pod: &&Pod| !host(pod).is_empty() && before.iter().all(|old| old.metadata.uid != pod.metadata.uid);
+    let is_new = |pod: &&Pod| {
+        !host(pod).is_empty() && before.iter().all(|old| old.metadata.uid != pod.metadata.uid)
+    };
     let moved: Vec<Pod> = pods.states()[seen..].iter().filter(is_new).cloned().collect();
-    assert!(!moved.is_empty() && moved.iter().all(|pod| pod.metadata.deletion_timestamp.is_none()), "a pod moved twice");
+    assert!(
+        !moved.is_empty() && moved.iter().all(|pod| pod.metadata.deletion_timestamp.is_none()),
+        "a pod moved twice"
+    );
     wait_until_tidy(&bed).await;
 }
 
@@ -244,16 +282,23 @@ async fn a_node_whose_daemon_set_pods_do_not_recover_halts_the_rollout_until_the
     bed.wait_for_ready_pods("cni", 1).await;
     node.on_reboot(OnReboot::Reboot);
 
-    bed.wait_for_message("fleet", "node-1 is settling: DaemonSet pods are not ready: default/cni-").await;
+    bed.wait_for_message("fleet", "node-1 is settling: DaemonSet pods are not ready: default/cni-")
+        .await;
     bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
     let halted = bed.wait_for_phase("fleet", "Halted").await;
-    assert_eq!((&status(&halted)["nodes"]["timedOut"], &status(&halted)["disrupted"][0]["node"]), (&json!(1), &json!("node-1")));
+    assert_eq!(
+        (&status(&halted)["nodes"]["timedOut"], &status(&halted)["disrupted"][0]["node"]),
+        (&json!(1), &json!("node-1"))
+    );
 
     let nodes = bed.record::<Node>().await;
     let back = json!({"allowDowngradeTo": "v1.0.0", "rollout": {"progressDeadline": "30m"}});
     bed.upgrade("fleet", &bed.publish("v1.0.0"), back).await;
     node.wait_for_reboots(2).await;
-    assert_eq!((node.version(), cordons(&nodes)), ("v1.0.0".into(), vec![vec!["node-1".to_owned()]]));
+    assert_eq!(
+        (node.version(), cordons(&nodes)),
+        ("v1.0.0".into(), vec![vec!["node-1".to_owned()]])
+    );
     node.set_daemon_sets_ready(true);
     bed.wait_for_phase("fleet", "Completed").await;
 }

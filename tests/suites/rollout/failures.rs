@@ -2,9 +2,13 @@
 
 use k8s_openapi::api::core::v1::Node;
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
-use osupgrade_testbed::{Bed, Fault, Image, OnReboot, catalog, condition, json, status, wait_until};
+use osupgrade_testbed::{
+    Bed, Fault, Image, OnReboot, catalog, condition, json, status, wait_until,
+};
 
-use crate::witness::{cordons, label_node, message, verdict, wait_for_count, wait_for_rest, wait_until_tidy};
+use crate::witness::{
+    cordons, label_node, message, verdict, wait_for_count, wait_for_rest, wait_until_tidy,
+};
 
 #[tokio::test]
 async fn a_bad_catalog_or_image_shows_its_cause_and_no_node_is_cordoned() {
@@ -14,13 +18,26 @@ async fn a_bad_catalog_or_image_shows_its_cause_and_no_node_is_cordoned() {
     bed.controller().start().await;
     let image = bed.publish("v2.0.0");
 
-    bed.upgrade("fleet", &image, json!({"catalog": {"inline": "images:\n  - version: v2.0.0\n    url: 7\n"}})).await;
+    bed.upgrade(
+        "fleet",
+        &image,
+        json!({"catalog": {"inline": "images:\n  - version: v2.0.0\n    url: 7\n"}}),
+    )
+    .await;
     let invalid = bed.wait_for_phase("fleet", "Halted").await;
-    assert_eq!([verdict(&invalid, "ReleaseAccepted"), verdict(&invalid, "Stalled")], ["False/CatalogInvalid", "True/CatalogInvalid"]);
-    assert!(message(&invalid).starts_with("the inline catalog is invalid: line "), "{}", message(&invalid));
+    assert_eq!(
+        [verdict(&invalid, "ReleaseAccepted"), verdict(&invalid, "Stalled")],
+        ["False/CatalogInvalid", "True/CatalogInvalid"]
+    );
+    assert!(
+        message(&invalid).starts_with("the inline catalog is invalid: line "),
+        "{}",
+        message(&invalid)
+    );
 
     bed.upgrade("fleet", &image, json!({"desiredVersion": "v2.0.1"})).await;
-    let missing = bed.wait_for_message("fleet", "the catalog has no version v2.0.1; it has v2.0.0").await;
+    let missing =
+        bed.wait_for_message("fleet", "the catalog has no version v2.0.1; it has v2.0.0").await;
     assert_eq!(verdict(&missing, "ReleaseAccepted"), "False/VersionNotFound");
     assert!(bed.list::<OSUpgradeProgress>().await.is_empty());
 
@@ -31,8 +48,15 @@ async fn a_bad_catalog_or_image_shows_its_cause_and_no_node_is_cordoned() {
 
     bed.images().fault(&image, Fault::Status(404));
     let gone = wait_for_count(&bed, "failed", 2).await;
-    assert_eq!([verdict(&gone, "Failing"), verdict(&gone, "Stalled")], ["True/DownloadFailed", "True/TooManyFailures"]);
-    assert!(message(&gone).contains("404") && message(&gone).contains("maxStagingFailures allows 1"), "{}", message(&gone));
+    assert_eq!(
+        [verdict(&gone, "Failing"), verdict(&gone, "Stalled")],
+        ["True/DownloadFailed", "True/TooManyFailures"]
+    );
+    assert!(
+        message(&gone).contains("404") && message(&gone).contains("maxStagingFailures allows 1"),
+        "{}",
+        message(&gone)
+    );
     assert_eq!(cordons(&nodes), Vec::<Vec<String>>::new());
 }
 
@@ -42,15 +66,23 @@ async fn an_image_that_does_not_boot_costs_one_node_one_reboot() {
     let machines: [_; 3] = bed.machines().await;
     let controller = bed.controller().start().await;
 
-    bed.upgrade("fleet", &bed.images().publish(&Image::new("v2.0.0").unbootable()), json!({})).await;
+    bed.upgrade("fleet", &bed.images().publish(&Image::new("v2.0.0").unbootable()), json!({}))
+        .await;
     let halted = wait_for_rest(&bed, "Halted").await;
 
     assert_eq!(verdict(&halted, "Failing"), "True/RolledBack");
-    assert!(message(&halted).contains("1 node failed, maxFailures allows 0"), "{}", message(&halted));
+    assert!(
+        message(&halted).contains("1 node failed, maxFailures allows 0"),
+        "{}",
+        message(&halted)
+    );
     assert_eq!(status(&halted)["failures"][0]["reason"], "RolledBack");
     assert!(machines.iter().all(|machine| machine.version() == "v1.0.0"));
     assert_eq!(machines.iter().map(|machine| machine.reboots()).sum::<usize>(), 1);
-    assert_eq!(controller.metric("osupgrade_node_failures_total", &[("reason", "RolledBack")]).await, Some(1.0));
+    assert_eq!(
+        controller.metric("osupgrade_node_failures_total", &[("reason", "RolledBack")]).await,
+        Some(1.0)
+    );
     wait_until_tidy(&bed).await;
 }
 
@@ -64,7 +96,10 @@ async fn a_failed_node_is_tried_again_for_a_new_nonce_and_for_nothing_else() {
     entry["checksum"] = json!(bed.publish("v2.0.1").checksum);
     bed.upgrade("fleet", &image, json!({"catalog": {"inline": catalog([entry])}})).await;
     let halted = wait_for_rest(&bed, "Halted").await;
-    assert_eq!([verdict(&halted, "Failing"), verdict(&halted, "Stalled")], ["True/ChecksumMismatch", "True/NodesFailed"]);
+    assert_eq!(
+        [verdict(&halted, "Failing"), verdict(&halted, "Stalled")],
+        ["True/ChecksumMismatch", "True/NodesFailed"]
+    );
     let failed = bed.child("node-1").await;
 
     // A mended catalog, a restart, and a spell outside the rollout change nothing.
@@ -80,10 +115,18 @@ async fn a_failed_node_is_tried_again_for_a_new_nonce_and_for_nothing_else() {
     let upgrades = bed.record::<OSUpgrade>().await;
     bed.patch_upgrade("fleet", json!({"retryNonce": "again"})).await;
     let done = bed.wait_for_phase("fleet", "Completed").await;
-    assert_eq!((node.version(), verdict(&done, "Failing")), ("v2.0.0".into(), "False/NoFailures".into()));
-    let staging = |u: &OSUpgrade| message(u).starts_with("staging") || message(u).contains("draining");
-    let under_way: Vec<_> = upgrades.states().into_iter().filter(staging).map(|u| verdict(&u, "Failing")).collect();
-    assert!(!under_way.is_empty() && under_way.iter().all(|v| v == "True/ChecksumMismatch"), "{under_way:?}");
+    assert_eq!(
+        (node.version(), verdict(&done, "Failing")),
+        ("v2.0.0".into(), "False/NoFailures".into())
+    );
+    let staging =
+        |u: &OSUpgrade| message(u).starts_with("staging") || message(u).contains("draining");
+    let under_way: Vec<_> =
+        upgrades.states().into_iter().filter(staging).map(|u| verdict(&u, "Failing")).collect();
+    assert!(
+        !under_way.is_empty() && under_way.iter().all(|v| v == "True/ChecksumMismatch"),
+        "{under_way:?}"
+    );
 }
 
 #[tokio::test]
@@ -117,8 +160,14 @@ async fn a_node_with_no_agent_times_out_and_the_rest_go_on() {
     bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
     let halted = wait_for_rest(&bed, "Halted").await;
 
-    assert_eq!((healthy.version(), &status(&halted)["nodes"]["timedOut"]), ("v2.0.0".into(), &json!(1)));
-    assert_eq!(condition(&halted, "Failing").unwrap().message, "mute: no progress for 1s: its agent has not reported");
+    assert_eq!(
+        (healthy.version(), &status(&halted)["nodes"]["timedOut"]),
+        ("v2.0.0".into(), &json!(1))
+    );
+    assert_eq!(
+        condition(&halted, "Failing").unwrap().message,
+        "mute: no progress for 1s: its agent has not reported"
+    );
     assert_eq!(bed.child("mute").await.spec.abort.unwrap().reason, "ProgressDeadlineExceeded");
 }
 
@@ -154,9 +203,17 @@ async fn a_drained_node_whose_agent_has_died_is_given_back() {
     wait_for_count(&bed, "staged", 1).await;
     node.agent().kill();
 
-    bed.patch_upgrade("fleet", json!({"approvals": {"all": "v2.0.0"}, "rollout": {"progressDeadline": "1s"}})).await;
+    bed.patch_upgrade(
+        "fleet",
+        json!({"approvals": {"all": "v2.0.0"}, "rollout": {"progressDeadline": "1s"}}),
+    )
+    .await;
     let halted = wait_for_rest(&bed, "Halted").await;
-    assert!(message(&halted).contains("its agent has not reported a reboot"), "{}", message(&halted));
+    assert!(
+        message(&halted).contains("its agent has not reported a reboot"),
+        "{}",
+        message(&halted)
+    );
     wait_until_tidy(&bed).await;
 
     node.agent().start();
@@ -175,10 +232,13 @@ async fn a_node_that_is_stuck_is_told_of_once() {
     bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
     bed.wait_for_phase("fleet", "Halted").await;
     let is_halt = |reason: &Option<String>| reason.as_deref() == Some("Halted");
-    wait_until("the event", async || bed.events().await.iter().any(|event| is_halt(&event.reason))).await;
+    wait_until("the event", async || bed.events().await.iter().any(|event| is_halt(&event.reason)))
+        .await;
     let (logs, events) = (controller.logs(), bed.events().await.len());
 
-    let passes = async || controller.metric("osupgrade_reconcile_duration_seconds_count", &[]).await.unwrap();
+    let passes = async || {
+        controller.metric("osupgrade_reconcile_duration_seconds_count", &[]).await.unwrap()
+    };
     let (start, mut nudges) = (passes().await, 0);
     wait_until("twenty passes", async || {
         nudges += 1;

@@ -49,5 +49,8 @@ async fn a_gate_with_no_prometheus_blocks_and_says_so() {
     bed.upgrade("fleet", &bed.publish("v2.0.0"), gate("vector(1)", "0s")).await;
     let blocked = bed.wait_for_message("fleet", "the controller has no --prometheus-url").await;
 
-    assert_eq!((verdict(&blocked, "Reconciling"), node.reboot_requests()), ("True/GateUnknown".into(), 0));
+    assert_eq!(
+        (verdict(&blocked, "Reconciling"), node.reboot_requests()),
+        ("True/GateUnknown".into(), 0)
+    );
 }

@@ -25,7 +25,12 @@ async fn the_rest_wait_for_the_canarys_soak_and_then_for_their_approval() {
     let nodes = bed.record::<Node>().await;
     let groups = |soak| json!([canary(soak), {"name": "rest", "requireApproval": true}]);
     let rollout = json!({"maxUnavailable": 2, "groups": groups("1h")});
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": rollout, "approvals": {"rest": "v1.9.0"}})).await;
+    bed.upgrade(
+        "fleet",
+        &bed.publish("v2.0.0"),
+        json!({"rollout": rollout, "approvals": {"rest": "v1.9.0"}}),
+    )
+    .await;
 
     bed.wait_for_message("fleet", "group canary soaks until").await;
     let soaking = wait_for_count(&bed, "staged", 1).await;
@@ -34,7 +39,10 @@ async fn the_rest_wait_for_the_canarys_soak_and_then_for_their_approval() {
     bed.patch_upgrade("fleet", json!({"rollout": {"groups": groups("2s")}})).await;
     let waiting = bed.wait_for_message("fleet", "set spec.approvals.rest to v2.0.0").await;
     let groups = waiting.status.unwrap().groups;
-    let groups: Vec<_> = groups.iter().map(|g| (&*g.name, &*g.conditions[0].status, &*g.last_applied_version)).collect();
+    let groups: Vec<_> = groups
+        .iter()
+        .map(|g| (&*g.name, &*g.conditions[0].status, &*g.last_applied_version))
+        .collect();
     assert_eq!(groups, [("canary", "False", "v2.0.0"), ("rest", "True", "")]);
 
     bed.patch_upgrade("fleet", json!({"approvals": {"rest": "2.0.0"}})).await;

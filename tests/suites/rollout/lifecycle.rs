@@ -18,21 +18,36 @@ async fn a_fleet_is_upgraded_one_node_at_a_time_with_the_control_plane_first() {
     let done = bed.wait_for_phase("fleet", "Completed").await;
 
     for machine in [first, second, master] {
-        assert_eq!((machine.slot(), machine.version(), machine.reboots()), (Slot::B, "v2.0.0".into(), 1));
+        assert_eq!(
+            (machine.slot(), machine.version(), machine.reboots()),
+            (Slot::B, "v2.0.0".into(), 1)
+        );
     }
     assert_eq!(cordons(&nodes)[0], ["node-3"]);
     assert_eq!(cordons(&nodes).iter().map(Vec::len).collect::<Vec<_>>(), [1, 1, 1]);
     wait_until_tidy(&bed).await;
 
-    let verdicts = ["Completed", "Progressing", "Failing", "ReleaseAccepted", "Upgradeable", "Available"];
+    let verdicts =
+        ["Completed", "Progressing", "Failing", "ReleaseAccepted", "Upgradeable", "Available"];
     assert_eq!(
         verdicts.map(|kind| verdict(&done, kind)),
-        ["True/Completed", "False/Completed", "False/NoFailures", "True/Accepted", "True/NoObjection", "True/WithinBudget"]
+        [
+            "True/Completed",
+            "False/Completed",
+            "False/NoFailures",
+            "True/Accepted",
+            "True/NoObjection",
+            "True/WithinBudget"
+        ]
     );
     assert_eq!([verdict(&done, "Reconciling"), verdict(&done, "Stalled")], ["absent", "absent"]);
-    assert_eq!(condition(&done, "Progressing").unwrap().message, "3 selected, 3/3 done, 0 failed, 0 timed out");
+    assert_eq!(
+        condition(&done, "Progressing").unwrap().message,
+        "3 selected, 3/3 done, 0 failed, 0 timed out"
+    );
     let done = done.status.unwrap();
-    let groups: Vec<_> = done.groups.iter().map(|g| (&*g.name, g.nodes.done, &*g.last_known_good_version)).collect();
+    let groups: Vec<_> =
+        done.groups.iter().map(|g| (&*g.name, g.nodes.done, &*g.last_known_good_version)).collect();
     assert_eq!(groups, [("control-plane", 1, "v2.0.0"), ("default", 2, "v2.0.0")]);
     assert_eq!(done.last_known_good_version, "v2.0.0");
     assert_eq!(json!(done.version.history[0].state), "Completed");
@@ -42,9 +57,11 @@ async fn a_fleet_is_upgraded_one_node_at_a_time_with_the_control_plane_first() {
         assert!(!message(&state).is_empty(), "a phase with no reason: {state:?}");
     }
     wait_until("an event for each transition", async || {
-        let reasons: Vec<_> = bed.events().await.into_iter().filter_map(|event| event.reason).collect();
+        let reasons: Vec<_> =
+            bed.events().await.into_iter().filter_map(|event| event.reason).collect();
         let count = |reason| reasons.iter().filter(|found| *found == reason).count();
-        ["NewTarget", "NodeDraining", "NodeRebooting", "NodeReleased", "Completed"].map(count) == [1, 3, 3, 3, 1]
+        ["NewTarget", "NodeDraining", "NodeRebooting", "NodeReleased", "Completed"].map(count)
+            == [1, 3, 3, 3, 1]
     })
     .await;
 }
@@ -67,7 +84,8 @@ async fn nothing_is_written_when_nothing_changes() {
     let mut nudges = 0;
     wait_until("ten passes", async || {
         nudges += 1;
-        bed.patch::<Node>("node-1", json!({"metadata": {"labels": {"nudge": nudges.to_string()}}})).await;
+        bed.patch::<Node>("node-1", json!({"metadata": {"labels": {"nudge": nudges.to_string()}}}))
+            .await;
         controller.metric("osupgrade_reconcile_duration_seconds_count", &[]).await >= Some(10.0)
     })
     .await;
@@ -85,8 +103,14 @@ async fn no_nodes_is_never_completed() {
     bed.upgrade("fleet", &bed.publish("v2.0.0"), selector).await;
     let idle = bed.wait_for_message("fleet", "spec.nodeSelector matches no node").await;
 
-    assert_eq!((&status(&idle)["phase"], &status(&idle)["summary"]), (&json!("Pending"), &json!("0/0")));
-    assert_eq!([verdict(&idle, "Completed"), verdict(&idle, "Progressing")], ["False/NoNodes", "True/Progressing"]);
+    assert_eq!(
+        (&status(&idle)["phase"], &status(&idle)["summary"]),
+        (&json!("Pending"), &json!("0/0"))
+    );
+    assert_eq!(
+        [verdict(&idle, "Completed"), verdict(&idle, "Progressing")],
+        ["False/NoNodes", "True/Progressing"]
+    );
     assert!(bed.list::<OSUpgradeProgress>().await.is_empty());
 }
 
@@ -98,7 +122,10 @@ async fn no_more_nodes_than_max_staging_download_at_once() {
     bed.controller().start().await;
     bed.upgrade("fleet", &image, json!({"paused": true, "rollout": {"maxStaging": 2}})).await;
     for node in ["node-1", "node-2", "node-3"] {
-        bed.wait_for_child(node, |child| condition(child, "Upgradeable").is_some_and(|c| c.status == "True")).await;
+        bed.wait_for_child(node, |child| {
+            condition(child, "Upgradeable").is_some_and(|c| c.status == "True")
+        })
+        .await;
     }
     bed.images().fault(&image, Fault::PauseAt(image.bytes.len() - 1));
 

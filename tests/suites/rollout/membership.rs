@@ -16,11 +16,18 @@ async fn of_nodes_that_join_later_an_older_is_upgraded_and_a_newer_is_left() {
 
     let older = bed.machine("older").start().await;
     let newer = bed.machine("newer").version("v3.0.0").start().await;
-    let done = bed.wait_for("fleet", |u: &OSUpgrade| status(u)["summary"] == "2/2" && status(u)["nodes"]["skipped"] == 1).await;
+    let done = bed
+        .wait_for("fleet", |u: &OSUpgrade| {
+            status(u)["summary"] == "2/2" && status(u)["nodes"]["skipped"] == 1
+        })
+        .await;
 
     assert_eq!((older.version(), newer.version()), ("v2.0.0".into(), "v3.0.0".into()));
     assert_eq!((current.reboots(), newer.reboots()), (0, 0));
-    assert_eq!([verdict(&done, "Completed"), verdict(&done, "Failing")], ["True/Completed", "False/NoFailures"]);
+    assert_eq!(
+        [verdict(&done, "Completed"), verdict(&done, "Failing")],
+        ["True/Completed", "False/NoFailures"]
+    );
 }
 
 #[tokio::test]
@@ -47,7 +54,10 @@ async fn a_skipped_node_is_left_alone_until_its_label_goes() {
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
 
     let done = bed.wait_for_phase("fleet", "Completed").await;
-    assert_eq!((&status(&done)["summary"], &status(&done)["nodes"]["skipped"]), (&json!("1/1"), &json!(1)));
+    assert_eq!(
+        (&status(&done)["summary"], &status(&done)["nodes"]["skipped"]),
+        (&json!("1/1"), &json!(1))
+    );
     assert_eq!(bed.list::<OSUpgradeProgress>().await.len(), 1);
 
     label_node(&bed, "skipped", "osupgrade.dev/skip", json!(null)).await;
@@ -114,7 +124,10 @@ async fn a_node_belongs_to_the_upgrade_of_highest_priority_that_has_a_target() {
     bed.wait_for_phase("edge", "Completed").await;
     let fleet = bed.wait_for_phase("fleet", "Completed").await;
 
-    assert_eq!((plain.version(), special.version(), special.reboots()), ("v2.0.0".into(), "v3.0.0".into(), 1));
+    assert_eq!(
+        (plain.version(), special.version(), special.reboots()),
+        ("v2.0.0".into(), "v3.0.0".into(), 1)
+    );
     assert_eq!(status(&fleet)["nodes"]["skipped"], 1);
     assert!(message(&bed.get("typo").await).contains("no version v2.0.O"));
 }
@@ -137,7 +150,8 @@ async fn an_upgrade_that_loses_a_rebooting_node_lets_go_once_the_reboot_has_ende
     node.on_reboot(OnReboot::Reboot);
     bed.wait_for_phase("fleet", "Completed").await;
     assert_eq!((node.version(), node.reboots()), ("v3.0.0".into(), 2));
-    wait_until("the old child to go", async || bed.list::<OSUpgradeProgress>().await.len() == 1).await;
+    wait_until("the old child to go", async || bed.list::<OSUpgradeProgress>().await.len() == 1)
+        .await;
 }
 
 #[tokio::test]
@@ -151,5 +165,8 @@ async fn a_child_written_by_hand_is_not_adopted() {
     bed.wait_for_phase("fleet", "Completed").await;
 
     let own: OSUpgradeProgress = bed.get("node-1").await;
-    assert_eq!((own.metadata.generation, own.metadata.owner_references, own.metadata.finalizers), (Some(1), None, None));
+    assert_eq!(
+        (own.metadata.generation, own.metadata.owner_references, own.metadata.finalizers),
+        (Some(1), None, None)
+    );
 }

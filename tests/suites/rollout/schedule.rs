@@ -11,7 +11,9 @@ fn in_hours(hours: i64) -> Timestamp {
 }
 
 fn window(from: i64, to: i64) -> Value {
-    let clock = |hours| in_hours(hours).in_tz("Asia/Kolkata").expect("a known zone").strftime("%H:%M").to_string();
+    let clock = |hours| {
+        in_hours(hours).in_tz("Asia/Kolkata").expect("a known zone").strftime("%H:%M").to_string()
+    };
     json!({"rollout": {"windows": [{"start": clock(from), "end": clock(to), "timeZone": "Asia/Kolkata"}]}})
 }
 
@@ -27,7 +29,10 @@ async fn staging_goes_on_outside_a_window_and_a_drain_that_outlasts_one_leads_to
 
     wait_for_count(&bed, "staged", 1).await;
     let waiting = bed.wait_for_phase("fleet", "Waiting").await;
-    assert!(message(&waiting).starts_with("the next window opens on") && message(&waiting).ends_with("Asia/Kolkata"));
+    assert!(
+        message(&waiting).starts_with("the next window opens on")
+            && message(&waiting).ends_with("Asia/Kolkata")
+    );
 
     bed.patch_upgrade("fleet", window(-1, 1)).await;
     bed.wait_for_message("fleet", "waiting for pod default/slow to stop").await;
@@ -54,9 +59,14 @@ async fn in_a_freeze_the_reboot_in_hand_finishes_and_nothing_else_starts() {
     let late = bed.machine("late").start().await;
     first.on_reboot(OnReboot::Reboot);
     wait_for_count(&bed, "done", 1).await;
-    let frozen = bed.wait_for_message("fleet", &format!("freeze holidays lasts until {end:.0}")).await;
-    wait_until("the preflight", async || status(&bed.child("late").await)["reason"] == "Held").await;
-    assert_eq!((&status(&frozen)["nodes"]["pending"], json!(bed.child("late").await.spec.hold_at)), (&json!(1), json!("Download")));
+    let frozen =
+        bed.wait_for_message("fleet", &format!("freeze holidays lasts until {end:.0}")).await;
+    wait_until("the preflight", async || status(&bed.child("late").await)["reason"] == "Held")
+        .await;
+    assert_eq!(
+        (&status(&frozen)["nodes"]["pending"], json!(bed.child("late").await.spec.hold_at)),
+        (&json!(1), json!("Download"))
+    );
 
     // It ends by itself, with no event to wake the controller.
     bed.patch_upgrade("fleet", freeze(Timestamp::now() + SignedDuration::from_secs(2))).await;

@@ -4,7 +4,9 @@ use osupgrade_api::{OSUpgrade, OSUpgradeProgress, OSUpgradeSpec};
 use osupgrade_testbed::{Bed, OnReboot, json, status};
 
 fn manifest(spec: &str) -> String {
-    format!("---\n{{apiVersion: osupgrade.dev/v1alpha1, kind: OSUpgrade, metadata: {{name: fleet}}, spec: {{{spec}}}}}")
+    format!(
+        "---\n{{apiVersion: osupgrade.dev/v1alpha1, kind: OSUpgrade, metadata: {{name: fleet}}, spec: {{{spec}}}}}"
+    )
 }
 
 #[tokio::test]
@@ -16,7 +18,10 @@ async fn a_malformed_spec_is_refused_with_the_cause() {
         ("desiredVersion: 1.10, catalog: {inline: x}", "must be of type string"),
         ("desiredVersion: v2, catalog: {}", "set exactly one of inline, configMapRef and url"),
         ("desiredVersion: v2, catalog: {inline: x, url: 'https://h/c'}", "exactly one of inline"),
-        ("desiredVersion: v2, catalog: {inline: x, secretRef: {name: s}}", "secretRef goes with url"),
+        (
+            "desiredVersion: v2, catalog: {inline: x, secretRef: {name: s}}",
+            "secretRef goes with url",
+        ),
         ("desiredVersion: v2, catalog: {url: 'ftp://h/c'}", "spec.catalog.url"),
     ];
     let beside_a_target = [
@@ -40,11 +45,14 @@ async fn a_malformed_spec_is_refused_with_the_cause() {
         ("drain: {onTimeout: Force}", "supported values"),
         ("drain: {skipPods: {app: x}}", "only matchLabels"),
     ];
-    let complete = |(spec, cause)| (format!("desiredVersion: v2, catalog: {{inline: x}}, {spec}"), cause);
+    let complete =
+        |(spec, cause)| (format!("desiredVersion: v2, catalog: {{inline: x}}, {spec}"), cause);
     let cases = bare.map(|(spec, cause)| (spec.to_owned(), cause));
     for (spec, cause) in cases.into_iter().chain(beside_a_target.map(complete)) {
         // With the client's validation off, only the server stands between a typo and all nodes.
-        let applied = bed.kubectl_with_input(&["apply", "--validate=false", "-f", "-"], &manifest(&spec)).await;
+        let applied = bed
+            .kubectl_with_input(&["apply", "--validate=false", "-f", "-"], &manifest(&spec))
+            .await;
         assert!(applied.stderr.contains(cause), "{spec}: {}", applied.stderr);
     }
     assert!(bed.list::<OSUpgrade>().await.is_empty());
@@ -60,7 +68,8 @@ async fn the_least_spec_gets_the_defaults_and_does_not_read_as_done() {
     expected.catalog.inline = "x".into();
     assert_eq!(stored.spec, expected);
     assert_eq!(status(&stored)["observedGeneration"], -1);
-    let shown = bed.kubectl(&["get", "osu", "fleet", "-o=jsonpath={.spec.rollout.progressDeadline}"]).await;
+    let shown =
+        bed.kubectl(&["get", "osu", "fleet", "-o=jsonpath={.spec.rollout.progressDeadline}"]).await;
     assert_eq!(shown.stdout, "30m");
 }
 
@@ -71,7 +80,8 @@ async fn a_child_keeps_its_node_and_cannot_change_while_it_reboots() {
     node.on_reboot(OnReboot::Defer);
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     bed.child_by_hand("node-1", "fleet", json!({"holdAt": "Download"})).await;
-    let change = async |spec| bed.try_patch::<OSUpgradeProgress>("node-1", json!({"spec": spec})).await;
+    let change =
+        async |spec| bed.try_patch::<OSUpgradeProgress>("node-1", json!({"spec": spec})).await;
 
     let refusal = change(json!({"nodeName": "node-2"})).await.unwrap_err().to_string();
     assert!(refusal.contains("nodeName cannot be changed"), "{refusal}");
@@ -93,13 +103,17 @@ async fn kubectl_tells_the_story() {
         output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
     };
 
-    let waited = words(&["wait", "--for=condition=Completed", "--timeout=120s", "osupgrade/fleet"]).await;
+    let waited =
+        words(&["wait", "--for=condition=Completed", "--timeout=120s", "osupgrade/fleet"]).await;
     assert_eq!(waited, "osupgrade.osupgrade.dev/fleet condition met");
     let upgrades = words(&["get", "osupgrades"]).await;
     let expected = "NAME VERSION PHASE DONE FAILED MESSAGE AGE fleet v2.0.0 Completed 1/1 0 1 node runs v2.0.0";
     assert!(upgrades.starts_with(expected), "{upgrades}");
     let children = words(&["get", "osup", "--field-selector=spec.nodeName=node-1"]).await;
-    assert!(children.starts_with("NAME NODE CURRENT TARGET PHASE PROGRESS MESSAGE AGE fleet-node-1-"), "{children}");
+    assert!(
+        children.starts_with("NAME NODE CURRENT TARGET PHASE PROGRESS MESSAGE AGE fleet-node-1-"),
+        "{children}"
+    );
     assert!(children.contains(" node-1 v2.0.0 v2.0.0 completed "), "{children}");
     let explained = words(&["explain", "osupgrade.spec"]).await;
     assert!(explained.contains("paused <boolean> Start nothing new"), "{explained}");

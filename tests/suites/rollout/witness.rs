@@ -19,7 +19,8 @@ pub(crate) fn message(upgrade: &OSUpgrade) -> String {
 pub(crate) async fn wait_for_count(bed: &Bed, state: &str, count: usize) -> OSUpgrade {
     bed.wait_for("fleet", |upgrade: &OSUpgrade| {
         let status = status(upgrade);
-        status["nodes"][state] == count && status["observedGeneration"] == json!(upgrade.metadata.generation)
+        status["nodes"][state] == count
+            && status["observedGeneration"] == json!(upgrade.metadata.generation)
     })
     .await
 }
@@ -49,8 +50,10 @@ pub(crate) async fn wait_until_tidy(bed: &Bed) {
 pub(crate) fn marks(node: &Node) -> Vec<String> {
     let metadata = [&node.metadata.labels, &node.metadata.annotations];
     let keys = metadata.into_iter().flatten().flat_map(|map| map.keys());
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| &taint.key);
-    let ours = ["osupgrade.dev/c", "osupgrade.dev/outdated", "load-balancers", "autoscaler", "karpenter"];
+    let taints =
+        node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| &taint.key);
+    let ours =
+        ["osupgrade.dev/c", "osupgrade.dev/outdated", "load-balancers", "autoscaler", "karpenter"];
     keys.chain(taints).filter(|key| ours.iter().any(|part| key.contains(part))).cloned().collect()
 }
 

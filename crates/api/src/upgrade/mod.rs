@@ -10,10 +10,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::crd::VERSION_PATTERN;
 use crate::{Drain, Duration, LabelSelector, OSUpgradeStatus, Rollout};
 
 /// Which version the nodes should run, where its images are, and how carefully to get there.
+#[expect(clippy::duplicated_attributes, reason = "clippy takes the columns for copies")]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "osupgrade.dev",
@@ -43,7 +43,7 @@ pub struct OSUpgradeSpec {
     /// The version that the nodes should run, as the catalog and the image's os-release name it.
     /// Quote one that looks like a number. Set this or channel.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 128), pattern(VERSION_PATTERN))]
+    #[schemars(length(max = 128))]
     pub desired_version: String,
     /// Follow this channel of the catalog: when the channel moves, so do the nodes. Set this or
     /// desiredVersion.
@@ -70,7 +70,7 @@ pub struct OSUpgradeSpec {
     /// The one version that nodes may go back to. Without it, a node that runs a later version
     /// than the target is skipped.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 128), pattern(VERSION_PATTERN))]
+    #[schemars(length(max = 128))]
     pub allow_downgrade_to: String,
     /// Names of the catalog's risks that you accept. An image with another risk that applies to
     /// a selected node is held.

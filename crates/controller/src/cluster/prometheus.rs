@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use osupgrade_fetch::DocumentRequest;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use url::Url;
@@ -14,6 +13,8 @@ use crate::fleet::GateQuery;
 /// A pass waits for its gates.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const LIMIT: usize = 4 << 20;
+/// How much of Prometheus's complaint goes into a status.
+const ERROR_LIMIT: usize = 300;
 /// At how many instants, at most, a gate's `for` is sampled.
 const STEPS: u64 = 240;
 
@@ -24,8 +25,10 @@ pub(crate) struct Prometheus {
 }
 
 #[derive(Deserialize)]
-struct Reply {
-    data: Matrix,
+#[serde(tag = "status", rename_all = "lowercase")]
+enum Reply {
+    Success { data: Matrix },
+    Error { error: String },
 }
 
 #[derive(Deserialize)]
@@ -56,14 +59,17 @@ impl Prometheus {
             .append_pair("end", &format!("{end:.3}"))
             .append_pair("step", &step.to_string());
 
-        let request = DocumentRequest { limit: LIMIT, etag: None, credentials: None };
-        let reply = tokio::time::timeout(TIMEOUT, self.http.document(url.as_str(), &request)).await;
+        let reply = tokio::time::timeout(TIMEOUT, self.http.answer(url.as_str(), LIMIT)).await;
         let reply = reply.map_err(|_| format!("Prometheus did not answer within {TIMEOUT:?}"))?;
-        let body =
-            reply.map_err(|error| error.to_string())?.map(|reply| reply.body).unwrap_or_default();
-        let reply: Reply = serde_json::from_slice(&body)
-            .map_err(|_| "the answer is not from Prometheus; check --prometheus-url")?;
-        let samples = reply.data.result.iter().flat_map(|series| &series.values);
+        let (status, body) = reply.map_err(|error| error.to_string())?;
+        let data = match serde_json::from_slice(&body) {
+            Ok(Reply::Success { data }) => data,
+            Ok(Reply::Error { error }) => return Err(error.chars().take(ERROR_LIMIT).collect()),
+            Err(_) => {
+                return Err(format!("--prometheus-url answered {status}, and not as Prometheus"));
+            }
+        };
+        let samples = data.result.iter().flat_map(|series| &series.values);
         let instants: HashSet<u64> = samples.map(|(instant, _)| instant.to_bits()).collect();
         Ok(instants.len() as u64 > steps)
     }

@@ -26,6 +26,8 @@ const RESYNC: Duration = Duration::from_secs(30);
 const ROUNDS: usize = 16;
 /// The least pause between passes, in which changes gather.
 const BATCH: Duration = Duration::from_millis(10);
+/// The pause after a pass whose every write met a changed object.
+const CONTENTION: Duration = Duration::from_millis(250);
 /// How long lists of pods and the answers to evictions and gates are kept.
 const MEMORY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -50,6 +52,7 @@ pub(crate) async fn lead(context: &Context) -> Infallible {
         failures: HashMap::new(),
         resync: Instant::now(),
         planning: Duration::ZERO,
+        writes: Writes::default(),
     };
     let (mut backoff, mut last_error) = (Backoff::default(), None);
     loop {
@@ -59,7 +62,7 @@ pub(crate) async fn lead(context: &Context) -> Infallible {
         context.metrics.reconcile_duration.observe(started.elapsed().as_secs_f64());
         let due = match passed {
             Ok(due) => {
-                (leader.fleet.sync_error, last_error) = (None, None);
+                last_error = None;
                 backoff.reset();
                 due
             }
@@ -97,6 +100,14 @@ struct Leader<'a> {
     resync: Instant,
     /// The time spent planning since the last pause.
     planning: Duration,
+    writes: Writes,
+}
+
+/// What became of one pass's writes.
+#[derive(Clone, Copy, Default)]
+struct Writes {
+    landed: usize,
+    stale: usize,
 }
 
 impl Leader<'_> {
@@ -109,6 +120,7 @@ impl Leader<'_> {
             // Without the ledger, nothing is known to be safe.
             plan.actions.clear();
         }
+        self.writes = Writes::default();
         let acted = self.act(&plan.actions, now).await;
         let reported = match is_informed || observed.is_err() {
             true => self.report(plan.reports).await,
@@ -116,13 +128,14 @@ impl Leader<'_> {
         };
         observed.and(acted).and(reported)?;
 
-        let wake = plan.wake.filter(|_| is_informed && plan.actions.is_empty());
-        let wait = wake.map(|wake| Duration::try_from(wake.duration_since(Timestamp::now())));
-        Ok(match wait {
-            Some(wait) => self.resync.min(Instant::now() + wait.unwrap_or_default().min(RESYNC)),
-            None if is_informed && plan.actions.is_empty() => self.resync,
-            None => Instant::now(),
-        })
+        let is_mended = self.fleet.sync_error.take().is_some();
+        let pause = match (self.writes, plan.wake) {
+            (Writes { landed: 0, stale: 1.. }, _) => CONTENTION,
+            _ if !plan.actions.is_empty() || !is_informed || is_mended => Duration::ZERO,
+            (_, Some(wake)) => wake.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
+            (_, None) => RESYNC,
+        };
+        Ok(self.resync.min(Instant::now() + pause.min(RESYNC)))
     }
 
     /// A plan is safe even if some of its reads failed, so one is returned either way.
@@ -185,7 +198,7 @@ impl Leader<'_> {
                                 .observe(now.duration_since(claim.started).as_secs_f64());
                         }
                     }
-                    (outcome.learn)(&mut self.fleet);
+                    self.learn(outcome);
                 }
                 Err(error) => {
                     // The write may have landed, and no watch would tell.
@@ -216,7 +229,7 @@ impl Leader<'_> {
                     if outcome.written {
                         self.publish(events::of_status(&name, &upgrade.status, &report.status));
                     }
-                    (outcome.learn)(&mut self.fleet);
+                    self.learn(outcome);
                 }
                 Err(error) => result = result.and(Err(error)),
             }
@@ -241,6 +254,11 @@ impl Leader<'_> {
             *series.failures.entry(failure.reason.clone()).or_default() += 1;
             self.publisher.publish(&self.fleet, events::of_failure(name, failure));
         }
+    }
+
+    fn learn(&mut self, outcome: apply::Outcome) {
+        *if outcome.written { &mut self.writes.landed } else { &mut self.writes.stale } += 1;
+        (outcome.learn)(&mut self.fleet);
     }
 
     fn publish(&self, events: Vec<events::Event>) {

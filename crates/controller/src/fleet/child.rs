@@ -33,8 +33,7 @@ pub struct Child {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Report {
     pub phase: Phase,
-    pub reason: String,
-    pub message: String,
+    pub verdict: Verdict,
     pub generation: i64,
     pub bytes_done: u64,
     /// Whether the agent began a reboot.
@@ -56,6 +55,14 @@ pub struct Verdict {
 impl Verdict {
     pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }
+    }
+
+    /// An agent's words, made fit for the parent's status, an Event and a metric's label.
+    fn heard(reason: &str, message: &str) -> Self {
+        let is_word =
+            (1..=128).contains(&reason.len()) && reason.bytes().all(|b| b.is_ascii_alphanumeric());
+        let reason = if is_word { reason } else { osupgrade_api::reason::STATUS_UNKNOWN };
+        Self::new(reason, message[..message.floor_char_boundary(1024)].replace('\n', " "))
     }
 }
 
@@ -99,15 +106,18 @@ impl Child {
         let mut owners = metadata.owner_references.into_iter().flatten();
         let notes = metadata.annotations.as_ref().and_then(|all| all.get(Notes::ANNOTATION));
         let notes: Option<Notes> = notes.and_then(|text| serde_json::from_str(text).ok());
+        let finalizers = metadata.finalizers.unwrap_or_default();
+        // A child written by hand may name an owner too, to be deleted with it.
+        let is_ours = notes.is_some() || finalizers.iter().any(|name| name == FINALIZER);
+        let owner = owners.find(|owner| is_ours && owner.controller == Some(true));
         Self {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             revision: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
-            // A child written by hand may name an owner too, to be deleted with it.
-            owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid),
+            owner: owner.map(|owner| owner.uid),
             deleting: metadata.deletion_timestamp.is_some(),
-            finalizers: metadata.finalizers.unwrap_or_default(),
+            finalizers,
             notes: notes.unwrap_or_else(|| Notes {
                 goal: spec.target_version.parse().ok(),
                 nonce: spec.retry_nonce.clone(),
@@ -163,7 +173,7 @@ impl Report {
         let status = object.current_status()?;
         let refusal = |type_| {
             let found = condition::find(&status.conditions, type_).filter(|c| c.status == "False");
-            found.map(|condition| Verdict::new(&condition.reason, &condition.message))
+            found.map(|condition| Verdict::heard(&condition.reason, &condition.message))
         };
         let checked =
             condition::find(&status.conditions, condition::UPGRADEABLE).is_some_and(|c| {
@@ -171,8 +181,7 @@ impl Report {
             });
         Some(Self {
             phase: status.phase,
-            reason: status.reason.clone(),
-            message: status.message.clone(),
+            verdict: Verdict::heard(&status.reason, &status.message),
             generation: status.observed_generation.unwrap_or_default(),
             bytes_done: status.bytes_done.unwrap_or_default(),
             attempted: status.attempt.is_some(),

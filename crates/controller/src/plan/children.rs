@@ -23,7 +23,7 @@ pub(super) fn sync(draft: &mut Draft<'_>, roster: &Roster<'_>) {
     for member in roster.members.iter().filter(|member| is_at_rest(fleet, roster, member)) {
         let child = member.child;
         let is_outdated = member.state == State::Unassigned
-            || child.is_some_and(|child| is_behind(roster, member, child));
+            || child.is_some_and(|child| child.notes.nonce != roster.spec.retry_nonce);
         match (child, roster.route.image(member.node)) {
             (_, Some(image)) if is_outdated => {
                 if batch > 0 {
@@ -57,16 +57,6 @@ fn is_at_rest(fleet: &Fleet, roster: &Roster<'_>, member: &Member<'_>) -> bool {
         && !child.rebooting
         && !child.deleting
         && child.notes.generation <= roster.upgrade.generation
-}
-
-/// Whether the spec has changed in a way that the child, though on the right target, must follow.
-fn is_behind(roster: &Roster<'_>, member: &Member<'_>, child: &Child) -> bool {
-    let would_go_back =
-        || member.version().is_some_and(|runs| Some(runs) > child.notes.goal.as_ref());
-    let overreaches =
-        child.spec.allow_downgrade && !child.is_finished() && !roster.allows_downgrade();
-    member.state != State::Ahead
-        && (child.notes.nonce != roster.spec.retry_nonce || (overreaches && would_go_back()))
 }
 
 fn assign(draft: &mut Draft<'_>, roster: &Roster<'_>, member: &Member<'_>, image: &Image) {

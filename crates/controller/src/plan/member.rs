@@ -135,7 +135,7 @@ impl<'a> Member<'a> {
     /// What its agent last said about the work in hand.
     pub(crate) fn last_word(&self) -> &str {
         match self.child.and_then(|child| child.report.as_ref()) {
-            Some(report) if !report.message.is_empty() => &report.message,
+            Some(report) if !report.verdict.message.is_empty() => &report.verdict.message,
             Some(_) => "its agent is at work",
             None => "its agent has not reported",
         }
@@ -179,6 +179,13 @@ pub(super) fn state(member: &Member<'_>, terms: &Terms<'_>, clock: &Clock) -> St
         };
         return State::Failed(Fault { verdict, limit: Some(limit) });
     }
+    let has_lost_its_permit = child.spec.allow_downgrade
+        && !child.is_finished()
+        && child.current_version.as_ref() > terms.goal
+        && !allows_downgrade(terms.spec, terms.goal);
+    if has_lost_its_permit {
+        return State::Unassigned;
+    }
     match (&child.report, overdue) {
         (Some(Report { phase: Phase::Completed, .. }), Some(verdict)) => {
             State::Failed(Fault { verdict, limit: Some(Limit::Failures) })
@@ -210,9 +217,7 @@ fn soak(child: &Child, soak: Duration, clock: &Clock) -> State {
 pub(super) fn failure(child: &Child) -> Option<Verdict> {
     match (&child.report, &child.spec.abort) {
         (Some(report @ Report { phase: Phase::Failed | Phase::Rejected, .. }), _) => {
-            let reason =
-                if report.reason.is_empty() { reason::STATUS_UNKNOWN } else { &report.reason };
-            Some(Verdict::new(reason, &report.message))
+            Some(report.verdict.clone())
         }
         (Some(Report { phase: Phase::Completed, .. }), Some(abort))
             if !abort.overrides_completion() =>

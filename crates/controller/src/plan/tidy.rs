@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::draft::Draft;
 use super::member::{self, State};
 use super::roster::Roster;
+use super::wait::Wait;
 use super::{Action, marks};
 use crate::fleet::{Child, FINALIZER, Marks, Node, Step};
 
@@ -94,7 +95,9 @@ fn adopt(draft: &mut Draft<'_>, node: &Node, child: Option<&Child>, step: Step) 
 
 /// UIDs of the nodes that evicted pods should avoid, since they will be drained themselves.
 fn outdated<'a>(roster: &'a Roster<'a>) -> impl Iterator<Item = &'a str> {
-    let is_active = roster.stop.is_none() && roster.closed.is_none() && roster.spec.drain.enabled;
+    let is_active = roster.stop.as_ref().is_none_or(|stop| *stop == Wait::Loading)
+        && roster.closed.is_none()
+        && roster.spec.drain.enabled;
     let is_back = |state: &State| matches!(state, State::Done | State::Soaking { .. });
     let has_refuge = is_active && roster.members.iter().any(|member| is_back(&member.state));
     let members = if has_refuge { &roster.members[..] } else { &[] };

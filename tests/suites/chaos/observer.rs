@@ -1,0 +1,291 @@
+//! Replays what etcd stored, as plain JSON, and checks the invariants at every write. It uses
+//! nothing of the controller, not even its types, and never looks at its ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use osupgrade_testbed::cluster::Change;
+use serde_json::{Value, json};
+
+/// On a Node while the admin has it cordoned.
+pub(crate) const ADMIN_LABEL: &str = "chaos/admin-cordon";
+
+#[derive(Default)]
+pub(crate) struct Observer {
+    revision: u64,
+    nodes: BTreeMap<String, Value>,
+    children: BTreeMap<String, Value>,
+    /// The node of each pod, by the pod's key.
+    pods: BTreeMap<String, String>,
+    limit: u64,
+    claims: BTreeMap<String, Claim>,
+    /// Nodes that were available when the controller cordoned them.
+    taken: BTreeSet<String>,
+    tally: Tally,
+}
+
+/// What the controller must have known, from when it marked a node on. A later change by someone
+/// else may cross with its cordon, and no controller could help that.
+struct Claim {
+    /// Nodes that have been unavailable ever since.
+    unavailable: BTreeSet<String>,
+    /// The highest `maxUnavailable` since.
+    limit: u64,
+    pods: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) writes: usize,
+    pub(crate) cordons: usize,
+    pub(crate) reboots: usize,
+    pub(crate) failures: usize,
+}
+
+type Verdict = Result<(), String>;
+
+fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(broken()) }
+}
+
+fn is_cordoned(node: &Value) -> bool {
+    node["spec"]["unschedulable"] == true
+}
+
+fn has_annotation(node: &Value, key: &str) -> bool {
+    node["metadata"]["annotations"][format!("osupgrade.dev/{key}")].is_string()
+}
+
+fn is_ready(node: &Value) -> bool {
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+fn is_control_plane(node: &Value) -> bool {
+    node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].is_string()
+}
+
+fn phase(child: &Value) -> &str {
+    child["status"]["phase"].as_str().unwrap_or_default()
+}
+
+fn is_finished(child: &Value) -> bool {
+    ["completed", "failed", "rejected"].contains(&phase(child))
+}
+
+impl Observer {
+    pub(crate) fn next_revision(&self) -> u64 {
+        self.revision + 1
+    }
+
+    /// Takes a history that ends with no upgrade left.
+    pub(crate) fn judge(&mut self, history: &[Change]) -> Result<Tally, String> {
+        for change in history {
+            self.revision = change.revision;
+            self.apply(change)
+                .map_err(|broken| format!("at revision {}, {broken}", change.revision))?;
+        }
+        for (name, node) in &self.nodes {
+            let traces = ["osupgrade.dev/", "load-balancers", "autoscaler", "karpenter"];
+            let marks =
+                json!([node["spec"], node["metadata"]["labels"], node["metadata"]["annotations"]])
+                    .to_string();
+            require(
+                !is_cordoned(node) && !traces.iter().any(|trace| marks.contains(trace)),
+                || format!("Tidy: {name} is left with {marks}"),
+            )?;
+        }
+        require(self.children.is_empty(), || {
+            format!("Tidy: children are left: {:?}", self.children.keys())
+        })?;
+        Ok(std::mem::take(&mut self.tally))
+    }
+
+    fn apply(&mut self, Change { key, object, .. }: &Change) -> Verdict {
+        let (kind, name) = key.rsplit_once('/').unwrap_or_default();
+        match kind {
+            "minions" => self.node(name, object)?,
+            "osupgrade.dev/osupgradeprogresses" => self.child(name, object)?,
+            "osupgrade.dev/osupgrades" if !object.is_null() => self.upgrade(object)?,
+            "pods/default" => match object["spec"]["nodeName"].as_str() {
+                Some(node) => _ = self.pods.insert(key.clone(), node.into()),
+                None => _ = self.pods.remove(key),
+            },
+            _ => return Ok(()),
+        }
+        self.tally.writes += 1;
+        let unavailable = self.unavailable();
+        for claim in self.claims.values_mut() {
+            claim.unavailable.retain(|node| unavailable.contains(node));
+            claim.limit = claim.limit.max(self.limit);
+        }
+        Ok(())
+    }
+
+    /// Nodes with a child that may reboot them.
+    fn loose(&self) -> impl Iterator<Item = &str> {
+        let loose =
+            self.children.values().filter(|c| c["spec"]["holdAt"].is_null() && !is_finished(c));
+        loose.filter_map(|child| child["spec"]["nodeName"].as_str())
+    }
+
+    fn unavailable(&self) -> BTreeSet<String> {
+        let out = self.nodes.iter().filter(|(_, node)| is_cordoned(node) || !is_ready(node));
+        out.map(|(name, _)| name.as_str()).chain(self.loose()).map(Into::into).collect()
+    }
+
+    fn upgrade(&mut self, upgrade: &Value) -> Verdict {
+        self.limit =
+            upgrade["spec"]["rollout"]["maxUnavailable"].as_u64().ok_or("no maxUnavailable")?;
+        let status = &upgrade["status"];
+        require(status["phase"].is_null() || status["message"].is_string(), || {
+            format!("Explained: {status}")
+        })
+    }
+
+    fn node(&mut self, name: &str, new: &Value) -> Verdict {
+        let old = self.nodes.insert(name.into(), new.clone()).unwrap_or_default();
+        if !has_annotation(new, "claim") {
+            self.claims.remove(name);
+        } else if !has_annotation(&old, "claim") {
+            let pods =
+                self.pods.iter().filter(|(_, node)| *node == name).map(|(pod, _)| pod.clone());
+            let claim =
+                Claim { unavailable: self.unavailable(), limit: self.limit, pods: pods.collect() };
+            self.claims.insert(name.into(), claim);
+        }
+
+        let by_admin = new["metadata"]["labels"][ADMIN_LABEL].is_string();
+        require(is_cordoned(new) || !by_admin, || {
+            format!("Tidy: the admin's cordon on {name} was lifted")
+        })?;
+        require(by_admin || is_cordoned(new) == has_annotation(new, "cordoned-by"), || {
+            format!("Tidy: the cordon on {name} and its mark have come apart")
+        })?;
+        match (has_annotation(&old, "cordoned-by"), has_annotation(new, "cordoned-by")) {
+            (false, true) if is_ready(&old) => self.cordon(name),
+            (true, false) => {
+                self.taken.remove(name);
+                require(self.loose().all(|node| node != name), || {
+                    format!("Budget: {name} is uncordoned, and may reboot")
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn cordon(&mut self, name: &str) -> Verdict {
+        self.tally.cordons += 1;
+        self.taken.insert(name.into());
+        let claim =
+            self.claims.get(name).ok_or(format!("Budget: {name} was cordoned with no claim"))?;
+        let out = &self.taken | &claim.unavailable;
+        require(out.len() as u64 <= claim.limit, || {
+            format!("Budget: {name} makes {out:?}, over {}", claim.limit)
+        })?;
+        let masters = out.iter().filter(|node| is_control_plane(&self.nodes[*node])).count();
+        require(!is_control_plane(&self.nodes[name]) || masters == 1, || {
+            format!("Budget: {name} was taken with another control-plane node out: {out:?}")
+        })
+    }
+
+    fn child(&mut self, name: &str, new: &Value) -> Verdict {
+        let old = match new {
+            Value::Null => self.children.remove(name),
+            _ => self.children.insert(name.into(), new.clone()),
+        };
+        let old = old.unwrap_or_default();
+        match (phase(&old), phase(new)) {
+            ("rebooting", next) => require(
+                ["rebooting", "completed", "failed"].contains(&next)
+                    && old["spec"] == new["spec"]
+                    && old["metadata"]["annotations"] == new["metadata"]["annotations"]
+                    && new["metadata"]["deletionTimestamp"].is_null(),
+                || format!("No return: {name} was rebooting, and became {new}"),
+            )?,
+            (_, "rebooting") => {
+                self.reboot(new["spec"]["nodeName"].as_str().unwrap_or_default())?
+            }
+            ("failed" | "rejected", _) if !new.is_null() && !is_finished(new) => {
+                let observed = |child: &Value| {
+                    ["observedRetryNonce", "observedTargetVersion"]
+                        .map(|key| child["status"][key].clone())
+                };
+                require(observed(&old) != observed(new), || {
+                    format!("No loop: {name} was tried again unasked")
+                })?;
+            }
+            _ => {}
+        }
+        if phase(new) == "failed" && phase(&old) != "failed" {
+            self.tally.failures += 1;
+            let status = &new["status"];
+            require(status["reason"].is_string() && status["message"].is_string(), || {
+                format!("Explained: {status}")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn reboot(&mut self, name: &str) -> Verdict {
+        self.tally.reboots += 1;
+        let node = &self.nodes[name];
+        let claim = self.claims.get(name).filter(|_| is_cordoned(node));
+        let claim = claim.ok_or(format!("Budget: {name} reboots while in service"))?;
+        require(claim.pods.iter().all(|pod| !self.pods.contains_key(pod)), || {
+            format!("Budget: {name} reboots before its drain has ended")
+        })?;
+        let masters = self.loose().filter(|other| is_control_plane(&self.nodes[*other])).count();
+        require(masters <= 1, || {
+            format!("Budget: {name} reboots beside another control-plane node")
+        })
+    }
+}
+
+/// Each of these histories breaks one rule, and the observer must say which.
+#[test]
+fn the_observer_sees_what_it_is_there_for() {
+    let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    let node = |name: &str, marks: &[&str]| {
+        let annotations: BTreeMap<_, _> =
+            marks.iter().map(|mark| (format!("osupgrade.dev/{mark}"), "x")).collect();
+        let spec = json!({"unschedulable": marks.contains(&"cordoned-by")});
+        (
+            format!("minions/{name}"),
+            json!({"metadata": {"annotations": annotations}, "spec": spec, "status": ready}),
+        )
+    };
+    let taken = |name| {
+        [node(name, &[]), node(name, &["claim"]), node(name, &["claim", "cordoned-by"])].to_vec()
+    };
+    let child = |phase: &str| {
+        let status = json!({"phase": phase, "reason": "R", "message": "m"});
+        (
+            "osupgrade.dev/osupgradeprogresses/c".to_owned(),
+            json!({"spec": {"nodeName": "a"}, "status": status}),
+        )
+    };
+    let pod = ("pods/default/p".to_owned(), json!({"spec": {"nodeName": "a"}}));
+    let upgrade = (
+        "osupgrade.dev/osupgrades/u".to_owned(),
+        json!({"spec": {"rollout": {"maxUnavailable": 1}}}),
+    );
+
+    for (writes, broken) in [
+        ([taken("a"), taken("b")].concat(), "Budget: b makes"),
+        (vec![node("a", &[]), child("rebooting")], "reboots while in service"),
+        ([vec![pod], taken("a"), vec![child("rebooting")]].concat(), "before its drain has ended"),
+        (
+            [taken("a"), vec![child("rebooting"), node("a", &[])]].concat(),
+            "uncordoned, and may reboot",
+        ),
+        ([taken("a"), vec![child("rebooting"), child("pending")]].concat(), "No return"),
+        (vec![child("failed"), child("pending")], "No loop"),
+        (taken("a"), "Tidy: a is left"),
+    ] {
+        let writes = [upgrade.clone()].into_iter().chain(writes);
+        let history: Vec<_> =
+            writes.map(|(key, object)| Change { revision: 1, key, object }).collect();
+        let verdict = Observer::default().judge(&history).unwrap_err();
+        assert!(verdict.contains(broken), "{verdict}");
+    }
+}

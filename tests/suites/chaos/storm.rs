@@ -1,0 +1,238 @@
+//! Twenty machines and two controllers, and what is done to them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{Patch, PatchParams, PostParams};
+use osupgrade_api::OSUpgrade;
+use osupgrade_testbed::{
+    ApiProxy, Bed, Daemon, Machine, Setup, Verdict, catalog, cordoned, json, status, wait_for,
+    wait_until,
+};
+use serde_json::Value;
+
+use crate::observer::{ADMIN_LABEL, Observer};
+
+const NODES: usize = 20;
+const CONTROL_PLANE: usize = 3;
+const FAULTS: usize = 30;
+
+pub(crate) struct Arena {
+    machines: Vec<Machine>,
+    controllers: Vec<(Arc<Daemon>, ApiProxy)>,
+    agents: ApiProxy,
+    bed: Bed,
+    observer: Observer,
+    /// The last major version that was rolled out.
+    release: u32,
+    /// How many writes the controllers have sent, which paces the faults.
+    writes: Arc<AtomicUsize>,
+}
+
+impl Arena {
+    pub(crate) async fn build() -> Self {
+        let bed = Bed::private(Setup::Simulated).await;
+        let agents = bed.proxy().await;
+        let mut machines = Vec::new();
+        for index in 0..NODES {
+            let machine = bed.machine(&format!("node-{index:02}")).via(&agents);
+            let machine = if index < CONTROL_PLANE { machine.control_plane() } else { machine };
+            machines.push(machine.start().await);
+            machines[index].set_stays_ready_while_down(index % 2 == 0);
+        }
+        let mut controllers = Vec::new();
+        for _ in 0..2 {
+            let proxy = bed.proxy().await;
+            let controller = bed.controller().via(&proxy).args(&["--lease-duration=3s"]);
+            controllers.push((controller.start().await, proxy));
+        }
+        let (observer, writes) = Default::default();
+        Self { machines, controllers, agents, bed, observer, release: 1, writes }
+    }
+
+    /// One rollout: faults, then calm until it ends, then its deletion. Panics on a broken invariant.
+    pub(crate) async fn weather(&mut self, seed: u64) -> String {
+        let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
+        self.lose_replies(&mut rng);
+        for machine in self.machines.iter().filter(|_| rng.bool()) {
+            self.place_pod(machine.name(), seed).await;
+        }
+        let rollout =
+            json!({"maxUnavailable": 5, "maxFailures": "100%", "maxStagingFailures": "100%"});
+        self.release += 1;
+        self.bed
+            .upgrade("fleet", &self.bed.publish(&self.version()), json!({"rollout": rollout}))
+            .await;
+
+        let outage = rng.usize(..FAULTS);
+        for turn in 0..FAULTS {
+            self.await_writes(rng.usize(2..16)).await;
+            if turn == outage {
+                self.bed.cluster().kill_api_server();
+                self.bed.cluster().start_api_server().await.expect("the API server restarts");
+            } else {
+                self.strike(&mut rng).await;
+            }
+        }
+        self.calm().await;
+        self.finish(seed).await;
+
+        let history = self.bed.cluster().history(self.observer.next_revision()).await;
+        let tally = self.observer.judge(&history.expect("etcd's history"));
+        let tally = tally.unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
+        assert!(tally.reboots >= NODES, "seed {seed}: the observer saw only {tally:?}");
+        format!("{tally:?} in {} s", started.elapsed().as_secs())
+    }
+
+    fn version(&self) -> String {
+        format!("v{}.0.0", self.release)
+    }
+
+    /// From now on, one write in thirty takes effect and gets no reply.
+    fn lose_replies(&self, rng: &mut Rng) {
+        let proxies = self.controllers.iter().map(|(_, proxy)| (proxy, Some(self.writes.clone())));
+        for (proxy, writes) in proxies.chain([(&self.agents, None)]) {
+            let mut rng = rng.fork();
+            proxy.intercept(move |request| {
+                if !request.is_write() {
+                    return Verdict::Pass;
+                }
+                writes.iter().for_each(|writes| _ = writes.fetch_add(1, Ordering::Relaxed));
+                if rng.usize(..30) == 0 { Verdict::LoseReply } else { Verdict::Pass }
+            });
+        }
+    }
+
+    /// Paces by the rollout, so that faults spread over it on a slow machine as on a fast one.
+    async fn await_writes(&self, count: usize) {
+        let goal = self.writes.load(Ordering::Relaxed) + count;
+        let reached = wait_until("writes", async || self.writes.load(Ordering::Relaxed) >= goal);
+        _ = tokio::time::timeout(Duration::from_millis(1500), reached).await;
+    }
+
+    async fn strike(&mut self, rng: &mut Rng) {
+        // Whatever lasts is undone sooner than it is done again, so that the rollout moves on.
+        if rng.usize(..4) == 0 {
+            self.calm_controllers();
+            self.edit(json!({"paused": false})).await;
+        }
+        let machine = &self.machines[rng.usize(..NODES)];
+        let (controller, proxy) = &self.controllers[rng.usize(..2)];
+        match rng.usize(..40) {
+            0..4 => controller.restart(),
+            4..7 => controller.freeze(),
+            7..10 => proxy.freeze_watches(true),
+            10..19 => self
+                .machines
+                .iter()
+                .filter(|m| rng.usize(..5) == 0 && m.is_up())
+                .for_each(|m| m.agent().restart()),
+            19..23 => machine.power_cycle(),
+            23..25 => machine.set_node_ready(false),
+            25..27 => self.machines.iter().for_each(|machine| machine.set_node_ready(true)),
+            27..29 => self.cordon_as_admin(machine.name(), true).await,
+            29..31 => self.edit(json!({"paused": true})).await,
+            31..36 => self.edit(json!({"rollout": {"maxUnavailable": rng.usize(1..9)}})).await,
+            36..39 => self.edit(json!({"retryNonce": rng.u32(..).to_string()})).await,
+            _ => {
+                self.release += 1;
+                let inline = catalog([self.bed.publish(&self.version()).entry()]);
+                self.edit(json!({"desiredVersion": self.version(), "catalog": {"inline": inline}}))
+                    .await;
+            }
+        }
+    }
+
+    async fn edit(&self, spec: Value) {
+        let patch = json!({"spec": spec});
+        wait_for("an edit", async || {
+            self.bed.try_patch::<OSUpgrade>("fleet", patch.clone()).await.ok()
+        })
+        .await;
+    }
+
+    async fn place_pod(&self, node: &str, seed: u64) {
+        let pod = json!({
+            "metadata": {"name": format!("{node}-{seed}")},
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app.invalid/app"}]},
+        });
+        let pods = kube::Api::<Pod>::namespaced(self.bed.client(), "default");
+        pods.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+    }
+
+    /// The admin signs each cordon, for the observer, and leaves alone a node that is being upgraded.
+    async fn cordon_as_admin(&self, name: &str, cordon: bool) {
+        let Ok(node) = self.bed.api::<Node>().get(name).await else { return };
+        let is_claimed =
+            node.metadata.annotations.iter().any(|all| all.contains_key("osupgrade.dev/claim"));
+        if cordoned(&node) != cordon && !is_claimed {
+            let patch = Patch::Merge(json!({
+                "metadata": {"resourceVersion": node.metadata.resource_version, "labels": {ADMIN_LABEL: cordon.then_some("")}},
+                "spec": {"unschedulable": cordon},
+            }));
+            _ = self.bed.api::<Node>().patch(name, &PatchParams::default(), &patch).await;
+        }
+    }
+
+    fn calm_controllers(&self) {
+        for (controller, proxy) in &self.controllers {
+            controller.thaw();
+            proxy.freeze_watches(false);
+        }
+    }
+
+    async fn calm(&self) {
+        self.calm_controllers();
+        self.controllers
+            .iter()
+            .map(|(_, proxy)| proxy)
+            .chain([&self.agents])
+            .for_each(ApiProxy::restore);
+        self.machines.iter().for_each(|machine| machine.set_node_ready(true));
+        self.edit(json!({"paused": false, "rollout": {"maxUnavailable": 8}})).await;
+        wait_until("the admin's cordons to go", async || {
+            let signed = kube::api::ListParams::default().labels(ADMIN_LABEL);
+            let nodes = self.bed.api::<Node>().list(&signed).await.unwrap().items;
+            for node in &nodes {
+                self.cordon_as_admin(node.metadata.name.as_ref().unwrap(), false).await;
+            }
+            nodes.is_empty()
+        })
+        .await;
+    }
+
+    /// With no more faults the rollout must end. A power cut in a trial fails its node, rightly, so
+    /// one retry is allowed.
+    async fn finish(&self, seed: u64) {
+        let has_ended = |upgrade: &OSUpgrade| {
+            let status = status(upgrade);
+            status["observedGeneration"] == json!(upgrade.metadata.generation)
+                && (status["phase"] == "Completed" || status["phase"] == "Halted")
+        };
+        let mut ended = self.bed.wait_for("fleet", has_ended).await;
+        if status(&ended)["phase"] == "Halted" {
+            for failure in ended.status.iter().flat_map(|status| &status.failures) {
+                assert!(
+                    ["RolledBack", "RebootFailed"].contains(&&*failure.reason),
+                    "seed {seed}: {failure:?}"
+                );
+            }
+            self.edit(json!({"retryNonce": "calm"})).await;
+            ended = self.bed.wait_for("fleet", has_ended).await;
+        }
+        assert_eq!(
+            status(&ended)["summary"],
+            format!("{NODES}/{NODES}"),
+            "seed {seed}: {}",
+            status(&ended)
+        );
+        for machine in &self.machines {
+            assert_eq!(machine.version(), self.version(), "seed {seed}: {}", machine.name());
+        }
+        self.bed.delete::<OSUpgrade>("fleet").await;
+        self.bed.wait_until_gone::<OSUpgrade>("fleet").await;
+    }
+}
