@@ -59,7 +59,6 @@ spec:
                   The one version that nodes may go back to. Without it, a node that runs a later
                   version than the target is skipped.
                 maxLength: 128
-                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
               approvals:
                 additionalProperties:
@@ -134,7 +133,6 @@ spec:
                   The version that the nodes should run, as the catalog and the image's
                   os-release name it. Quote one that looks like a number. Set this or channel.
                 maxLength: 128
-                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
               drain:
                 default:

@@ -30,10 +30,10 @@ async fn no_invariant_breaks_for_a_few_seeds() {
 fn no_invariant_breaks_for_a_hundred_seeds() {
     // A run mostly waits for backoffs, so several go side by side.
     std::thread::scope(|scope| {
-        for first in (0..100).step_by(25) {
+        for first in (0..100).step_by(20) {
             scope.spawn(move || {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                runtime.unwrap().block_on(run(first..first + 25));
+                runtime.unwrap().block_on(run(first..first + 20));
             });
         }
     });

@@ -130,7 +130,10 @@ impl Arena {
                 .iter()
                 .filter(|m| rng.usize(..5) == 0 && m.is_up())
                 .for_each(|m| m.agent().restart()),
-            19..23 => machine.power_cycle(),
+            19..21 => machine.power_cycle(),
+            21..23 => {
+                self.machines.iter().filter(|m| is_on_trial(m)).for_each(Machine::power_cycle)
+            }
             23..25 => machine.set_node_ready(false),
             25..27 => self.machines.iter().for_each(|machine| machine.set_node_ready(true)),
             27..29 => self.cordon_as_admin(machine.name(), true).await,
@@ -235,4 +238,8 @@ impl Arena {
         self.bed.delete::<OSUpgrade>("fleet").await;
         self.bed.wait_until_gone::<OSUpgrade>("fleet").await;
     }
+}
+
+fn is_on_trial(machine: &Machine) -> bool {
+    machine.grubenv().values().any(|value| value.contains("trial"))
 }

@@ -131,7 +131,6 @@ spec:
               targetVersion:
                 description: The version to reach. If absent, the OSUpgrade's desiredVersion.
                 maxLength: 128
-                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
             required:
             - nodeName

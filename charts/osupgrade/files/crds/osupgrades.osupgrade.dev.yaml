@@ -59,7 +59,6 @@ spec:
                   The one version that nodes may go back to. Without it, a node that runs a later
                   version than the target is skipped.
                 maxLength: 128
-                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
               approvals:
                 additionalProperties:
@@ -134,7 +133,6 @@ spec:
                   The version that the nodes should run, as the catalog and the image's
                   os-release name it. Quote one that looks like a number. Set this or channel.
                 maxLength: 128
-                pattern: ^([A-Za-z0-9][A-Za-z0-9._+~^:-]*)?$
                 type: string
               drain:
                 default:
@@ -801,7 +799,7 @@ spec:
                       - type
                       x-kubernetes-list-type: map
                     lastAppliedVersion:
-                      description: The last version that the group went through, even if some of its nodes failed.
+                      description: The last version whose rollout to the group came to its end.
                       type: string
                     lastKnownGoodVersion:
                       description: The last version that every node of the group completed.
@@ -951,7 +949,7 @@ spec:
                   conditionalUpdates:
                     description: >-
                       The target and later versions that are held until spec.acceptRisks names their
-                      risks; the newest 20.
+                      risks.
                     items:
                       description: A version with risks that apply to the selected nodes.
                       properties:

@@ -41,7 +41,7 @@ fn the_controllers_own_node_goes_last_in_its_group() {
 
 #[test]
 fn a_group_has_its_own_budget_within_the_whole() {
-    let group = |name, limit| json!({"name": name, "nodeSelector": {"matchLabels": {name: ""}}, "maxUnavailable": limit});
+    let group = |name: &str, limit: u8| json!({"name": name, "nodeSelector": {"matchLabels": {name: ""}}, "maxUnavailable": limit});
     let rollout = json!({"maxUnavailable": 2, "groups": [group("slow", 1), group("fast", 9)]});
     let mut world = World::new(&["a", "b", "c", "d", "e"], json!({"rollout": rollout}));
     world.label(&["a", "b"], "slow");
