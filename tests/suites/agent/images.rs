@@ -38,7 +38,8 @@ async fn each_compression_is_told_by_its_content_and_boots() {
     let bed = Bed::new().await;
     let [machine] = bed.machines().await;
     ask_for(&bed, &bed.publish("v1.0.0"), json!({})).await;
-    let encoders: [fn(&[u8]) -> Vec<u8>; 5] = [
+    type Encoder = fn(&[u8]) -> Vec<u8>;
+    let encoders: [Encoder; 5] = [
         <[u8]>::to_vec,
         zstd,
         |raw| all(flate2::read::GzEncoder::new(raw, flate2::Compression::fast())),

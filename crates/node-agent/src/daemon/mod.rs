@@ -42,8 +42,8 @@ struct Agent {
     readiness: Readiness,
     presence: Option<Presence>,
     started: Instant,
-    /// The uptime at the last look, if the API server was away then in a trial.
-    away_at: Option<Duration>,
+    /// In a trial: the uptime at the last look, and whether the API server was away then.
+    last_look: Option<(Duration, bool)>,
     /// What was last logged, so that a lasting fault is logged once.
     host_fault: Option<Failure>,
     step_fault: Option<String>,
@@ -63,7 +63,7 @@ pub async fn run(node_name: String, config: PathBuf, flags: &Flags) -> Result<()
         memory: Memory::default(),
         presence: None,
         started: Instant::now(),
-        away_at: None,
+        last_look: None,
         host_fault: None,
         step_fault: None,
         node_name,
@@ -128,11 +128,13 @@ impl Agent {
 
         let (node, children) = (self.cluster.node(), self.cluster.children());
         self.memory.forget_unwanted(children.as_deref().unwrap_or_default());
-        if let Some(then) = self.away_at {
-            self.memory.outage += uptime.saturating_sub(then);
-        }
         let (node_name, memory) = (self.node_name.clone(), self.memory.clone());
-        let seen = Snapshot { node_name, node, children, host, memory };
+        let mut seen = Snapshot { node_name, node, children, host, memory };
+        // An outage is taken to last from the look before it to the look after it.
+        if let Some((then, _)) = self.last_look.filter(|(_, away)| *away || seen.api_is_away()) {
+            self.memory.outage += uptime.saturating_sub(then);
+            seen.memory.outage = self.memory.outage;
+        }
         self.take_note(&system, &seen, uptime);
         (system, seen, Now { uptime, wall: jiff::Timestamp::now() })
     }
@@ -154,7 +156,7 @@ impl Agent {
         }
 
         let on_trial = seen.is_on_trial();
-        self.away_at = (on_trial && seen.api_is_away()).then_some(uptime);
+        self.last_look = on_trial.then_some((uptime, seen.api_is_away()));
         self.cluster.follow_node(on_trial);
         if !on_trial {
             self.presence = None;
