@@ -25,7 +25,7 @@ metadata:
 rules:
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch]}
   # The admission policy narrows this to the children of the agent's own node.
-  - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses/status], verbs: [update, patch]}
+  - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses/status], verbs: [update]}
   - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
@@ -46,7 +46,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

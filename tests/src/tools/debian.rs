@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
-use super::{cache, cached, run, sha256};
+use super::{cached, run, sha256};
+use crate::process::scratch;
 
 /// A tree of unpacked packages, at the versions that the machine's apt sources offer.
 pub struct Debian {
@@ -46,13 +49,8 @@ impl Debian {
         let name = format!("debian-{}-{}", packages.first().unwrap_or(&""), &key[..8]);
         let root = cached(&name, |root| {
             eprintln!("unpacking Debian's {}", packages.join(", "));
-            let state = tempfile::tempdir_in(cache()?)?;
-            let downloads = state.path().join("downloads");
-            fs::create_dir_all(state.path().join("lists/partial"))?;
-            fs::create_dir(&downloads)?;
-            let apt = || apt_get(state.path());
-            run(apt().arg("update"))?;
-
+            let (state, downloads) = (package_lists()?, scratch());
+            let apt = || apt_get(&state);
             let mut wanted: BTreeSet<String> = packages.iter().map(|&name| name.into()).collect();
             if dependencies {
                 let simulate = ["--simulate", "--no-install-recommends", "install"];
@@ -66,6 +64,19 @@ impl Debian {
         })?;
         Ok(Self { root })
     }
+}
+
+/// A directory of apt's package lists, which are fetched once a process.
+fn package_lists() -> Result<PathBuf> {
+    static FETCHED: Mutex<Option<TempDir>> = Mutex::new(None);
+    let mut fetched = FETCHED.lock().expect("no panic under the lock");
+    if let Some(state) = &*fetched {
+        return Ok(state.path().to_owned());
+    }
+    let state = scratch();
+    fs::create_dir_all(state.path().join("lists/partial"))?;
+    run(apt_get(state.path()).arg("update"))?;
+    Ok(fetched.insert(state).path().to_owned())
 }
 
 fn apt_get(state: &Path) -> Command {

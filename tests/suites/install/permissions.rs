@@ -1,7 +1,7 @@
 //! What the chart's accounts and roles may do, as a real API server decides it.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
 use osupgrade_testbed::{Account, Bed, NAMESPACE, Object, json, status, wait_until};
@@ -22,8 +22,10 @@ async fn two_nodes() -> Bed {
 }
 
 async fn report(client: &Client, child: &str, message: &str) -> kube::Result<OSUpgradeProgress> {
-    let patch = Patch::Merge(json!({"status": {"message": message}}));
-    Api::all(client.clone()).patch_status(child, &PatchParams::default(), &patch).await
+    let children = Api::<OSUpgradeProgress>::all(client.clone());
+    let mut object = children.get(child).await?;
+    object.status.get_or_insert_default().message = message.into();
+    children.replace_status(child, &PostParams::default(), &object).await
 }
 
 async fn patch<K: Object>(client: &Client, name: &str, patch: Value) -> kube::Result<K> {
@@ -66,10 +68,14 @@ async fn an_agent_writes_no_spec_and_no_node() {
     refusal(patch::<OSUpgrade>(&agent, "fleet", nonce).await);
     refusal(Api::<Secret>::namespaced(agent.clone(), NAMESPACE).get("any").await);
 
-    let smuggled = Patch::Merge(json!({"spec": {"retryNonce": "1"}, "status": {"message": "hi"}}));
+    // Nor does anything but the status get in along with a status.
+    let before = report(&agent, "mine", "hello").await.unwrap();
+    let mut sent = before.clone();
+    sent.spec.retry_nonce = "1".into();
+    sent.metadata.finalizers = Some(vec!["example.com/stay".into()]);
     let children = Api::<OSUpgradeProgress>::all(agent);
-    let child = children.patch_status("mine", &PatchParams::default(), &smuggled).await.unwrap();
-    assert_eq!(child.metadata.generation, Some(1), "a status write changed the spec");
+    let after = children.replace_status("mine", &PostParams::default(), &sent).await.unwrap();
+    assert_eq!((after.spec, after.metadata.finalizers), (before.spec, None));
 }
 
 #[tokio::test]
