@@ -60,7 +60,9 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
         if let Some(before) = index.checked_sub(1) {
             start.wait_past(&vm, STRETCHES[before]).await;
         }
-        tokio::time::sleep(lengths[&STRETCHES[index]].mul_f64(random.f64())).await;
+        // If the machine has sped up, the cut comes at the stretch's end, not in a later one.
+        let delay = lengths[&STRETCHES[index]].mul_f64(random.f64());
+        tokio::time::timeout(delay, start.wait_past(&vm, STRETCHES[index])).await.ok();
         vm.cut_power();
 
         let context = format!("cut {cut} of seed {seed}, in {:?}", STRETCHES[index]);
