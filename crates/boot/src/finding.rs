@@ -56,13 +56,6 @@ fn inspect_slots(host: &Host, config: &SlotsConfig, found: &mut Vec<Finding>) ->
     let slots = Slots::find(host, config)?;
     let running = slots.boot()?.slot;
     let idle = running.other();
-    if slots.on_command_line()? == Some(idle) {
-        return Err(Error::SlotUnknown(format!(
-            "the bootloader started slot {idle}, but / is on {}: check that slots.a and slots.b \
-             match the boot script, and that it passes root=PARTUUID=, not a UUID or LABEL",
-            slots.describe(running)
-        )));
-    }
     found.push(Finding::ok(format!("{} is running", slots.describe(running))));
 
     slots.open_idle(idle)?;

@@ -89,6 +89,22 @@ impl Host {
             .map_err(|problem| Error::VersionUnknown(format!("{} {problem}", path.display())))
     }
 
+    /// Whether the boot script says that it spent a try on this boot, so that a plain reboot
+    /// leads to the other slot.
+    pub fn booted_on_trial(&self) -> bool {
+        self.kernel_parameters().is_ok_and(|words| words.iter().any(|w| w == "osupgrade.trial=1"))
+    }
+
+    /// Double quotes keep spaces, and what follows `--` belongs to init.
+    pub(crate) fn kernel_parameters(&self) -> io::Result<Vec<String>> {
+        let (line, mut quoted) = (self.read_text("/proc/cmdline")?, false);
+        let words = line.split(|c: char| {
+            quoted ^= c == '"';
+            c.is_whitespace() && !quoted
+        });
+        Ok(words.take_while(|word| *word != "--").map(|word| word.replace('"', "")).collect())
+    }
+
     pub(crate) fn has(&self, path: impl AsRef<Path>) -> bool {
         self.resolve(path).is_ok_and(|path| path.exists())
     }

@@ -9,10 +9,15 @@ use crate::host::mounts::{self, Mounts};
 
 impl Slots {
     pub(super) fn running(&self) -> Result<Slot, Error> {
-        if let Some(slot) = self.under_root()? {
-            return Ok(slot);
+        let (mounted, named) = (self.under_root()?, self.on_command_line()?);
+        if let Some((mounted, named)) = mounted.zip(named).filter(|(one, two)| one != two) {
+            return Err(Error::SlotUnknown(format!(
+                "the bootloader started slot {named}, but / is on {}: check that slots.a and \
+                 slots.b match the boot script, and that it passes root=PARTUUID=, not a UUID or LABEL",
+                self.describe(mounted)
+            )));
         }
-        self.on_command_line()?.ok_or_else(|| {
+        mounted.or(named).ok_or_else(|| {
             Error::SlotUnknown(format!(
                 "cannot tell which slot is running: neither {} nor {} is under /, and the kernel \
                  command line names neither; have the boot script add osupgrade.slot=a or b",
@@ -23,7 +28,7 @@ impl Slots {
     }
 
     /// The slot that the host's `/` is read from.
-    pub(crate) fn under_root(&self) -> Result<Option<Slot>, Error> {
+    fn under_root(&self) -> Result<Option<Slot>, Error> {
         let devices =
             mounts::with_backing(&self.host, Mounts::of(&self.host).under_root(&self.host));
         let used = |&slot: &Slot| self.device(slot).is_some_and(|device| devices.contains(&device));
@@ -31,11 +36,10 @@ impl Slots {
     }
 
     /// The slot that the bootloader meant to start.
-    pub(crate) fn on_command_line(&self) -> Result<Option<Slot>, Error> {
-        let line = self.host.read_text("/proc/cmdline").map_err(|cause| {
+    fn on_command_line(&self) -> Result<Option<Slot>, Error> {
+        let words = self.host.kernel_parameters().map_err(|cause| {
             Error::SlotUnknown(format!("cannot read the host's /proc/cmdline: {cause}"))
         })?;
-        let words = words(&line);
         // The last of a repeated parameter wins, as in the kernel.
         let value = |name| words.iter().rev().find_map(|w| w.strip_prefix(name)?.strip_prefix('='));
         let names = ["osupgrade.slot", "rauc.slot"].into_iter().filter_map(value);
@@ -83,14 +87,4 @@ fn one_of(mut slots: impl Iterator<Item = Slot>, conflict: &str) -> Result<Optio
         return Err(Error::SlotUnknown(format!("cannot tell which slot is running: {conflict}")));
     }
     Ok(first)
-}
-
-/// The kernel's parameters: double quotes keep spaces, and what follows `--` belongs to init.
-fn words(line: &str) -> Vec<String> {
-    let mut quoted = false;
-    let words = line.split(|c: char| {
-        quoted ^= c == '"';
-        c.is_whitespace() && !quoted
-    });
-    words.take_while(|word| *word != "--").map(|word| word.replace('"', "")).collect()
 }

@@ -64,7 +64,7 @@ fn what_both_slots_may_share_or_dispute_names_neither() {
 }
 
 #[test]
-fn the_device_under_the_root_outweighs_the_command_line() {
+fn the_device_under_the_root_names_the_slot_unless_the_command_line_disputes_it() {
     let scratch = Scratch::new();
     scratch.write("sys/dev/block/4001:1/slaves/dm-0/dev", "4001:0\n");
     scratch.write("sys/dev/block/4001:0/slaves/data/dev", "4000:3\n");
@@ -76,7 +76,10 @@ fn the_device_under_the_root_outweighs_the_command_line() {
          1 0 0:20 / / rw - overlay overlay rw,lowerdir=/media/root\\040ro,upperdir=/u,workdir=/w",
     ] {
         scratch.write("proc/1/mountinfo", mounts);
+        scratch.write("proc/cmdline", "root=LABEL=root");
         assert_eq!(partitions(&scratch).running(), Ok(Slot::B), "{mounts}");
+        scratch.write("proc/cmdline", "osupgrade.slot=a");
+        assert_says(partitions(&scratch).running(), &["started slot a, but / is on slot b"]);
     }
 }
 

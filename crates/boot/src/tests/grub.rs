@@ -54,10 +54,23 @@ fn beside_long_variables_an_upgrade_changes_the_first_sector_alone() {
     let (scratch, loader) = grub(block(&format!("{FACTORY}opts={}\n", "x".repeat(460))));
     scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
     let second_sector = scratch.read(ENV).split_off(512);
-    assert!(second_sector.starts_with(b"opts="));
+    assert!(second_sector.starts_with(b"\nopts="));
 
     scratch.apply(&loader, &trial_boot(), abandon(&"why ".repeat(99))).unwrap();
     assert_eq!(scratch.read(ENV)[512..], second_sector);
+}
+
+#[test]
+fn a_cut_while_other_variables_move_is_made_up_for_by_the_next_write() {
+    let old = block(&format!("{FACTORY}opts={}\n", "x".repeat(400)));
+    let (scratch, loader) = grub(old.clone());
+    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    let new = scratch.read(ENV);
+
+    scratch.write(ENV, [&old[..512], &new[512..]].concat());
+    assert_eq!(loader.state().unwrap().next(), Some(Slot::A));
+    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    assert_eq!(scratch.read(ENV), new);
 }
 
 #[test]

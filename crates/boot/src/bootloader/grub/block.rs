@@ -1,5 +1,7 @@
 //! The format of GRUB's environment block.
 
+use std::collections::HashSet;
+
 use crate::bootloader::variables::Variables;
 use crate::durable::SECTOR;
 
@@ -20,7 +22,11 @@ pub(super) fn parse(block: &[u8]) -> Result<Variables, &'static str> {
     if !is_padding(&line) {
         return Err("its last line is cut off");
     }
-    lines.retain(|line| !is_padding(line));
+    // A cut while variables move to the second sector leaves them there twice.
+    let mut seen = HashSet::new();
+    lines.reverse();
+    lines.retain(|line| !is_padding(line) && seen.insert(line.clone()));
+    lines.reverse();
     Ok(Variables(lines))
 }
 
@@ -42,8 +48,9 @@ pub(super) fn pack(variables: &Variables, old: &[u8], ours: fn(&[u8]) -> bool) -
     let others = lines(false);
     let spills =
         block.len() + others.len() > SECTOR || !is_padding(old.get(SECTOR..).unwrap_or(&[]));
-    if spills && block.len() + 2 <= SECTOR && SECTOR + others.len() <= old.len() {
-        block.resize(SECTOR - 1, b'#');
+    if spills && block.len() < SECTOR && SECTOR + others.len() < old.len() {
+        // The padding's newline is in the second sector, which thus also fits the old first one.
+        block.resize(SECTOR, b'#');
         block.push(b'\n');
     }
     block.extend(others);

@@ -57,11 +57,11 @@ impl Backend for Grub {
                 ))
             })?;
         // In place: grub-editenv truncates first, and a power cut then leaves nothing.
-        durable::overwrite(&self.open_to_write()?, 0, &old, &new).map_err(cannot(
-            Error::Bootloader,
-            "write",
-            path,
-        ))
+        // The first sector last, so that variables which move out of it are never in neither place.
+        let (file, cut) = (self.open_to_write()?, old.len().min(durable::SECTOR));
+        durable::overwrite(&file, cut as u64, &old[cut..], &new[cut..])
+            .and_then(|()| durable::overwrite(&file, 0, &old[..cut], &new[..cut]))
+            .map_err(cannot(Error::Bootloader, "write", path))
     }
 
     fn inspect(&self) -> Result<Vec<Finding>, Error> {
