@@ -8,11 +8,14 @@
 env exists part_a || setenv part_a 3
 env exists part_b || setenv part_b 4
 env exists kernel_args || setenv kernel_args panic=10
+# A trial must not wait for its root for ever. Kernels before 6.5 ignore rootwait's
+# limit, and get rootdelay instead.
+env exists trial_args || setenv trial_args osupgrade.trial=1 rootwait=60 rootdelay=5
 env exists slot_load || setenv slot_load 'load ${devtype} ${devnum}:${slot_part} ${kernel_addr_r} /boot/vmlinuz'
 env exists slot_start || setenv slot_start 'booti ${kernel_addr_r} - ${fdtcontroladdr}'
 env exists slot_save || setenv slot_save saveenv
 
-# With the variables lost, each slot gets one try until the guard or the agent marks one good.
+# With the variables lost, each slot gets one trial, until the agent marks one good.
 # That is safe: a slot has no file system until it is whole, as its first blocks are written last.
 if test -n "${BOOT_ORDER}"; then
   order="${BOOT_ORDER}"; lost=no
@@ -21,9 +24,10 @@ else
 fi
 
 # In the last resort, a slot that has used its tries is still whole, and better than none.
+# It is then no trial, so that the guard does not reboot it again.
 for pass in first last-resort; do
   for name in ${order}; do
-    go=no
+    go=no; spent=no
     if test "${name}" = A; then
       setenv slot_part ${part_a}; go=yes; left="x${BOOT_A_LEFT}"
     elif test "${name}" = B; then
@@ -35,7 +39,7 @@ for pass in first last-resort; do
     if test "${go}" = yes && test "${OSUPGRADE_STATE}-${OSUPGRADE_SLOT}" = "trial-${name}"; then
       setenv BOOT_${name}_LEFT 0
       if run slot_save; then
-        echo "osupgrade: slot ${name} is on trial"
+        spent=yes
       else
         echo "osupgrade: cannot save the environment, so slot ${name} could not fall back: skipping it"
         go=no
@@ -43,9 +47,14 @@ for pass in first last-resort; do
     fi
 
     if test "${go}" = yes && run slot_load; then
-      if test "${lost}" = yes; then setenv BOOT_${name}_LEFT 0; run slot_save; fi
+      if test "${lost}" = yes; then
+        setenv BOOT_${name}_LEFT 0
+        if run slot_save; then spent=yes; fi
+      fi
+      args=rootwait
+      if test "${spent}-${pass}" = yes-first; then args="${trial_args}"; fi
       part uuid ${devtype} ${devnum}:${slot_part} slot_uuid
-      setenv bootargs root=PARTUUID=${slot_uuid} ro rootwait osupgrade.slot=${name} ${kernel_args}
+      setenv bootargs root=PARTUUID=${slot_uuid} ro osupgrade.slot=${name} ${args} ${kernel_args}
       echo "osupgrade: booting slot ${name}"
       run slot_start
     fi

@@ -96,6 +96,17 @@ async fn a_grub_that_cannot_save_does_not_risk_a_trial() {
     assert!(vm.console().contains("osupgrade: cannot save grubenv"));
 }
 
+#[tokio::test]
+#[ignore = "boots a VM; cargo xtask test --all runs it"]
+async fn a_kernel_with_no_driver_for_the_disk_falls_back() {
+    let mut vm = Vm::start(Firmware::GrubOnBios).await;
+    vm.run("sed -i 's/trial=1/& initcall_blacklist=nvme_init/' /boot/loader/grub/grub.cfg").await;
+    vm.upgrade_to(System::new("v2.0.0")).await;
+    wait_until("the panic", async || vm.console().contains("Unable to mount root")).await;
+    vm.expect_boot(Slot::A, "v1.0.0").await;
+    assert_ended(&vm.outcome().await, "failed", "RolledBack", &["slot b did not boot"]);
+}
+
 async fn falls_back_once(vm: &mut Vm) {
     vm.upgrade_to(System::new("v2.0.0")).await;
     vm.expect_boot(Slot::A, "v1.0.0").await;
@@ -104,7 +115,7 @@ async fn falls_back_once(vm: &mut Vm) {
     assert!(status.contains("slot b (/dev/nvme0n1p4), disabled"), "{status}");
 }
 
-/// Each layout is made the root of a namespace. The command line there still says slot a.
+/// Each layout is made the root of a namespace. The command line there is empty.
 #[tokio::test]
 #[ignore = "boots a VM; cargo xtask test --all runs it"]
 async fn the_running_slot_is_found_under_dm_verity_and_under_an_overlay() {
@@ -124,7 +135,8 @@ async fn the_running_slot_is_found_under_dm_verity_and_under_an_overlay() {
             .run(&format!(
                 "cd /run && unshare -mpf sh -ec '{mount}; cd {root};
                  for d in data dev sys boot/loader run; do mount --rbind /$d $d; done;
-                 mount -t proc proc proc; exec chroot . /data/bin/osupgrade-agent status'"
+                 mount -t proc proc proc; mount --bind /dev/null proc/cmdline;
+                 exec chroot . /data/bin/osupgrade-agent status'"
             ))
             .await;
         assert!(status.contains("Running:     slot b"), "under {root}: {status}");

@@ -22,6 +22,8 @@ with_each_bootloader! {
     ordinary_reboots_stay_on_the_slot_while_the_api_server_is_down,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
     lost_variables_never_boot_a_half_written_slot,
+    #[ignore = "boots a VM; cargo xtask test --all runs it"]
+    lost_variables_do_not_make_an_abandoned_system_good,
 }
 
 async fn upgraded(firmware: Firmware) -> Vm {
@@ -43,6 +45,7 @@ async fn comes_back(firmware: Firmware, system: System, version: &str, cause: &s
 
 async fn upgrades_go_from_a_to_b_and_back_to_a(firmware: Firmware) {
     let mut vm = upgraded(firmware).await;
+    assert!(vm.run("cat /proc/cmdline").await.contains("osupgrade.trial"));
     vm.upgrade_to(System::new("v3.0.0")).await;
     vm.expect_boot(Slot::A, "v3.0.0").await;
     assert_ended(&vm.outcome().await, "completed", "Upgraded", &["slot a"]);
@@ -61,6 +64,7 @@ async fn a_kernel_that_panics_falls_back(firmware: Firmware) {
     vm.expect_boot(Slot::A, "v1.0.0").await;
     assert_ended(&vm.outcome().await, "failed", "RolledBack", &["slot b did not boot"]);
     assert_eq!(vm.console().matches("Kernel panic").count(), 1);
+    assert!(!vm.run("cat /proc/cmdline").await.contains("osupgrade.trial"));
 }
 
 async fn the_guard_brings_back_a_system_that_never_starts_the_agent(firmware: Firmware) {
@@ -103,6 +107,20 @@ async fn lost_variables_never_boot_a_half_written_slot(firmware: Firmware) {
     vm.bed.images().heal(&image);
     vm.expect_boot(Slot::A, "v3.0.0").await;
     assert_ended(&vm.outcome().await, "completed", "Upgraded", &[]);
+}
+
+async fn lost_variables_do_not_make_an_abandoned_system_good(firmware: Firmware) {
+    let mut vm = upgraded(firmware).await;
+    vm.upgrade_to(System::new("v3.0.0").without_agent()).await;
+    vm.expect_boot(Slot::A, "v3.0.0").await;
+    vm.cut_power();
+
+    lose_variables(&vm, firmware);
+    vm.power_on();
+    vm.expect_boot(Slot::A, "v3.0.0").await;
+    vm.expect_boot(Slot::B, "v2.0.0").await;
+    assert_ended(&vm.outcome().await, "failed", "RebootFailed", &["variables were lost"]);
+    assert!(vm.run("osupgrade-agent status").await.contains("Next boot:   slot b"));
 }
 
 fn lose_variables(vm: &Vm, firmware: Firmware) {

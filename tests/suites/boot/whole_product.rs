@@ -12,7 +12,7 @@ use crate::assert_ended;
 
 #[tokio::test]
 #[ignore = "builds and boots Debian, as root; cargo xtask test --all runs it"]
-async fn a_debian_node_is_drained_and_upgraded_and_its_guard_undoes_a_bad_image() {
+async fn a_debian_node_is_drained_and_upgraded_and_comes_back_from_bad_images() {
     let node = DebianNode::start().await;
     let bed = &node.bed;
     let config = repository().join("examples/debian/overlay/etc/osupgrade/agent.yaml");
@@ -52,6 +52,12 @@ async fn a_debian_node_is_drained_and_upgraded_and_its_guard_undoes_a_bad_image(
     roll_out(&node, &node.publish("v3.0.0", no_kubelet).await, "Halted").await;
     assert_ended(&status(&bed.child(NODE).await), "failed", "RolledBack", &["no agent"]);
     assert_eq!(history(&node).last(), Some(&(Slot::B, "v2.0.0".into())));
+
+    let fstab = ("etc/fstab", "PARTLABEL=boot /boot/loader no-such-type\n".to_owned());
+    let no_mounts = vec![fstab, config("confirmTimeout: 90s\n")];
+    roll_out(&node, &node.publish("v4.0.0", no_mounts).await, "Halted").await;
+    assert_ended(&status(&bed.child(NODE).await), "failed", "RolledBack", &["v4.0.0"]);
+    assert!(node.console().contains("Reached target emergency.target"));
 }
 
 /// Asks for the image, and waits until the upgrade has ended, which must be in `phase`.

@@ -220,6 +220,10 @@ impl<'a> Board<'a> {
         let listing =
             run(tool(program).args(args).current_dir(self.root.join("cut"))).unwrap_or_default();
         let variables = variables(&listing);
+        assert!(
+            listing.is_empty() || variables["options"].len() >= 400,
+            "another variable is lost"
+        );
         let is = |name: String, value| variables.get(name.as_str()) == Some(&value);
         let bootable = |slot: &&str| match self.layout {
             Layout::Grub => is(format!("{slot}_OK"), "1") && is(format!("{slot}_TRY"), "0"),
