@@ -83,6 +83,9 @@ pub struct Notes {
     pub failure: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Release>,
+    /// When a soak began that no release marks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soaks_from: Option<Timestamp>,
 }
 
 /// The end of a claim. Writing it always changes the child, so a late lift of the hold conflicts.

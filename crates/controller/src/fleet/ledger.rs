@@ -38,6 +38,9 @@ pub struct Claim {
     /// DaemonSets whose pod was not ready then, and is not waited for afterwards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unready: Vec<String>,
+    /// A `retryNonce` that came while the child was well, and could not be written to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<String>,
 }
 
 /// Where a claim is. It goes down this list, and ends with one of the last two.

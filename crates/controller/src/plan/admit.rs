@@ -3,11 +3,12 @@
 use super::budget::{Budget, Outages};
 use super::draft::Draft;
 use super::gates::{self, Gates};
-use super::member::{Member, State};
+use super::member::Member;
 use super::roster::Roster;
+use super::skew::Spread;
 use super::wait::Wait;
-use super::{Read, drain, settle};
-use crate::fleet::{Fleet, Health, Ledger, Pod, Step};
+use super::{Read, drain, order, settle};
+use crate::fleet::{Health, Ledger, Node, Pod, Step};
 
 /// How many nodes that cannot be drained now are passed over in search of one that can.
 const LOOK_AHEAD: usize = 8;
@@ -18,7 +19,7 @@ pub(super) fn claim_next<'a>(
     roster: &'a Roster<'a>,
     outages: &'a Outages<'a>,
 ) -> Option<Wait> {
-    let group = match turn(roster) {
+    let group = match order::turn(roster) {
         Ok(group) => group?,
         Err(wait) => return Some(wait),
     };
@@ -29,11 +30,11 @@ pub(super) fn claim_next<'a>(
         }
     }
 
-    let queue = queue(draft.fleet, roster, outages, group);
+    let spread = Spread::of(draft.fleet, &roster.members);
+    let queue = order::queue(draft.fleet, roster, outages, group);
     let (mut eligible, mut obstacle) = (Vec::new(), None);
-    for member in queue.iter().copied().filter(|member| is_up_next(draft, member, &queue)) {
-        let unfit = unfit(roster, outages, member);
-        match (unfit, budget.check(member)) {
+    for member in queue.iter().copied().filter(|member| order::is_up_next(draft, member, &queue)) {
+        match (unfit(roster, &spread, member.node), budget.check(member)) {
             (None, Ok(())) => eligible.push(member),
             _ if obstacle.is_some() => {}
             (Some(wait), _) => obstacle = Some(wait),
@@ -41,7 +42,7 @@ pub(super) fn claim_next<'a>(
         }
     }
     if eligible.is_empty() {
-        return obstacle.or_else(|| laggard(roster, group));
+        return obstacle.or_else(|| order::laggard(roster, group));
     }
     match gates::check(draft, roster) {
         Gates::Closed(wait) => return Some(wait),
@@ -54,92 +55,13 @@ pub(super) fn claim_next<'a>(
     None
 }
 
-/// The group whose nodes may be disrupted now; `None` when all are through.
-fn turn(roster: &Roster<'_>) -> Result<Option<usize>, Wait> {
-    if let Some(stop) = &roster.stop {
-        return Err(stop.clone());
-    }
-    let unfinished = roster.members.iter().filter(|member| !member.is_through());
-    let Some(group) = unfinished.map(|member| member.group).min() else { return Ok(None) };
-    if let Some(empty) = (0..group).find_map(|earlier| roster.lacks_nodes(earlier)) {
-        return Err(empty);
-    }
-    let is_under_way = |m: &Member<'_>| matches!(m.state, State::Settling | State::Soaking { .. });
-    if roster.members_of(group).all(|member| member.is_through() || is_under_way(member)) {
-        return Ok(Some(group));
-    }
-    let held = roster.route.undecided.clone().or_else(|| roster.lacks_approval(group));
-    held.or_else(|| roster.closed.clone()).map_or(Ok(Some(group)), Err)
-}
-
-/// The nodes of a group that have yet to go, in order: first those that are out of service anyway,
-/// then the control plane, then by topology domain. The controller's own is last.
-pub(super) fn queue<'a>(
-    fleet: &Fleet,
-    roster: &'a Roster<'a>,
-    outages: &Outages<'_>,
-    group: usize,
-) -> Vec<&'a Member<'a>> {
-    let mut queue: Vec<_> = roster.members_of(group).filter(|member| member.is_queued()).collect();
-    queue.sort_by_cached_key(|Member { node, .. }| {
-        let is_own = fleet.own_node.as_ref() == Some(&node.name);
-        (!outages.is_unavailable(node), !node.is_control_plane(), is_own, roster.domain(node))
-    });
-    queue
-}
-
-fn is_up_next(draft: &Draft<'_>, member: &Member<'_>, queue: &[&Member<'_>]) -> bool {
-    let node = member.node;
-    let is_free = match (member.claim, draft.claims.get(&node.uid)) {
-        (None, claimed) => claimed.is_none() && !draft.fleet.ledger.claims.contains_key(&node.uid),
-        (before, after) => before == after,
-    };
-    // Rebooting the controller's own node stalls the others until a successor leads.
-    let yields_to = |other: &&Member<'_>| {
-        other.node.uid != node.uid
-            && other.node.health != Health::Unreachable
-            && (other.node.is_control_plane() || !node.is_control_plane())
-    };
-    let goes_last = draft.fleet.own_node.as_ref() == Some(&node.name)
-        && node.is_ready()
-        && !node.marks.unschedulable;
-    member.state == State::Staged && is_free && !(goes_last && queue.iter().any(yields_to))
-}
-
 /// What keeps a node from going, whatever the budget.
-fn unfit(roster: &Roster<'_>, outages: &Outages<'_>, member: &Member<'_>) -> Option<Wait> {
-    let node = member.node;
+fn unfit(roster: &Roster<'_>, spread: &Spread<'_>, node: &Node) -> Option<Wait> {
     // Its pods could not stop, so its drain would time out and halt the rollout.
     if node.health == Health::Unreachable {
         return Some(Wait::Unreachable { node: node.name.clone() });
     }
-    let kubelet =
-        roster.route.image(node)?.kubernetes_version.filter(|_| !node.is_control_plane())?;
-    let in_rollout = |node| roster.member(node).is_some_and(Member::is_configured);
-    let control_plane = outages.control_plane.iter().filter(|node| in_rollout(node));
-    let control_plane = control_plane.filter_map(|node| node.kubelet).min()?;
-    (kubelet > control_plane).then(|| Wait::Skew {
-        node: node.name.clone(),
-        kubelet,
-        control_plane,
-    })
-}
-
-/// What a group with no node ready to go waits for.
-fn laggard(roster: &Roster<'_>, group: usize) -> Option<Wait> {
-    let mut members = roster.members_of(group);
-    let unstaged = |m: &&Member<'_>| matches!(m.state, State::Checking | State::Staging);
-    if let Some(member) = members.clone().find(unstaged) {
-        return Some(Wait::Node {
-            node: member.node.name.clone(),
-            cause: member.last_word().into(),
-        });
-    }
-    let soaks = members.by_ref().filter_map(|member| match member.state {
-        State::Soaking { until } => Some(until),
-        _ => None,
-    });
-    soaks.max().map(|until| Wait::Soak { group: roster.groups[group].name.into(), until })
+    spread.objection(node, roster.route.image(node)?)
 }
 
 /// Fills the budget, with nodes that can be drained now before those that cannot. Chooses none

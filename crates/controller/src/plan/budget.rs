@@ -151,7 +151,8 @@ impl<'a> Budget<'a> {
     pub(super) fn control_plane_out(&self, node: &Node) -> impl Iterator<Item = &'a Node> {
         let others = if node.is_control_plane() { &self.outages.control_plane[..] } else { &[] };
         // Some clusters keep all such nodes cordoned. Then a cordon alone says nothing.
-        let by_custom = node.marks.unschedulable && node.marks.cordoned_by.is_none();
+        let is_kept_cordoned = |n: &&Node| n.marks.unschedulable && n.marks.cordoned_by.is_none();
+        let by_custom = others.iter().all(is_kept_cordoned);
         others.iter().copied().filter(move |other| {
             let cause = self.cause(other);
             other.uid != node.uid && cause.is_some() && !(by_custom && cause == Some("cordoned"))

@@ -1,17 +1,14 @@
 //! Gives each node a child for the current target, lets a few stage at a time, and times out the
 //! ones that stall.
 
-use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef, reason};
-use osupgrade_catalog::Image;
+use osupgrade_api::{Hold, reason};
 
+use super::BATCH;
+use super::assign::assign;
 use super::draft::Draft;
-use super::member::{self, Member, State};
+use super::member::{Member, State};
 use super::roster::Roster;
-use super::{Action, names};
-use crate::fleet::{Child, FINALIZER, Fleet, Notes, Step, Verdict};
-
-/// How many children one plan makes or assigns, so that a large fleet's status and drains keep moving.
-const BATCH: usize = 256;
+use crate::fleet::{Child, FINALIZER, Fleet, Step, Verdict};
 
 pub(super) fn sync(draft: &mut Draft<'_>, roster: &Roster<'_>) {
     let upgrade = roster.upgrade;
@@ -22,8 +19,8 @@ pub(super) fn sync(draft: &mut Draft<'_>, roster: &Roster<'_>) {
     let fleet = draft.fleet;
     for member in roster.members.iter().filter(|member| is_at_rest(fleet, roster, member)) {
         let child = member.child;
-        let is_outdated = member.state == State::Unassigned
-            || child.is_some_and(|child| child.notes.nonce != roster.spec.retry_nonce);
+        let is_outdated =
+            member.state == State::Unassigned || !member.has_seen(&roster.spec.retry_nonce);
         match (child, roster.route.image(member.node)) {
             (_, Some(image)) if is_outdated => {
                 if batch > 0 {
@@ -57,69 +54,6 @@ fn is_at_rest(fleet: &Fleet, roster: &Roster<'_>, member: &Member<'_>) -> bool {
         && !child.rebooting
         && !child.deleting
         && child.notes.generation <= roster.upgrade.generation
-}
-
-fn assign(draft: &mut Draft<'_>, roster: &Roster<'_>, member: &Member<'_>, image: &Image) {
-    let upgrade = roster.upgrade;
-    let spec = OSUpgradeProgressSpec {
-        node_name: member.node.name.clone(),
-        node_uid: member.node.uid.clone(),
-        source_ref: SourceRef { name: upgrade.name.clone() },
-        target_version: image.version.to_string(),
-        image: Some(ImageRef {
-            url: image.url.clone(),
-            checksum: image.checksum.to_string(),
-            size: image.size,
-            signature: image.signature.clone().unwrap_or_default(),
-            requires: image.requires.clone(),
-        }),
-        allow_downgrade: roster.allows_downgrade(),
-        hold_at: Some(Hold::Download),
-        abort: None,
-        retry_nonce: upgrade.spec.retry_nonce.clone(),
-    };
-    let notes = Notes {
-        generation: upgrade.generation,
-        goal: roster.target.version.clone(),
-        nonce: spec.retry_nonce.clone(),
-        failure: member.earlier_failure(),
-        released: None,
-    };
-    match member.child {
-        Some(child) => reassign(draft, child, image, spec, notes),
-        None => {
-            let (name, owner) = (names::child_name(upgrade, member.node), upgrade.uid.clone());
-            draft.act(Action::CreateChild { name, owner, spec, notes });
-        }
-    }
-}
-
-/// Starts a child over if it needs that. One that is doing well goes on undisturbed.
-fn reassign(
-    draft: &mut Draft<'_>,
-    child: &Child,
-    image: &Image,
-    spec: OSUpgradeProgressSpec,
-    notes: Notes,
-) {
-    let old = &child.spec;
-    let failure = member::failure(child);
-    let is_newer = failure.as_ref().is_some_and(|f| f.reason == reason::DOWNGRADE_NOT_ALLOWED);
-    let is_retargeted = child.target.as_ref() != Some(&image.version);
-    let is_retried = child.notes.nonce != notes.nonce
-        && (failure.is_some() || (!child.is_finished() && old.image != spec.image));
-    let is_reruled = old.allow_downgrade != spec.allow_downgrade
-        && (is_newer || (old.allow_downgrade && !child.is_finished() && failure.is_none()));
-
-    if is_retargeted || (is_retried && old.retry_nonce != spec.retry_nonce) {
-        draft.write_child(child, spec, notes);
-    } else if is_retried || is_reruled {
-        // Its agent starts over only for another target or nonce, so it gets another child.
-        draft.discard(child);
-    } else {
-        let Notes { failure, released, .. } = child.notes.clone();
-        draft.write_child(child, old.clone(), Notes { failure, released, ..notes });
-    }
 }
 
 /// Records the failures that only the controller can see.

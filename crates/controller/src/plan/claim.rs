@@ -6,7 +6,7 @@ use osupgrade_api::{Hold, OSUpgradeProgressSpec, OnTimeout, Rollout, reason};
 
 use super::budget::{Budget, Outages};
 use super::draft::Draft;
-use super::member::{Member, State};
+use super::member::{self, Member, State};
 use super::roster::Roster;
 use super::wait::{Wait, listing};
 use super::{drain, marks, settle};
@@ -38,7 +38,9 @@ pub(super) fn advance_all<'a>(
             let child = child.filter(|child| !child.deleting && !roster.upgrade.deleting)?;
             (member.child?.uid == child.uid).then_some(Owner { roster, budget, member, child })
         });
-        Claimed { claim, node, child, owner }.advance(draft, outages);
+        let claimed = Claimed { claim, node, child, owner };
+        claimed.note_nonce(draft);
+        claimed.advance(draft, outages);
     }
 }
 
@@ -85,6 +87,18 @@ impl<'a> Claimed<'a> {
                 self.go(draft, Step::Rebooting);
             }
             Step::Withdrawing | Step::Releasing => self.release(draft),
+        }
+    }
+
+    /// A retry that is meant for other nodes must not excuse a failure that this one has later.
+    fn note_nonce(&self, draft: &mut Draft<'_>) {
+        let Some(Owner { roster, member, child, .. }) = self.owner else { return };
+        let nonce = &roster.spec.retry_nonce;
+        if !member.has_seen(nonce) && member::failure(child).is_none() && self.is_live(draft) {
+            draft
+                .claims
+                .entry(self.node.uid.clone())
+                .and_modify(|claim| claim.nonce = Some(nonce.clone()));
         }
     }
 
@@ -253,10 +267,13 @@ impl<'a> Claimed<'a> {
             Some(child) if child.spec.hold_at.is_none() || !is_released(child) => {
                 let hold_at = child.spec.hold_at.or(Some(Hold::Reboot));
                 let released = Some(Release { claim: claim.id.clone(), at: draft.clock.now() });
+                let nonce = self.owner.map(|owner| (owner.member, &owner.roster.spec.retry_nonce));
+                let seen = nonce.filter(|(member, nonce)| member.has_seen(nonce));
+                let nonce = seen.map_or(&child.notes.nonce, |(_, nonce)| nonce).clone();
                 draft.write_child(
                     child,
                     OSUpgradeProgressSpec { hold_at, ..child.spec.clone() },
-                    Notes { released, ..child.notes.clone() },
+                    Notes { released, nonce, ..child.notes.clone() },
                 );
             }
             _ if marks::any(&node.marks) => draft.mark(node, marks::released(&node.marks)),

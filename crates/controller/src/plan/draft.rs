@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
             since: self.clock.now(),
             started: self.clock.now(),
             boot_id: node.boot_id.clone(),
-            unready: Vec::new(),
+            ..Claim::default()
         };
         self.claims.entry(node.uid.clone()).insert_entry(claim).into_mut()
     }

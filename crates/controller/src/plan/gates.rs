@@ -10,6 +10,8 @@ use crate::fleet::GateQuery;
 
 /// How soon a gate that did not pass is asked again. One that passed is asked every time.
 const RETRY: Duration = Duration::from_secs(5);
+/// The same after an error, for which a pass may have had to wait.
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(25);
 
 pub(super) enum Gates {
     Open,
@@ -27,7 +29,8 @@ pub(super) fn check(draft: &mut Draft<'_>, roster: &Roster<'_>) -> Gates {
         let query = GateQuery { promql: gate.prom_ql.clone(), span: gate.for_ };
         let answer = draft.fleet.gates.get(&query).filter(|answer| match answer.passes {
             Ok(true) => answer.at == draft.clock.now(),
-            _ => !draft.clock.has_elapsed(RETRY, answer.at),
+            Ok(false) => !draft.clock.has_elapsed(RETRY, answer.at),
+            Err(_) => !draft.clock.has_elapsed(RETRY_AFTER_ERROR, answer.at),
         });
         let name = gate.name.clone();
         match answer.map(|answer| answer.passes.clone()) {

@@ -1,8 +1,8 @@
 //! When failures stop a rollout.
 
-use super::member::{Limit, Member, State};
+use super::member::{self, Limit, Member, State};
 use super::roster::Roster;
-use super::wait::Wait;
+use super::wait::{Culprit, Wait};
 
 pub(super) fn by_failures(roster: &Roster<'_>) -> Option<Wait> {
     let rollout = &roster.spec.rollout;
@@ -11,7 +11,7 @@ pub(super) fn by_failures(roster: &Roster<'_>) -> Option<Wait> {
         let counts = |m: &&Member<'_>| m.fault().is_some_and(|fault| fault.limit == Some(limit));
         let mut failed = roster.members.iter().filter(counts);
         let count = failed.clone().count();
-        let first = failed.next().filter(|_| count > allowed)?.failure()?;
+        let first = failed.next().filter(|_| count > allowed).and_then(culprit)?;
         Some(Wait::Failures { limit: name, allowed, count, first })
     };
     over(Limit::Failures, "maxFailures", rollout.max_failures.floor_of(configured))
@@ -28,14 +28,19 @@ fn only_failed(roster: &Roster<'_>) -> Option<Wait> {
         return None;
     }
     if roster.members.iter().all(Member::is_through) {
-        let first = roster.members.iter().find_map(Member::failure)?;
+        let first = roster.members.iter().find_map(culprit)?;
         return Some(Wait::OnlyFailed { group: None, count, first });
     }
     roster.groups.iter().enumerate().find_map(|(index, group)| {
         let mut members = roster.members_of(index);
         let lost = |m: &Member<'_>| matches!(m.state, State::Skipped(_) | State::Failed(_));
-        let first = members.clone().all(lost).then(|| members.find_map(Member::failure))??;
+        let first = members.clone().all(lost).then(|| members.find_map(culprit))??;
         let holds_up = roster.members.iter().any(|m| m.group > index && !m.is_through());
         holds_up.then(|| Wait::OnlyFailed { group: Some(group.name.into()), count, first })
     })
+}
+
+fn culprit(member: &Member<'_>) -> Option<Culprit> {
+    let is_stuck = member.child.is_some_and(|child| member::failure(child).is_none());
+    Some(Culprit { failure: member.failure()?, is_stuck })
 }

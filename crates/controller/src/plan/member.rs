@@ -105,6 +105,12 @@ impl<'a> Member<'a> {
             && matches!(self.state, Unassigned | Checking | Checked | Staging | Staged)
     }
 
+    /// Whether this nonce came before any failure that the node has now, and so asks for no retry.
+    pub(super) fn has_seen(&self, nonce: &str) -> bool {
+        self.child.is_some_and(|child| child.notes.nonce == nonce)
+            || self.claim.is_some_and(|claim| claim.nonce.as_deref() == Some(nonce))
+    }
+
     /// How its last attempt failed, while the next has no outcome yet.
     pub(crate) fn earlier_failure(&self) -> Option<Verdict> {
         let child = self.child?;
@@ -168,7 +174,7 @@ pub(super) fn state(member: &Member<'_>, terms: &Terms<'_>, clock: &Clock) -> St
             let stands = child.spec.allow_downgrade == allows_downgrade(terms.spec, terms.goal);
             return if stands { State::Skipped(Skip::Newer) } else { State::Unassigned };
         }
-        if child.notes.nonce != terms.spec.retry_nonce {
+        if !member.has_seen(&terms.spec.retry_nonce) {
             return State::Unassigned;
         }
         let disturbed = member.claim.is_some() || child.notes.released.is_some();
@@ -190,10 +196,11 @@ pub(super) fn state(member: &Member<'_>, terms: &Terms<'_>, clock: &Clock) -> St
         (Some(Report { phase: Phase::Completed, .. }), Some(verdict)) => {
             State::Failed(Fault { verdict, limit: Some(Limit::Failures) })
         }
-        (Some(Report { phase: Phase::Completed, .. }), None) => match member.claim {
-            Some(_) => State::Settling,
-            None => soak(child, terms.soak, clock),
-        },
+        (Some(Report { phase: Phase::Completed, .. }), None) => {
+            // Only a release restores the hold, so this tells even when the ledger is lost.
+            let is_released = member.claim.is_none() && child.spec.hold_at.is_some();
+            if is_released { soak(child, terms.soak, clock) } else { State::Settling }
+        }
         (report, _) if child.spec.hold_at == Some(Hold::Download) => match report {
             Some(report) if report.checked => State::Checked,
             _ => State::Checking,
@@ -205,7 +212,8 @@ pub(super) fn state(member: &Member<'_>, terms: &Terms<'_>, clock: &Clock) -> St
 
 fn soak(child: &Child, soak: Duration, clock: &Clock) -> State {
     let released = child.notes.released.as_ref().filter(|_| child.has_attempted());
-    match released.map(|released| after(released.at, soak.get())) {
+    let start = released.map(|released| released.at).or(child.notes.soaks_from);
+    match start.map(|start| after(start, soak.get())) {
         Some(until) if !soak.get().is_zero() && !clock.has_reached(until) => {
             State::Soaking { until }
         }

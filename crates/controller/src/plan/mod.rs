@@ -13,6 +13,7 @@
 
 mod action;
 mod admit;
+mod assign;
 mod budget;
 mod calendar;
 mod children;
@@ -25,10 +26,13 @@ mod halt;
 mod marks;
 mod member;
 mod names;
+mod order;
 mod preview;
 mod roster;
 mod route;
 mod settle;
+mod skew;
+mod steering;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -54,6 +58,9 @@ pub(crate) use self::route::open_risks;
 pub(crate) use self::wait::{Wait, listing};
 use crate::fleet::{Fleet, Source};
 use crate::status;
+
+/// How many writes of a kind one plan makes, so that a large fleet's status and drains keep moving.
+const BATCH: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {

@@ -7,7 +7,7 @@ use super::budget::{Budget, Outages};
 use super::clock::Clock;
 use super::member::{Member, State};
 use super::roster::{self, Roster};
-use super::{admit, drain};
+use super::{drain, order};
 use crate::fleet::Fleet;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -68,7 +68,7 @@ pub(crate) fn preview(fleet: &Fleet, name: &str, now: Timestamp) -> Preview {
     };
     let mut waits = vec![roster.stop.clone().filter(|stop| !stop.halts()), roster.closed.clone()];
     for (index, group) in roster.groups.iter().enumerate() {
-        let mut queue = admit::queue(fleet, roster, &outages, index);
+        let mut queue = order::queue(fleet, roster, &outages, index);
         queue.sort_by_cached_key(|member| !blockers(fleet, roster, member).is_empty());
         let excess = queue.iter().find_map(|m| Some(budget.explain(budget.check(m).err()?, m)));
         waits.extend([roster.lacks_nodes(index), roster.lacks_approval(index), excess]);

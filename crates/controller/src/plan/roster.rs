@@ -10,7 +10,7 @@ use super::member::{self, Member, Skip, State, Terms};
 use super::route::{self, Route};
 use super::target::{self, Target};
 use super::wait::Wait;
-use super::{calendar, halt};
+use super::{calendar, halt, skew};
 use crate::fleet::{Child, Fleet, Node, Upgrade};
 
 const CONTROL_PLANE: &str = "control-plane";
@@ -52,10 +52,8 @@ pub(super) fn assemble<'a>(fleet: &'a Fleet, clock: &Clock) -> Vec<Roster<'a>> {
     let mut owners: HashMap<&str, &str> = HashMap::new();
     let mut rosters = Vec::new();
     for upgrade in upgrades {
-        let target = target::resolve(upgrade);
-        let groups = groups(&upgrade.spec);
-        // A typo in a new upgrade must not take nodes from one that works.
-        let has_resolved = target.release.is_ok() || !upgrade.status.version.history.is_empty();
+        let mut target = target::resolve(upgrade);
+        let groups = groups(&upgrade.spec, skew::goes_back(fleet, &target));
         let mut members = Vec::new();
         for node in fleet.nodes.values() {
             let child = children.get(&(upgrade.uid.as_str(), node.uid.as_str())).copied();
@@ -78,10 +76,13 @@ pub(super) fn assemble<'a>(fleet: &'a Fleet, clock: &Clock) -> Vec<Roster<'a>> {
                     member::state(&member, &terms, clock)
                 }
             };
-            if has_resolved && !upgrade.deleting {
-                owners.entry(&node.uid).or_insert(&upgrade.name);
-            }
             members.push(member);
+        }
+        target.check_platforms(&members);
+        // A typo in a new upgrade must not take nodes from one that works.
+        let has_resolved = target.release.is_ok() || !upgrade.status.version.history.is_empty();
+        for Member { node, .. } in members.iter().filter(|_| has_resolved && !upgrade.deleting) {
+            owners.entry(&node.uid).or_insert(&upgrade.name);
         }
         rosters.push(Roster::new(fleet, upgrade, target, groups, members, clock));
     }
@@ -92,15 +93,12 @@ impl<'a> Roster<'a> {
     fn new(
         fleet: &Fleet,
         upgrade: &'a Upgrade,
-        mut target: Target<'a>,
+        target: Target<'a>,
         groups: Vec<Group<'a>>,
         mut members: Vec<Member<'a>>,
         clock: &Clock,
     ) -> Self {
         let spec = &upgrade.spec;
-        if let Err(missing) = route::check_platforms(&target, &members) {
-            target.release = Err(missing);
-        }
         let route = route::find(fleet, spec, &target, &mut members);
         let (closed, malformed) = match calendar::closed(&spec.rollout.windows, clock) {
             Ok(closed) => (closed, None),
@@ -158,12 +156,16 @@ impl<'a> Roster<'a> {
     }
 }
 
-fn groups(spec: &OSUpgradeSpec) -> Vec<Group<'_>> {
+fn groups(spec: &OSUpgradeSpec, control_plane_last: bool) -> Vec<Group<'_>> {
     let named = &spec.rollout.groups;
     let implicit =
         |name| named.iter().all(|g| g.name != name).then_some(Group { name, spec: None });
     let named = named.iter().map(|group| Group { name: &group.name, spec: Some(group) });
-    implicit(CONTROL_PLANE).into_iter().chain(named).chain(implicit(DEFAULT)).collect()
+    let mut groups: Vec<_> = named.chain(implicit(DEFAULT)).collect();
+    if let Some(control_plane) = implicit(CONTROL_PLANE) {
+        groups.insert(if control_plane_last { groups.len() } else { 0 }, control_plane);
+    }
+    groups
 }
 
 fn group_of(groups: &[Group<'_>], node: &Node) -> usize {

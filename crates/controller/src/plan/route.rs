@@ -4,15 +4,15 @@
 use std::collections::{HashMap, HashSet};
 
 use osupgrade_api::OSUpgradeSpec;
-use osupgrade_catalog::{Catalog, Image, Risk, Skew, Standing, Version};
+use osupgrade_catalog::{
+    Catalog, Image, KubernetesVersion, NoPath, Platform, Risk, Skew, Standing, Version,
+};
 
 use super::member::{self, Member, State};
-use super::target::{self, Target};
+use super::skew;
+use super::target::Target;
 use super::wait::Wait;
-use crate::fleet::{Fleet, Node, Verdict};
-
-/// How many minor releases a kubelet may be behind the control plane.
-const MAX_KUBELET_LAG: u32 = 3;
+use crate::fleet::{Fleet, Node};
 
 #[derive(Default)]
 pub(crate) struct Route<'a> {
@@ -26,24 +26,24 @@ pub(crate) struct Route<'a> {
     images: HashMap<&'a str, &'a Image>,
 }
 
-/// Whether the target has an image for every node.
-pub(super) fn check_platforms(target: &Target<'_>, members: &[Member<'_>]) -> Result<(), Wait> {
-    let (Ok(catalog), Some(version)) = (&target.release, &target.version) else { return Ok(()) };
-    let mut seen = HashSet::new();
-    let owned = members.iter().filter(|member| member.is_owned());
-    for Member { node, .. } in owned.filter(|member| seen.insert(&member.node.platform)) {
-        if let Err(error) = catalog.image(version, &node.platform) {
-            let Verdict { reason, message } = target::verdict(error);
-            return Err(Wait::NotOffered(Verdict::new(
-                reason,
-                format!("{}: {message}", node.name),
-            )));
-        }
+impl<'a> Route<'a> {
+    pub(super) fn image(&self, node: &Node) -> Option<&'a Image> {
+        self.images.get(node.name.as_str()).copied()
     }
-    Ok(())
 }
 
-/// Finds the route, and corrects the states of members that are not on its current hop.
+/// Where one node goes from here.
+enum Way<'p, 'a> {
+    /// Through these images, each once the fleet is at that hop.
+    Hops(&'p [&'a Image]),
+    /// It has begun to boot this version, which stays the fleet's hop until the node is done.
+    Committed(&'p Version),
+    /// To this version, whatever the fleet does: it is there, has failed, or has not reported.
+    Given(&'p Version),
+    Barred(&'p NoPath),
+}
+
+/// Finds the route. Members that are not on its current hop become `Ahead` or `Unassigned`.
 pub(super) fn find<'a>(
     fleet: &Fleet,
     spec: &OSUpgradeSpec,
@@ -51,128 +51,125 @@ pub(super) fn find<'a>(
     members: &mut [Member<'a>],
 ) -> Route<'a> {
     let Some(goal) = &target.version else { return Route::default() };
-    for member in members.iter_mut().filter(|member| member.state == State::Done) {
-        if member.target() != Some(goal) {
-            member.state = State::Ahead;
-        }
+    for member in members.iter_mut().filter(|m| m.state == State::Done && m.target() != Some(goal))
+    {
+        member.state = State::Ahead;
     }
     let Ok(catalog) = target.release else { return Route::default() };
-    let mut route = Route::default();
-    let ways = route.survey(fleet, spec, catalog, goal, members);
-    let hop = route.path.first();
-    for (index, way) in ways {
-        let member = &mut members[index];
-        match way {
-            Way::Hop(image) if Some(&image.version) != hop => member.state = State::Ahead,
-            Way::Hop(image) | Way::Given(image) => {
-                if member.target() != Some(&image.version) {
-                    member.state = State::Unassigned;
-                }
-                route.images.insert(&member.node.name, image);
+    let paths = paths(catalog, spec, goal, skew::rule(fleet, members), members);
+    let left_behind = skew::left_behind(fleet, target, members);
+    let ways: Vec<_> = (members.iter_mut().filter(|member| member.is_owned()))
+        .map(|member| (way(member, goal, &paths), member))
+        .collect();
+
+    let mut route = Route {
+        path: hops(&ways, goal),
+        obstacle: left_behind.or_else(|| obstacle(spec, &ways)),
+        ..Route::default()
+    };
+    let mut looked_up = HashMap::new();
+    for (way, member) in ways {
+        let node = member.node;
+        let image = match way {
+            Way::Hops([next, ..]) if route.path.first() == Some(&next.version) => Some(*next),
+            Way::Hops(_) => {
+                member.state = State::Ahead;
+                None
             }
+            Way::Committed(version) | Way::Given(version) => *looked_up
+                .entry((version, &node.platform))
+                .or_insert_with(|| catalog.image(version, &node.platform).ok()),
+            Way::Barred(_) => None,
+        };
+        let Some(image) = image else { continue };
+        route.images.insert(&node.name, image);
+        if member.target() != Some(&image.version) {
+            member.state = State::Unassigned;
+        }
+        let has_conditions = image.min_version.is_some() || image.kubernetes_version.is_some();
+        if has_conditions && member.version().is_none() && !member.is_through() {
+            let cause = "its version is not known yet, and the path depends on it".into();
+            route.undecided.get_or_insert(Wait::Node { node: node.name.clone(), cause });
         }
     }
     route
 }
 
-enum Way<'a> {
-    /// The node's next image, once the fleet is at that hop.
-    Hop(&'a Image),
-    /// Its image whatever the fleet does.
-    Given(&'a Image),
+/// A `Standing`, borrowed. Nodes are many and their standings few.
+type Kind<'a> = (&'a Version, Option<KubernetesVersion>, &'a Platform);
+type Paths<'a> = HashMap<Kind<'a>, Result<Vec<&'a Image>, NoPath>>;
+
+fn kind<'a>(member: &Member<'a>) -> Option<Kind<'a>> {
+    Some((member.version()?, member.node.kubelet, &member.node.platform))
 }
 
-impl<'a> Route<'a> {
-    pub(super) fn image(&self, node: &Node) -> Option<&'a Image> {
-        self.images.get(node.name.as_str()).copied()
-    }
+fn paths<'a>(
+    catalog: &'a Catalog,
+    spec: &OSUpgradeSpec,
+    goal: &Version,
+    skew: Skew,
+    members: &[Member<'a>],
+) -> Paths<'a> {
+    let kinds: HashSet<Kind<'a>> =
+        members.iter().filter(|m| m.is_owned()).filter_map(kind).collect();
+    let standing = |&(version, kubelet, platform): &Kind<'_>| Standing {
+        version: version.clone(),
+        kubelet,
+        platform: platform.clone(),
+    };
+    let standings: Vec<Standing> = kinds.iter().map(standing).collect();
+    let mut found = catalog.route(&standings, goal, skew).paths;
+    // A node on a later version is left to its agent, which refuses.
+    let is_refused = |kind: &Kind<'_>| kind.0 > goal && !member::allows_downgrade(spec, Some(goal));
+    let kinds = kinds.into_iter().filter(|kind| !is_refused(kind));
+    kinds.filter_map(|kind| Some((kind, found.remove(&standing(&kind))?))).collect()
+}
 
-    fn survey(
-        &mut self,
-        fleet: &Fleet,
-        spec: &OSUpgradeSpec,
-        catalog: &'a Catalog,
-        goal: &Version,
-        members: &[Member<'_>],
-    ) -> Vec<(usize, Way<'a>)> {
-        let moves_control_plane =
-            members.iter().any(|m| m.is_configured() && m.node.is_control_plane());
-        let skew = match fleet.api_server {
-            Some(server) if !moves_control_plane => Skew::FixedControlPlane(server),
-            _ => Skew::OneMinorAtATime,
-        };
-        let owned = || members.iter().enumerate().filter(|(_, member)| member.is_owned());
-        // Nodes are many and their standings few, so each standing is worked out once.
-        let kind =
-            |m| -> Option<_> { Some((Member::version(m)?, m.node.kubelet, &m.node.platform)) };
-        let kinds: HashSet<_> = owned().filter_map(|(_, member)| kind(member)).collect();
-        let standings: HashMap<_, _> = (kinds.into_iter())
-            .map(|kind @ (version, kubelet, platform)| {
-                (kind, Standing { version: version.clone(), kubelet, platform: platform.clone() })
-            })
-            .collect();
-        let paths = catalog.route(standings.values(), goal, skew).paths;
-        let may_go_back = member::allows_downgrade(spec, Some(goal));
-        let paths: HashMap<_, _> = (standings.iter())
-            // A node on a later version is left to its agent, which refuses.
-            .filter(|(_, standing)| {
-                may_go_back
-                    || standing.version.partial_cmp(goal) != Some(std::cmp::Ordering::Greater)
-            })
-            .filter_map(|(kind, standing)| Some((*kind, paths.get(standing)?)))
-            .collect();
-
-        let (mut ways, mut ahead) = (Vec::new(), HashSet::new());
-        let mut given = HashMap::new();
-        for (index, member) in owned() {
-            let node = member.node;
-            let is_committed =
-                matches!(member.state, State::Rebooting | State::Settling | State::Soaking { .. });
-            let version = match (kind(member).and_then(|kind| paths.get(&kind)), &member.state) {
-                _ if is_committed => {
-                    let on_this_route =
-                        member.child.is_some_and(|c| c.notes.goal.as_ref() == Some(goal));
-                    ahead.extend(member.target().filter(|_| on_this_route));
-                    member.target()
-                }
-                (_, State::Failed(_) | State::Done) => member.target(),
-                (Some(Ok(path)), _) if !path.is_empty() => {
-                    ahead.extend(path.iter().map(|image| &image.version));
-                    self.obstacle = self.obstacle.take().or_else(|| risky(spec, node, path));
-                    ways.push((index, Way::Hop(path[0])));
-                    continue;
-                }
-                (Some(Err(error)), _) => {
-                    if !matches!(self.obstacle, Some(Wait::NoPath(_))) {
-                        self.obstacle = Some(Wait::NoPath(format!("{}: {error}", node.name)));
-                    }
-                    continue;
-                }
-                _ => Some(goal),
-            };
-            let lookup = |version| catalog.image(version, &node.platform).ok();
-            let image =
-                *given.entry((version, &node.platform)).or_insert_with(|| version.and_then(lookup));
-            ways.extend(image.map(|image| (index, Way::Given(image))));
-            let has_conditions =
-                image.is_some_and(|i| i.min_version.is_some() || i.kubernetes_version.is_some());
-            if has_conditions && member.version().is_none() && !member.is_through() {
-                let cause = "its version is not known yet, and the path depends on it".into();
-                self.undecided.get_or_insert(Wait::Node { node: node.name.clone(), cause });
-            }
+fn way<'p, 'a>(member: &Member<'a>, goal: &'p Version, paths: &'p Paths<'a>) -> Way<'p, 'a> {
+    let own = member.target().unwrap_or(goal);
+    let is_on_this_route =
+        member.child.is_some_and(|child| child.notes.goal.as_ref() == Some(goal));
+    match (&member.state, kind(member).and_then(|kind| paths.get(&kind))) {
+        (State::Rebooting | State::Settling | State::Soaking { .. }, _) if is_on_this_route => {
+            Way::Committed(own)
         }
-
-        if !ahead.is_empty() {
-            ahead.remove(goal);
-            self.path = ahead.into_iter().cloned().collect();
-            self.path.sort_by(Version::total_cmp);
-            self.path.push(goal.clone());
-            if moves_control_plane {
-                self.obstacle = left_behind(fleet, catalog, goal, members).or(self.obstacle.take());
-            }
-        }
-        ways
+        (State::Rebooting | State::Failed(_) | State::Done, _) => Way::Given(own),
+        (_, Some(Ok(path))) if !path.is_empty() => Way::Hops(path),
+        (_, Some(Err(error))) => Way::Barred(error),
+        _ => Way::Given(goal),
     }
+}
+
+fn hops(ways: &[(Way<'_, '_>, &mut Member<'_>)], goal: &Version) -> Vec<Version> {
+    let mut ahead = HashSet::new();
+    for (way, _) in ways {
+        match way {
+            Way::Hops(images) => ahead.extend(images.iter().map(|image| &image.version)),
+            Way::Committed(version) => ahead.extend([*version, goal]),
+            Way::Given(_) | Way::Barred(_) => {}
+        }
+    }
+    let mut hops: Vec<Version> = ahead.into_iter().cloned().collect();
+    hops.sort_by(|a, b| (a == goal).cmp(&(b == goal)).then_with(|| a.total_cmp(b)));
+    hops
+}
+
+fn obstacle(spec: &OSUpgradeSpec, ways: &[(Way<'_, '_>, &mut Member<'_>)]) -> Option<Wait> {
+    let barred = ways.iter().find_map(|(way, member)| match way {
+        Way::Barred(error) => Some(Wait::NoPath(format!("{}: {error}", member.node.name))),
+        _ => None,
+    });
+    barred.or_else(|| {
+        ways.iter().find_map(|(way, member)| match way {
+            Way::Hops(images) => images.iter().find_map(|image| risk(spec, member.node, image)),
+            _ => None,
+        })
+    })
+}
+
+fn risk(spec: &OSUpgradeSpec, node: &Node, image: &Image) -> Option<Wait> {
+    let Risk { name, message, .. } = open_risks(spec, node, image).next()?.clone();
+    Some(Wait::Risk { version: image.version.clone(), name, message, node: node.name.clone() })
 }
 
 /// The risks of an image that apply to a node and have not been accepted.
@@ -185,34 +182,4 @@ pub(crate) fn open_risks<'a>(
         !spec.accept_risks.contains(&risk.name) && risk.node_selector.matches(&node.labels)
     };
     image.risks.iter().filter(is_open)
-}
-
-fn risky(spec: &OSUpgradeSpec, node: &Node, path: &[&Image]) -> Option<Wait> {
-    path.iter().find_map(|image| {
-        let Risk { name, message, .. } = open_risks(spec, node, image).next()?.clone();
-        Some(Wait::Risk { version: image.version.clone(), name, message, node: node.name.clone() })
-    })
-}
-
-/// A node outside the rollout whose kubelet the new control plane would no longer support.
-fn left_behind(
-    fleet: &Fleet,
-    catalog: &Catalog,
-    goal: &Version,
-    members: &[Member<'_>],
-) -> Option<Wait> {
-    let next = catalog.images(goal).filter_map(|image| image.kubernetes_version).max()?;
-    let is_upgraded =
-        |node: &Node| members.iter().any(|m| m.is_configured() && m.node.uid == node.uid);
-    fleet.nodes.values().find_map(|node| {
-        let kubelet =
-            node.kubelet.filter(|kubelet| kubelet.minor + MAX_KUBELET_LAG < next.minor)?;
-        (!is_upgraded(node)).then(|| {
-            Wait::NoPath(format!(
-                "{goal} has Kubernetes {next}, over {MAX_KUBELET_LAG} minors ahead of the kubelet \
-                 on {} ({kubelet}); upgrade that node first",
-                node.name
-            ))
-        })
-    })
 }

@@ -1,7 +1,10 @@
 //! Which version an upgrade aims at, and whether its catalog offers it.
 
+use std::collections::HashSet;
+
 use osupgrade_catalog::{Catalog, LookupError, Version};
 
+use super::member::Member;
 use super::wait::Wait;
 use crate::fleet::{Source, Upgrade, Verdict};
 
@@ -31,6 +34,22 @@ pub(super) fn resolve(upgrade: &Upgrade) -> Target<'_> {
     Target { version, release }
 }
 
+impl Target<'_> {
+    /// Refuses the release unless it has an image for every node.
+    pub(super) fn check_platforms(&mut self, members: &[Member<'_>]) {
+        let (Ok(catalog), Some(version)) = (&self.release, &self.version) else { return };
+        let mut seen = HashSet::new();
+        let nodes = members.iter().filter(|member| member.is_owned()).map(|member| member.node);
+        let missing = (nodes.filter(|node| seen.insert(&node.platform)))
+            .find_map(|node| Some((node, catalog.image(version, &node.platform).err()?)));
+        if let Some((node, error)) = missing {
+            let Verdict { reason, message } = verdict(error);
+            self.release =
+                Err(Wait::NotOffered(Verdict::new(reason, format!("{}: {message}", node.name))));
+        }
+    }
+}
+
 fn catalog(upgrade: &Upgrade) -> Result<&Catalog, Wait> {
     if let Some(problem) = &upgrade.unreadable {
         return Err(Wait::InvalidSpec(problem.clone()));
@@ -47,7 +66,7 @@ fn not_offered(error: LookupError) -> Wait {
     Wait::NotOffered(verdict(error))
 }
 
-pub(super) fn verdict(error: LookupError) -> Verdict {
+fn verdict(error: LookupError) -> Verdict {
     let reason = match error {
         LookupError::NoSuchVersion { .. } => "VersionNotFound",
         LookupError::NoSuchPlatform { .. } => "NoImageForPlatform",

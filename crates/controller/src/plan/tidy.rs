@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::draft::Draft;
-use super::member::{self, State};
+use super::member;
 use super::roster::Roster;
-use super::wait::Wait;
-use super::{Action, marks};
-use crate::fleet::{Child, FINALIZER, Marks, Node, Step};
+use super::{Action, marks, steering};
+use crate::fleet::{Child, FINALIZER, Node, Step};
 
 pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) {
     let fleet = draft.fleet;
@@ -22,15 +21,11 @@ pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) {
         }
     }
 
-    let outdated: HashSet<&str> = rosters.iter().flat_map(outdated).collect();
-    let mut strays = false;
-    for node in fleet.nodes.values().filter(|node| !fleet.ledger.claims.contains_key(&node.uid)) {
-        let wanted = outdated.contains(node.uid.as_str());
-        strays |= marks::any(&node.marks) || (node.marks.outdated && !wanted);
-        if marks::any(&node.marks) {
+    let mut strays = steering::steer(draft, rosters);
+    for node in fleet.nodes.values().filter(|node| marks::any(&node.marks)) {
+        if !fleet.ledger.claims.contains_key(&node.uid) {
+            strays = true;
             adopt(draft, node, None, Step::Withdrawing);
-        } else if node.marks.outdated != wanted {
-            draft.mark(node, Marks { outdated: wanted, ..node.marks.clone() });
         }
     }
 
@@ -91,18 +86,4 @@ fn adopt(draft: &mut Draft<'_>, node: &Node, child: Option<&Child>, step: Step) 
             claim.boot_id.clone_from(&child.boot_id);
         }
     }
-}
-
-/// UIDs of the nodes that evicted pods should avoid, since they will be drained themselves.
-fn outdated<'a>(roster: &'a Roster<'a>) -> impl Iterator<Item = &'a str> {
-    let is_active = roster.stop.as_ref().is_none_or(|stop| *stop == Wait::Loading)
-        && roster.closed.is_none()
-        && roster.spec.drain.enabled;
-    let is_back = |state: &State| matches!(state, State::Done | State::Soaking { .. });
-    let has_refuge = is_active && roster.members.iter().any(|member| is_back(&member.state));
-    let members = if has_refuge { &roster.members[..] } else { &[] };
-    let due = members
-        .iter()
-        .filter(|m| matches!(m.state, State::Checked | State::Staging | State::Staged));
-    due.map(|member| member.node.uid.as_str())
 }

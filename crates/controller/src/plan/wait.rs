@@ -32,13 +32,13 @@ pub(crate) enum Wait {
         limit: &'static str,
         allowed: usize,
         count: usize,
-        first: Failure,
+        first: Culprit,
     },
     /// Only failed nodes are left, in the rollout or in a group that others wait for.
     OnlyFailed {
         group: Option<String>,
         count: usize,
-        first: Failure,
+        first: Culprit,
     },
     Freeze {
         name: String,
@@ -80,8 +80,9 @@ pub(crate) enum Wait {
     },
     Skew {
         node: String,
-        kubelet: KubernetesVersion,
-        control_plane: KubernetesVersion,
+        next: KubernetesVersion,
+        first: String,
+        at: KubernetesVersion,
     },
     Gate {
         name: String,
@@ -141,7 +142,24 @@ impl Wait {
     }
 }
 
-const RETRY: &str = "change spec.retryNonce to try again";
+/// The failure that a halt names.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Culprit {
+    pub(super) failure: Failure,
+    /// Whether the node is still out of service, where a retry does not reach it.
+    pub(super) is_stuck: bool,
+}
+
+impl Culprit {
+    fn write(&self, f: &mut fmt::Formatter<'_>, why_it_halts: fmt::Arguments<'_>) -> fmt::Result {
+        let Failure { node, reason, message } = &self.failure;
+        let advice = match self.is_stuck {
+            true => "mend the node, roll back, or label it osupgrade.dev/skip",
+            false => "change spec.retryNonce to try again",
+        };
+        write!(f, "{node} {reason}: {message} ({why_it_halts}); {advice}")
+    }
+}
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -158,17 +176,14 @@ impl fmt::Display for Wait {
                 f,
                 "{version} has the risk {name} on {node}: {message}; add it to spec.acceptRisks to go on"
             ),
-            Self::Failures { limit, allowed, count, first } => write!(
-                f,
-                "{} ({} failed, {limit} allows {allowed}); {RETRY}",
-                Cause(first),
-                nodes(*count)
-            ),
+            Self::Failures { limit, allowed, count, first } => {
+                first.write(f, format_args!("{} failed, {limit} allows {allowed}", nodes(*count)))
+            }
             Self::OnlyFailed { group: None, count, first } => {
-                write!(f, "{} ({} failed, the rest are done); {RETRY}", Cause(first), nodes(*count))
+                first.write(f, format_args!("{} failed, and none is left to try", nodes(*count)))
             }
             Self::OnlyFailed { group: Some(group), first, .. } => {
-                write!(f, "{} (no node of group {group} succeeded); {RETRY}", Cause(first))
+                first.write(f, format_args!("no node of group {group} succeeded"))
             }
             Self::Freeze { name, until } => write!(f, "freeze {name} lasts until {until:.0}"),
             Self::Window { opens } => {
@@ -199,11 +214,9 @@ impl fmt::Display for Wait {
             Self::Topology { key, busy } => {
                 write!(f, "one {key} goes at a time, and {busy:?} is not back yet")
             }
-            Self::Skew { node, kubelet, control_plane } => write!(
-                f,
-                "{node} would get Kubernetes {kubelet}, but the control plane is at {control_plane} \
-                 and must go first"
-            ),
+            Self::Skew { node, next, first, at } => {
+                write!(f, "{node} would get Kubernetes {next}, so {first}, at {at}, must go first")
+            }
             Self::Gate { name, span } if span.get().is_zero() => {
                 write!(f, "gate {name} is closed: its query returns nothing")
             }
@@ -214,14 +227,6 @@ impl fmt::Display for Wait {
                 write!(f, "gate {name} cannot be evaluated: {error}")
             }
         }
-    }
-}
-
-struct Cause<'a>(&'a Failure);
-
-impl fmt::Display for Cause<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", self.0.node, self.0.reason, self.0.message)
     }
 }
 

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use osupgrade_api::{
-    Disruption, DisruptionStep, Failure, GroupStatus, NodeCounts, OSUpgradeStatus, condition,
+    Disruption, DisruptionStep, Failure, GroupStatus, NodeCounts, OSUpgradeStatus, UpgradePhase,
+    condition,
 };
 
 use self::headline::Headline;
@@ -47,7 +48,7 @@ pub(crate) fn report(
         claims.map(|(uid, claim)| disruption(claim, remarks.get(uid))).collect();
     disrupted.sort_by(|(a, _), (b, _)| a.node.cmp(&b.node));
     let counts = counts::tally(roster.members.iter());
-    let is_complete = counts::is_done(&counts) && disrupted.is_empty();
+    let is_complete = counts::is_done(&counts) && disrupted.is_empty() && is_target_sure(roster);
     let rollup = Rollup { fleet, roster, counts, disrupted, is_complete, now };
 
     let headline = Headline::of(&rollup, wait);
@@ -72,6 +73,14 @@ pub(crate) fn report(
             .reached(is_complete, &upgrade.status.last_known_good_version),
     };
     Report { status, failures }
+}
+
+/// A channel that cannot be read stays where it was last seen, which may have been another channel.
+fn is_target_sure(roster: &Roster<'_>) -> bool {
+    let (status, generation) = (&roster.upgrade.status, roster.upgrade.generation);
+    let was_complete = status.phase == Some(UpgradePhase::Completed)
+        && status.observed_generation == Some(generation);
+    roster.target.release.is_ok() || !roster.spec.desired_version.is_empty() || was_complete
 }
 
 impl Rollup<'_> {

@@ -106,7 +106,7 @@ fn a_worker_does_not_get_a_kubelet_that_is_ahead_of_the_control_plane() {
     assert!(world.reboots.is_empty());
     assert_eq!(
         world.status().message,
-        "worker would get Kubernetes 1.35, but the control plane is at 1.34 and must go first"
+        "worker would get Kubernetes 1.35, so master, at 1.34, must go first"
     );
 }
 
@@ -142,4 +142,73 @@ fn a_spec_that_cannot_be_read_halts_and_selects_no_further_node() {
     world.roll();
     assert_eq!((world.status().phase, world.fleet.children.len()), (Some(UpgradePhase::Halted), 0));
     assert_eq!(world.status().message, "the spec cannot be used: unknown field `disk`");
+}
+
+#[test]
+fn on_the_way_back_to_an_earlier_kubernetes_the_control_plane_goes_last() {
+    let mut world = World::new(&["master", "worker"], json!({}));
+    world.label(&["master"], CONTROL_PLANE);
+    world.fleet.nodes.values_mut().for_each(|node| node.kubelet = "1.35".parse().ok());
+    world.upgrade().source = catalog(json!({"kubernetesVersion": "v1.34.0"}));
+
+    world.roll();
+    assert_eq!(
+        world.status().message,
+        "master would get Kubernetes 1.34, so worker, at 1.35, must go first"
+    );
+
+    world.node("worker").kubelet = "1.34".parse().ok();
+    world.roll();
+    assert_eq!(world.reboots, ["worker", "master"]);
+}
+
+#[test]
+fn two_cordoned_control_plane_nodes_of_three_block_each_other() {
+    let mut world = World::new(&["a", "b", "c"], json!({"rollout": {"maxUnavailable": 3}}));
+    world.label(&["a", "b", "c"], CONTROL_PLANE);
+    ["a", "b"].into_iter().for_each(|name| world.node(name).marks.unschedulable = true);
+    world.roll();
+    assert_eq!(
+        world.status().message,
+        "control-plane nodes go one at a time, and b (cordoned) is out"
+    );
+    assert!(world.reboots.is_empty());
+}
+
+#[test]
+fn an_upgrade_with_no_image_for_a_node_takes_none_from_another() {
+    let mut world = World::new(&["a"], json!({}));
+    world.node("a").platform = osupgrade_catalog::Platform::new(Some("arm64"), None);
+    world.add_upgrade("other");
+    let other = world.fleet.upgrades.get_mut("other").unwrap();
+    (other.spec.priority, other.source) = (1, catalog(json!({"arch": "amd64"})));
+    world.roll();
+    assert_eq!(world.status().phase, Some(UpgradePhase::Completed));
+}
+
+#[test]
+fn a_channel_that_cannot_be_found_is_not_completed_by_the_version_before_it() {
+    let mut world = World::new(&["a"], json!({}));
+    world.roll();
+    world.edit(json!({"desiredVersion": "", "channel": "stabel"}));
+    world.run();
+    assert_eq!(world.status().phase, Some(UpgradePhase::Halted));
+}
+
+#[test]
+fn pods_are_steered_to_done_nodes_only_while_others_may_be_drained() {
+    let canary = json!({"name": "canary", "nodeSelector": {"matchLabels": {"canary": ""}}});
+    let groups = json!([canary, {"name": "rest", "requireApproval": true}]);
+    let mut world = World::new(&["a", "b", "c"], json!({"rollout": {"groups": groups}}));
+    world.label(&["a"], "canary");
+    world.roll();
+    assert!(!world.node("c").marks.outdated);
+
+    world.edit(json!({"approvals": {"rest": "v2"}}));
+    world.run();
+    assert!(world.node("c").marks.outdated && !world.node("a").marks.outdated);
+
+    world.upgrade().source = Source::Unavailable("down".into());
+    world.run();
+    assert!(world.node("c").marks.outdated);
 }

@@ -4,6 +4,7 @@ use osupgrade_api::{Hold, Phase, UpgradePhase};
 use serde_json::json;
 
 use super::world::World;
+use crate::fleet::Health;
 
 #[test]
 fn a_new_nonce_leaves_nodes_that_are_doing_well_alone() {
@@ -84,4 +85,38 @@ fn a_downgrade_that_is_no_longer_allowed_stops_in_mid_drain() {
     assert_eq!((world.reboots.len(), world.node("a").marks.unschedulable), (1, false));
     let spec = &world.child("a").spec;
     assert_eq!((spec.allow_downgrade, spec.hold_at), (false, Some(Hold::Download)));
+}
+
+#[test]
+fn a_nonce_that_comes_during_a_reboot_does_not_excuse_its_failure() {
+    let mut world = World::new(&["a", "b"], json!({}));
+    world.run();
+    world.edit(json!({"retryNonce": "for another node"}));
+    world.run();
+
+    world.fail("a", "RolledBack");
+
+    assert_eq!(
+        (world.status().phase, world.status().disrupted.len()),
+        (Some(UpgradePhase::Halted), 0)
+    );
+    assert_eq!(world.reboots, ["a"]);
+}
+
+#[test]
+fn a_node_that_failed_its_soak_soaks_again_when_it_is_retried() {
+    let mut world =
+        World::new(&["a"], json!({"rollout": {"groups": [{"name": "all", "soak": "1h"}]}}));
+    world.roll();
+    world.node("a").health = Health::NotReady;
+    world.wait(50);
+    world.node("a").health = Health::Ready;
+
+    world.edit(json!({"retryNonce": "1"}));
+    world.run();
+    world.wait(59);
+    assert_eq!(world.status().message, "group all soaks until 2027-01-01T13:50:00Z");
+
+    world.wait(1);
+    assert_eq!(world.status().phase, Some(UpgradePhase::Completed));
 }

@@ -55,6 +55,8 @@ fn a_node_that_hangs_on_an_earlier_target_does_not_halt_the_way_back() {
         (Some(UpgradePhase::Halted), 1)
     );
 
+    assert!(world.status().message.ends_with("roll back, or label it osupgrade.dev/skip"));
+
     world.edit(
         json!({"desiredVersion": "v1", "allowDowngradeTo": "v1", "rollout": {"maxUnavailable": 2}}),
     );
@@ -69,4 +71,16 @@ fn the_passing_of_time_alone_changes_no_status() {
     world.run();
     world.now += jiff::SignedDuration::from_hours(1);
     assert!(!world.pass());
+}
+
+#[test]
+fn a_node_that_has_not_settled_is_not_done_just_because_the_ledger_is_lost() {
+    let mut world = World::new(&["a"], json!({}));
+    world.run();
+    world.end_reboots(true);
+
+    world.fleet.ledger.claims.clear();
+    world.run();
+
+    assert_eq!((&*world.status().last_known_good_version, world.status().disrupted.len()), ("", 1));
 }

@@ -1,0 +1,53 @@
+//! Steers evicted pods to nodes that are done, so that most move once, by a `PreferNoSchedule`
+//! taint on the nodes that have yet to be drained.
+
+use std::collections::HashSet;
+
+use super::draft::Draft;
+use super::member::State;
+use super::roster::Roster;
+use super::wait::Wait;
+use super::{BATCH, marks, order};
+use crate::fleet::{Marks, Node};
+
+/// Returns whether a taint is left that should not be.
+pub(super) fn steer(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) -> bool {
+    let fleet = draft.fleet;
+    let due: HashSet<&str> = rosters.iter().flat_map(due).map(|node| node.uid.as_str()).collect();
+    let is_free =
+        |node: &&Node| !fleet.ledger.claims.contains_key(&node.uid) && !marks::any(&node.marks);
+    let wrong = fleet
+        .nodes
+        .values()
+        .filter(is_free)
+        .filter(|n| n.marks.outdated != due.contains(n.uid.as_str()));
+    let mut has_strays = false;
+    for (index, node) in wrong.enumerate() {
+        has_strays |= node.marks.outdated;
+        if index < BATCH {
+            draft.mark(node, Marks { outdated: !node.marks.outdated, ..node.marks.clone() });
+        }
+    }
+    has_strays
+}
+
+/// Only while nodes may be drained: through a soak or a wait for approval, the taint would send
+/// every new pod to the canary.
+fn due<'a>(roster: &'a Roster<'a>) -> impl Iterator<Item = &'a Node> {
+    let is_draining = order::turn(roster).is_ok_and(|group| {
+        group.is_some_and(|group| {
+            roster.members_of(group).any(|member| member.state == State::Staged)
+        })
+    });
+    let has_refuge = roster.members.iter().any(|member| member.state == State::Done);
+    let is_active = is_draining && has_refuge && roster.spec.drain.enabled;
+    // A catalog that is away for a moment is no reason to write to every Node twice.
+    let is_suspended = roster.stop.as_ref().is_some_and(Wait::lets_drains_finish);
+    let waiting = roster
+        .members
+        .iter()
+        .filter(|m| matches!(m.state, State::Checked | State::Staging | State::Staged));
+    waiting
+        .map(|member| member.node)
+        .filter(move |node| is_active || (is_suspended && node.marks.outdated))
+}
