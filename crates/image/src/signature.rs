@@ -34,6 +34,10 @@ impl TrustedKeys {
         Ok(Self(keys))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// With no keys, every image passes.
     pub fn check(&self, checksum: Checksum, signature: Option<&str>) -> Result<(), SignatureError> {
         if self.0.is_empty() {

@@ -9,7 +9,7 @@ pub mod commands;
 mod config;
 pub mod daemon;
 pub mod machine;
-mod presence;
+mod notes;
 mod system;
 
 pub use config::DEFAULT_CONFIG;

@@ -2,11 +2,27 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use osupgrade_testbed::{Image, process::scratch};
+use osupgrade_testbed::Image;
 
 use super::*;
 
-fn chmod(path: &Path, mode: u32) {
+/// A bed whose agents cannot write a file that is read-only.
+pub(super) async fn bed_with_file_modes() -> Bed {
+    let mut bed = Bed::new().await;
+    let programs = bed.directory().to_owned();
+    if rustix::process::geteuid().is_root() {
+        // Root may write any file, unless it gives that up.
+        let (real, limited) =
+            (bed.binary("osupgrade-agent").await, programs.join("osupgrade-agent"));
+        let limits = "--bounding-set=-dac_override --inh-caps=-dac_override";
+        fs::write(&limited, format!("#!/bin/sh\nexec setpriv {limits} {real:?} \"$@\"\n")).unwrap();
+        chmod(&limited, 0o755);
+        bed = bed.with_binaries(&programs);
+    }
+    bed
+}
+
+pub(super) fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).expect("the file is ours");
 }
 
@@ -99,16 +115,7 @@ async fn identical_slots_are_told_apart_by_the_boot_alone() {
 
 #[tokio::test]
 async fn a_read_only_boot_partition_is_named_and_causes_no_reboot() {
-    let (mut bed, programs) = (Bed::new().await, scratch());
-    if rustix::process::geteuid().is_root() {
-        // Root may write any file, unless it gives that up.
-        let (real, limited) =
-            (bed.binary("osupgrade-agent").await, programs.path().join("osupgrade-agent"));
-        let limits = "--bounding-set=-dac_override --inh-caps=-dac_override";
-        fs::write(&limited, format!("#!/bin/sh\nexec setpriv {limits} {real:?} \"$@\"\n")).unwrap();
-        chmod(&limited, 0o755);
-        bed = bed.with_binaries(programs.path());
-    }
+    let bed = bed_with_file_modes().await;
     let [machine] = bed.machines().await;
     ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
     bed.wait_for_child_phase(NODE, "staged").await;

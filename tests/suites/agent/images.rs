@@ -2,10 +2,20 @@
 
 use std::io::{Read, Write};
 
+use base64::prelude::*;
 use osupgrade_api::Phase;
-use osupgrade_testbed::{Fault, Image, condition};
+use osupgrade_testbed::{Fault, Image, condition, tools};
+use rcgen::{KeyPair, SigningKey};
 
 use super::*;
+
+fn key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key")
+}
+
+fn signature(key: &KeyPair, image: &Published) -> String {
+    BASE64_STANDARD.encode(key.sign(&image.bytes).expect("a signature"))
+}
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::encode_all(bytes, 1).expect("compressing into memory")
@@ -165,16 +175,12 @@ async fn a_server_that_is_down_is_waited_for_in_the_open_and_its_token_kept_secr
 
 #[tokio::test]
 async fn with_trusted_keys_only_a_signed_image_is_ever_requested() {
-    use base64::prelude::*;
-    use rcgen::{KeyPair, SigningKey};
-
     let bed = Bed::new().await;
-    let [trusted, stranger] =
-        [(); 2].map(|()| KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let (trusted, stranger) = (key(), key());
     let keys = json!({"trustedKeys": [trusted.public_key_pem()]});
     let machine = bed.machine(NODE).config(keys).start().await;
     let image = bed.publish("v2.0.0");
-    let sign = |key: &KeyPair| BASE64_STANDARD.encode(key.sign(&image.bytes).unwrap());
+    let sign = |key| signature(key, &image);
     let write = ["write", "--url", &image.url, "--checksum", &image.checksum];
 
     ask_for(&bed, &image, target(&image)).await;
@@ -189,4 +195,42 @@ async fn with_trusted_keys_only_a_signed_image_is_ever_requested() {
     machine.host_command(&[&write[..], &["--signature", &signature]].concat()).await.success();
     edit_child(&bed, json!({"image": {"signature": signature}, "retryNonce": "2"})).await;
     ends(&bed, "completed", "Upgraded").await;
+}
+
+#[tokio::test]
+async fn keys_that_change_while_an_image_is_staged_apply_to_it() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
+    bed.wait_for_child_phase(NODE, "staged").await;
+
+    machine.edit_config(json!({"trustedKeys": [key().public_key_pem()]}));
+    edit_child(&bed, json!({"holdAt": null})).await;
+
+    ends(&bed, "failed", "SignatureInvalid").await;
+    assert_undisturbed(&machine);
+}
+
+#[tokio::test]
+async fn a_status_cannot_vouch_for_nothing_nor_for_anything_once_there_are_keys() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    let (image, trusted) = (bed.publish("v2.0.0"), key());
+    let mut spec = target(&image);
+    spec["image"]["signature"] = signature(&trusted, &image).into();
+    spec["holdAt"] = "Reboot".into();
+    ask_for(&bed, &image, spec).await;
+
+    for (keys, size) in [(vec![], 0), (vec![trusted.public_key_pem()], 512)] {
+        bed.wait_for_child_phase(NODE, "staged").await;
+        machine.power_off();
+        machine.edit_config(json!({"trustedKeys": keys}));
+        std::fs::write(machine.slot_path(Slot::B), vec![0; Machine::SLOT_SIZE as usize]).unwrap();
+        let zeros = json!({"size": size, "digest": tools::sha256(&vec![0; size])});
+        bed.patch_status::<OSUpgradeProgress>(NODE, json!({"staged": zeros})).await;
+        machine.power_on();
+
+        status_of(&bed, NODE, |s| s.phase == Phase::Staged && s.boot_id == machine.boot_id()).await;
+        assert_eq!(machine.version_in(Slot::B).as_deref(), Some("v2.0.0"));
+    }
 }

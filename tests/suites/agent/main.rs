@@ -5,6 +5,7 @@ mod daemon;
 mod host_commands;
 mod hosts;
 mod images;
+mod lost_variables;
 mod reboots;
 mod staging;
 mod trials;

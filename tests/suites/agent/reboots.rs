@@ -7,7 +7,7 @@ use osupgrade_testbed::{ApiProxy, Image, OnReboot, Verdict, wait_until};
 use super::*;
 
 /// A machine whose agent was killed when `rebooting` was written, before it armed anything.
-async fn killed_before_arming(bed: &Bed, proxy: &ApiProxy) -> Machine {
+pub(super) async fn killed_before_arming(bed: &Bed, proxy: &ApiProxy) -> Machine {
     let machine = bed.machine(NODE).via(proxy).start().await;
     ask_for(bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
     bed.wait_for_child_phase(NODE, "staged").await;

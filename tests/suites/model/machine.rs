@@ -139,8 +139,13 @@ impl Machine {
         let mut memory = seen.memory;
         for step in steps {
             match step {
-                Step::Report(child) if connected => self.report(*child, api, observer),
-                Step::Report(_) => {}
+                Step::Report(child) => {
+                    memory.reporting(&child);
+                    if connected {
+                        self.report(*child, api, observer);
+                    }
+                }
+                Step::Escape => unreachable!("the model's variables can always be written"),
                 Step::Start(job) => memory.running = Some((job, Activity::default())),
                 Step::Cancel => memory.running = None,
                 Step::CheckHealth => memory.health = Some(Ok(())),
@@ -208,6 +213,8 @@ impl Machine {
                     state: self.variables.clone(),
                     staged: staged.clone(),
                 }),
+                try_is_spent: false,
+                keys: Ok(Default::default()),
                 confirm_timeout: Duration::from_secs(600),
             },
             memory,

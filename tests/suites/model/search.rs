@@ -10,7 +10,9 @@ use crate::{
     world::{Ending, Move, World},
 };
 
-/// A rollout with no fault takes about 130 moves.
+/// In moves, of which a rollout with no fault takes about 130. Faults have to be stopped: two
+/// leaders who see different upgrades undo each other's work for as long as that lasts.
+const LONGEST_FAULT: u32 = 400;
 const MOST_MOVES_AFTER_A_FAULT: u32 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,7 +64,11 @@ impl Model for Search {
         world.calm += u32::from(self.schedule == Schedule::Free);
         let rests = world.calm < MOST_MOVES_AFTER_A_FAULT;
         world.observer.require(Invariant::Ends, rests, || "the work never ends".into());
-        world.make(chosen, self.ledger_swaps).then_some(world)
+        world.make(chosen, self.ledger_swaps).then_some(())?;
+        if world.calm > LONGEST_FAULT {
+            Recovery::ALL.into_iter().for_each(|which| while world.recover(which) {});
+        }
+        Some(world)
     }
 
     /// With no compare-and-swap, two leaders can overwrite each other for ever.

@@ -40,7 +40,10 @@ impl Agent {
     ) -> Result<(), String> {
         let staged = seen.host.slots.as_ref().ok().and_then(|slots| slots.staged.clone());
         match step.clone() {
-            Step::Report(child) => self.cluster.report(&child).await?,
+            Step::Report(child) => {
+                self.memory.reporting(&child);
+                self.cluster.report(&child).await?;
+            }
             Step::Start(job) => self.jobs.start(system, job, &mut self.memory),
             Step::Cancel => self.jobs.cancel(),
             Step::CheckHealth => {
@@ -49,24 +52,32 @@ impl Agent {
             Step::Boot(change) => {
                 let (result, change) =
                     blocking(move || (system.change(&change, staged.as_ref()), change)).await;
-                if let (Err(Setback::Lasting(failure)), Change::Try(attempt)) = (&result, &change) {
-                    self.memory.unarmable = Some((attempt.id.clone(), failure.clone()));
+                if let Err(Setback::Lasting(failure)) = &result {
+                    self.memory.failed_to_change(&change, failure);
                 }
                 result.map_err(|error| format!("cannot change what boots next: {error}"))?;
                 self.memory.changed(&change);
                 log(&change);
             }
             Step::Reboot(change) => {
-                if self.memory.reboot_asked.is_none() {
-                    tracing::info!("rebooting");
-                }
-                let result = blocking(move || system.reboot(&change, staged.as_ref())).await;
-                let result = result.map_err(|error| error.to_string());
-                self.memory.rebooted(result.clone(), now.uptime);
-                result?;
+                self.reboot(now, move || system.reboot(&change, staged.as_ref())).await?;
             }
+            Step::Escape => self.reboot(now, move || system.escape()).await?,
         }
         Ok(())
+    }
+
+    async fn reboot(
+        &mut self,
+        now: Now,
+        ask: impl FnOnce() -> Result<(), Setback> + Send + 'static,
+    ) -> Result<(), String> {
+        if self.memory.reboot_asked.is_none() {
+            tracing::info!("rebooting");
+        }
+        let result = blocking(ask).await.map_err(|error| error.to_string());
+        self.memory.rebooted(result.clone(), now.uptime);
+        result
     }
 }
 

@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 use crate::{
     blocking,
     machine::{self, Failure, Memory, Now, Snapshot, Step},
-    presence::Presence,
+    notes::Presence,
     system::System,
 };
 use cluster::Cluster;
@@ -84,7 +84,7 @@ impl Agent {
             let (system, seen, now) = self.observe().await;
             let steps = machine::decide(&seen, now);
             let pause = if !self.act(&system, &seen, now, &steps).await {
-                backoff.next_delay().min(poll_interval(&seen))
+                backoff.next_delay().min(poll_interval(&seen, now))
             } else {
                 backoff.reset();
                 // A step that changed nothing is not repeated at once.
@@ -92,7 +92,7 @@ impl Agent {
                 if moved && !self.is_unhealthy(&steps) {
                     Duration::ZERO
                 } else {
-                    poll_interval(&seen)
+                    poll_interval(&seen, now)
                 }
             };
             last_steps = steps;
@@ -127,6 +127,7 @@ impl Agent {
         }
 
         let (node, children) = (self.cluster.node(), self.cluster.children());
+        self.memory.looked_at(&host, uptime);
         self.memory.forget_unwanted(children.as_deref().unwrap_or_default());
         let (node_name, memory) = (self.node_name.clone(), self.memory.clone());
         let mut seen = Snapshot { node_name, node, children, host, memory };
@@ -144,7 +145,7 @@ impl Agent {
         self.readiness.set(seen.children.is_some());
         self.metrics.show(seen);
 
-        let fault = seen.host.slots.as_ref().err().or(seen.host.version.as_ref().err());
+        let fault = seen.host.fault();
         if fault != self.host_fault.as_ref() {
             self.host_fault = fault.cloned();
             match fault {
@@ -168,11 +169,12 @@ impl Agent {
     }
 }
 
-fn poll_interval(seen: &Snapshot) -> Duration {
+fn poll_interval(seen: &Snapshot, now: Now) -> Duration {
     let in_hand = seen.own_children().iter().any(|child| !child.has_outcome() && !child.is_held());
     match seen.memory.health {
         Some(Err(_)) => WORK_POLL,
         _ if seen.is_mid_trial() => TRIAL_POLL,
+        _ if seen.memory.fault_age(now).is_some_and(|age| age < machine::GLITCH) => TRIAL_POLL,
         _ if in_hand || (!seen.memory.marked_good && seen.host.slots.is_ok()) => WORK_POLL,
         _ if seen.api_is_away() && seen.children.iter().flatten().next().is_some() => WORK_POLL,
         _ => IDLE_POLL,

@@ -1,12 +1,12 @@
 //! What this process has done so far. It is lost on a restart, which costs time but not safety.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use osupgrade_api::{OSUpgradeProgress, Phase};
 use osupgrade_boot::{Attempt, Change};
 use osupgrade_catalog::Version;
 
-use super::{Child, Failure, Now, Record, Target};
+use super::{Child, Failure, Host, Now, Record, Target, reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Memory {
@@ -15,9 +15,13 @@ pub struct Memory {
     pub running: Option<(Job, Activity)>,
     /// The last outcome of each job that a child still asks for.
     pub outcomes: Vec<(Job, Outcome)>,
-    /// An attempt that could not be armed, and why. It is never armed afterwards: the controller
+    /// Attempts that have failed, by id, and why. None is armed afterwards: the controller
     /// may have been told of the failure, and have let pods back onto the node.
-    pub unarmable: Option<(String, Failure)>,
+    pub unarmable: BTreeMap<String, Failure>,
+    /// The uptime since which every look at the host has found a fault.
+    pub faulty_since: Option<Duration>,
+    /// Why the last write of the variables failed, if it did.
+    pub write_failure: Option<Failure>,
     /// The uptime at which a reboot was first asked for, whatever came of it.
     pub reboot_asked: Option<Duration>,
     /// Whether the reboot command has ended well, so that it need not run again.
@@ -99,6 +103,32 @@ impl Memory {
         });
     }
 
+    pub fn looked_at(&mut self, host: &Host, uptime: Duration) {
+        self.faulty_since = host.fault().map(|_| self.faulty_since.unwrap_or(uptime));
+    }
+
+    /// How long the host has had a fault, if it has one.
+    pub fn fault_age(&self, now: Now) -> Option<Duration> {
+        self.faulty_since.map(|since| now.uptime.saturating_sub(since))
+    }
+
+    /// To be called before a status is sent, since it may arrive though its reply does not.
+    pub fn reporting(&mut self, child: &OSUpgradeProgress) {
+        if let Some(status) = child.status.as_ref().filter(|status| status.phase == Phase::Failed)
+            && let Some(attempt) = &status.attempt
+        {
+            let failure = Failure::new(reason::REBOOT_FAILED, &status.message);
+            self.unarmable.entry(attempt.id.clone()).or_insert(failure);
+        }
+    }
+
+    pub fn failed_to_change(&mut self, change: &Change, failure: &Failure) {
+        self.write_failure = Some(failure.clone());
+        if let Change::Try(attempt) = change {
+            self.unarmable.insert(attempt.id.clone(), failure.clone());
+        }
+    }
+
     /// Notes that the reboot command has run.
     pub fn rebooted(&mut self, result: Result<(), String>, uptime: Duration) {
         self.reboot_asked.get_or_insert(uptime);
@@ -109,14 +139,14 @@ impl Memory {
 
     /// Notes that the variables were written. A new trial's reboot starts with a clean slate.
     pub fn changed(&mut self, change: &Change) {
-        self.marked_good = true;
+        (self.marked_good, self.write_failure) = (true, None);
         if matches!(change, Change::Try(_)) {
             (self.reboot_asked, self.reboot_accepted, self.reboot_failure) = (None, false, None);
         }
     }
 
     pub(super) fn why_unarmable(&self, attempt: &Attempt) -> Option<&Failure> {
-        self.unarmable.as_ref().filter(|(id, _)| *id == attempt.id).map(|(_, failure)| failure)
+        self.unarmable.get(&attempt.id)
     }
 
     pub(super) fn reboot_is_overdue(&self, patience: Duration, now: Now) -> bool {

@@ -53,10 +53,18 @@ pub enum Step {
     CheckHealth,
     /// Make this change, which says where to, or make sure of it; then reboot.
     Reboot(Change),
+    /// Reboot with no write, out of a slot whose try is spent.
+    Escape,
 }
+
+/// A fault in reading the host is believed only once it has lasted this long.
+pub(crate) const GLITCH: Duration = Duration::from_secs(2);
 
 /// The steps to take now, in order. Each is safe whether or not those before it succeeded.
 pub fn decide(seen: &Snapshot, now: Now) -> Vec<Step> {
+    if seen.memory.fault_age(now).is_some_and(|age| age < GLITCH) {
+        return Vec::new();
+    }
     let children = seen.own_children();
     let rebooting = reboot::child_in_hand(seen, &children);
     let (mut verdicts, host_step) = match rebooting {

@@ -48,8 +48,12 @@ pub(super) fn decide(seen: &Snapshot, child: &Child, now: Now) -> Decision {
         (None, true) if taken => {
             failed(reason::REBOOT_FAILED, format!("another upgrade has booted slot {slot}"))
         }
-        (Some(Trial::Trial), false) if same_boot => (None, leave(seen, attempt, now)),
-        (Some(Trial::Trial), false) => (None, Some(fell_back(slots, attempt))),
+        (Some(Trial::Trial), false) if same_boot => leave(seen, attempt, now),
+        (Some(Trial::Trial), false) => {
+            let cause = why_it_fell_back(slots, slot, Some(status));
+            let outcome = Failure::new(reason::ROLLED_BACK, back_from(&version, slot, &cause));
+            disarm(seen, attempt, cause, outcome)
+        }
         (Some(Trial::Trial) | None, true) => {
             trial::decide(seen, slots, &attempt, Some(&version), now)
         }
@@ -67,26 +71,28 @@ pub(super) fn decide(seen: &Snapshot, child: &Child, now: Now) -> Decision {
         }
         (Some(Trial::Abandoned { cause }), false) => {
             let cause = if cause.is_empty() { "its trial was abandoned" } else { cause };
-            let old = slot.other();
-            failed(
-                reason::ROLLED_BACK,
-                format!("back on slot {old} after trying {version}: {cause}"),
-            )
+            failed(reason::ROLLED_BACK, back_from(&version, slot, cause))
         }
     }
 }
 
 /// Sees a trial to its end when its child is gone, or not known because the API server is away.
 pub(super) fn without_child(seen: &Snapshot, now: Now) -> Option<Step> {
-    let slots = seen.host.slots.as_ref().ok()?;
+    let slots = match &seen.host.slots {
+        Ok(slots) => slots,
+        Err(failure) => return unreadable(seen, failure, now).1,
+    };
     let Marker { attempt, outcome } = slots.state.marker.as_ref()?;
     match (outcome, slots.boot.slot == attempt.slot) {
         (Trial::Trial, true) => trial::decide(seen, slots, attempt, None, now).1,
         (Trial::Trial, false) if attempt.boot_id != slots.boot.id => {
-            Some(fell_back(slots, attempt.clone()))
+            // A spent slot can wait for the list, in which its child may give a better cause.
+            let is_urgent = slots.state.standing[attempt.slot] == Standing::Bootable;
+            (is_urgent || seen.children.is_some())
+                .then(|| abandon(attempt.clone(), why_it_fell_back(slots, attempt.slot, None)))
         }
         (Trial::Trial, false) => (seen.children.is_some())
-            .then(|| disarm(attempt.clone(), "its OSUpgradeProgress is gone".into())),
+            .then(|| abandon(attempt.clone(), "its OSUpgradeProgress is gone".into())),
         (Trial::Abandoned { cause }, true) => trial::go_back(seen, slots, cause, now).1,
         _ => None,
     }
@@ -118,8 +124,17 @@ fn arm(
             "status.staged does not say what the slot holds",
         );
     };
+    if let Err(failure) = seen.host.trusts(record.checksum, signature_of(child)) {
+        return failed(failure.reason, failure.message);
+    }
     if slots.staged.as_ref() == Some(&record) {
         return (None, seen.memory.running.is_none().then_some(Step::Boot(Change::Try(attempt))));
+    }
+    if !seen.host.trusts_a_status() {
+        return failed(
+            reason::VERIFICATION_FAILED,
+            "the slot is no longer known to hold the signed image",
+        );
     }
     let job = Job::new(&child.object, version, Task::Verify(record));
     match seen.memory.outcome(&job) {
@@ -128,8 +143,15 @@ fn arm(
     }
 }
 
+fn signature_of(child: &Child) -> Option<&str> {
+    match (&child.object.spec.image, &child.target) {
+        (Some(image), _) => Some(image.signature.as_str()).filter(|text| !text.is_empty()),
+        (None, target) => target.as_ref()?.as_ref().ok()?.signature.as_deref(),
+    }
+}
+
 /// Reboots into an armed trial, or calls it off if that does not happen.
-fn leave(seen: &Snapshot, attempt: Attempt, now: Now) -> Option<Step> {
+fn leave(seen: &Snapshot, attempt: Attempt, now: Now) -> Decision {
     let (memory, patience) = (&seen.memory, seen.host.confirm_timeout);
     let cause = if let Some(failure) = memory.why_unarmable(&attempt) {
         failure.message.clone()
@@ -138,35 +160,54 @@ fn leave(seen: &Snapshot, attempt: Attempt, now: Now) -> Option<Step> {
     } else if memory.reboot_is_overdue(patience, now) {
         format!("the node was still up {} after the reboot command", trial::spell(patience))
     } else {
-        return (!memory.reboot_accepted).then_some(Step::Reboot(Change::Try(attempt)));
+        return (None, (!memory.reboot_accepted).then_some(Step::Reboot(Change::Try(attempt))));
     };
-    Some(disarm(attempt, cause))
+    let outcome = format!("{cause}; slot {} is still armed", attempt.slot);
+    disarm(seen, attempt, cause, Failure::new(reason::REBOOT_FAILED, outcome))
 }
 
-fn fell_back(slots: &Slots, attempt: Attempt) -> Step {
-    let slot = attempt.slot;
-    let cause = if slots.state.standing[slot] == Standing::Bootable {
-        format!(
+fn why_it_fell_back(slots: &Slots, slot: Slot, status: Option<&OSUpgradeProgressStatus>) -> String {
+    // An agent that could not write the marker has left its cause in the status.
+    match status.and_then(|status| status.message.strip_prefix(trial::GOING_BACK)) {
+        Some(cause) => cause.into(),
+        None if slots.state.standing[slot] == Standing::Bootable => format!(
             "the bootloader recorded no try of slot {slot}: it ignores its variables, or cannot \
              save them"
-        )
-    } else {
-        format!("slot {slot} did not boot, or restarted before it was confirmed")
-    };
-    disarm(attempt, cause)
+        ),
+        None => format!("slot {slot} did not boot, or restarted before it was confirmed"),
+    }
 }
 
-fn disarm(attempt: Attempt, cause: String) -> Step {
+fn back_from(version: &Version, slot: Slot, cause: &str) -> String {
+    format!("back on slot {} after trying {version}: {cause}", slot.other())
+}
+
+/// Ends a trial from the old slot. The outcome follows from the marker, or is `unwritten` if that
+/// cannot be written.
+fn disarm(seen: &Snapshot, attempt: Attempt, cause: String, unwritten: Failure) -> Decision {
+    let verdict = seen.memory.write_failure.as_ref().map(|failure| {
+        let mut verdict = Verdict::of(Phase::Failed, &unwritten);
+        if !cause.contains(&failure.message) {
+            verdict.message += &format!("; {failure}");
+        }
+        verdict
+    });
+    (verdict, Some(abandon(attempt, cause)))
+}
+
+fn abandon(attempt: Attempt, cause: String) -> Step {
     Step::Boot(Change::Abandon { attempt, cause })
 }
 
 /// The boot partition comes late in a boot and goes early in a shutdown, so this may pass.
 fn unreadable(seen: &Snapshot, failure: &Failure, now: Now) -> Decision {
-    let since = seen.memory.reboot_asked.unwrap_or_default();
-    if now.uptime.saturating_sub(since) < seen.host.confirm_timeout {
-        return (Some(Verdict::of(Phase::Rebooting, failure)), None);
+    if seen.memory.fault_age(now) < Some(seen.host.confirm_timeout) {
+        (Some(Verdict::of(Phase::Rebooting, failure)), None)
+    } else if seen.host.try_is_spent {
+        trial::escape(seen, &failure.message)
+    } else {
+        failed(failure.reason, &failure.message)
     }
-    failed(failure.reason, &failure.message)
 }
 
 pub(super) fn failed(why: &str, message: impl Into<String>) -> Decision {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::{Boot, BootState, Marker, Slot};
 use osupgrade_catalog::{Checksum, Version};
+use osupgrade_image::TrustedKeys;
 
 use super::{Memory, Target, reason};
 
@@ -40,6 +41,10 @@ pub struct Host {
     pub boot_id: String,
     pub version: Result<Version, Failure>,
     pub slots: Result<Slots, Failure>,
+    /// Whether the boot script spent a try on this boot, and nobody has given it back. A plain
+    /// reboot then leaves this slot, even if its variables cannot be read.
+    pub try_is_spent: bool,
+    pub keys: Result<TrustedKeys, Failure>,
     pub confirm_timeout: Duration,
 }
 
@@ -91,6 +96,11 @@ impl Slots {
         self.unsettled().is_some_and(|marker| marker.attempt.slot == self.boot.slot)
     }
 
+    /// Whether a reboot leaves the running slot with no write of the variables.
+    pub fn reboot_leads_back(&self) -> bool {
+        self.state.next() == Some(self.idle())
+    }
+
     /// The marker, while it forbids staging.
     pub(super) fn unsettled(&self) -> Option<&Marker> {
         self.state.open_trial(&self.boot)
@@ -98,6 +108,26 @@ impl Slots {
 }
 
 impl Host {
+    /// What keeps the agent from knowing where the node stands.
+    pub fn fault(&self) -> Option<&Failure> {
+        self.slots.as_ref().err().or(self.version.as_ref().err())
+    }
+
+    /// By the keys of now, which may not be those of when the image was staged.
+    pub(super) fn trusts(
+        &self,
+        checksum: Checksum,
+        signature: Option<&str>,
+    ) -> Result<(), Failure> {
+        let keys = self.keys.as_ref().map_err(Failure::clone)?;
+        keys.check(checksum, signature).map_err(|why| Failure::new(reason::SIGNATURE_INVALID, why))
+    }
+
+    /// No signature covers the digest in a status, so it counts only where none is asked for.
+    pub(super) fn trusts_a_status(&self) -> bool {
+        self.keys.as_ref().is_ok_and(TrustedKeys::is_empty)
+    }
+
     /// Whether the node runs this version for good, and not on trial.
     pub(super) fn is_settled_on(&self, version: &Version) -> bool {
         self.version.as_ref() == Ok(version)

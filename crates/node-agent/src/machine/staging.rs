@@ -48,13 +48,25 @@ impl<'a> Queue<'a> {
         }
         let (slots, current) = match (&host.slots, &host.version) {
             (Ok(slots), Ok(current)) => (slots, current),
-            (Err(failure), _) | (_, Err(failure)) => return Some(refusal(child, failure)),
+            (Err(failure), _) | (_, Err(failure)) => {
+                // On a host that has passed the preflight, a fault may well go away again.
+                let waits = child.status().is_some_and(passed_preflight)
+                    && self.seen.memory.fault_age(now) < Some(host.confirm_timeout);
+                return Some(if waits {
+                    retrying(child, failure)
+                } else {
+                    refusal(child, failure)
+                });
+            }
         };
         if let Some(marker) = slots.unsettled() {
             let message = format!("waiting for the trial of slot {} to end", marker.attempt.slot);
             return Some(waiting(child, reason::TRIAL_IN_PROGRESS, message));
         }
-        if let Err(failure) = target.check_from(current, spec.allow_downgrade) {
+        let allowed = target.check_from(current, spec.allow_downgrade);
+        if let Err(failure) =
+            allowed.and_then(|()| host.trusts(target.checksum, target.signature.as_deref()))
+        {
             return Some(refusal(child, &failure));
         }
         Some(self.preflight(child, target, now).unwrap_or_else(|| Verdict {
@@ -89,11 +101,13 @@ impl<'a> Queue<'a> {
             let message = format!("{version} is in slot {idle}; waiting for its turn to reboot");
             Verdict::new(Phase::Staged, reason::HELD, message)
         };
-        // It stays staged even if the slot has been taken since, or two held children would
-        // overwrite each other for ever. The slot is checked when the hold is lifted.
+        // It stays staged even if another has taken the slot since, or two held children would
+        // overwrite each other for ever. With no record at all, as after a reboot, the slot is
+        // checked now rather than after the drain.
+        let undisturbed = slots.staged.is_some() || hold != Some(Hold::Reboot);
         let was_staged = child.status().is_some_and(|status| status.phase == Phase::Staged);
         match (hold, record) {
-            (Some(_), _) if was_staged => held(),
+            (Some(_), _) if was_staged && undisturbed => held(),
             (Some(Hold::Reboot), Some(record)) => {
                 Verdict { staged: staged(record, idle), ..held() }
             }
@@ -119,6 +133,7 @@ impl<'a> Queue<'a> {
         let (memory, version) = (&self.seen.memory, &target.version);
         let job = |task| Job::new(&child.object, version, task);
         let verify = (child.status().and_then(|status| record_in(status, idle)))
+            .filter(|_| self.seen.host.trusts_a_status())
             .map(|record| job(Task::Verify(record)))
             .filter(|verify| !matches!(memory.outcome(verify), Some(Outcome::Failed(_))));
         let job = verify.unwrap_or_else(|| job(Task::Stage(target.clone())));
@@ -189,7 +204,10 @@ impl<'a> Queue<'a> {
 
 /// What a status says is in `slot`.
 pub(super) fn record_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<Record> {
-    let staged = status.staged.as_ref().filter(|staged| staged.slot == slot.to_string())?;
+    let staged = status
+        .staged
+        .as_ref()
+        .filter(|staged| staged.slot == slot.to_string() && staged.size > 0)?;
     let checksum = status.observed_checksum.parse().ok()?;
     Some(Record { checksum, digest: staged.digest.parse().ok()?, size: staged.size })
 }

@@ -12,6 +12,8 @@ use super::{
     report::Verdict,
 };
 
+pub(super) const GOING_BACK: &str = "going back: ";
+
 /// Judges the running slot. `version` is unknown when the trial has no child.
 pub(super) fn decide(
     seen: &Snapshot,
@@ -22,10 +24,18 @@ pub(super) fn decide(
 ) -> Decision {
     let abandon = |cause: String| {
         let change = give_up(&slots.boot, attempt, cause.clone());
-        match slots.state.apply(&slots.boot, &change) {
-            Ok(_) => (Some(rolling_back(&cause)), Some(Step::Boot(change))),
-            Err(refusal) => failed(reason::ROLLBACK_FAILED, format!("{cause}; {refusal}")),
+        if let Err(refusal) = slots.state.apply(&slots.boot, &change) {
+            return failed(reason::ROLLBACK_FAILED, format!("{cause}; {refusal}"));
         }
+        let unwritten = seen.memory.write_failure.as_ref();
+        let cause = match unwritten.filter(|failure| !cause.contains(&failure.message)) {
+            Some(failure) => format!("{cause}; {failure}"),
+            None => cause,
+        };
+        if unwritten.is_some() && slots.reboot_leads_back() {
+            return escape(seen, &cause);
+        }
+        (Some(rolling_back(&cause)), Some(Step::Boot(change)))
     };
     match (&seen.host.version, version) {
         (Err(failure), _) => return abandon(failure.message.clone()),
@@ -49,7 +59,11 @@ pub(super) fn decide(
     } else {
         match &seen.memory.health {
             None => return (None, Some(Step::CheckHealth)),
-            Some(Ok(())) => return (None, Some(Step::Boot(Change::Confirm(attempt.clone())))),
+            Some(Ok(())) => {
+                let confirm = Some(Step::Boot(Change::Confirm(attempt.clone())));
+                let Some(failure) = &seen.memory.write_failure else { return (None, confirm) };
+                (failure.clone(), confirm)
+            }
             Some(Err(why)) => {
                 (Failure::new(reason::HEALTH_CHECK_FAILED, why), Some(Step::CheckHealth))
             }
@@ -80,6 +94,15 @@ pub(super) fn go_back(seen: &Snapshot, slots: &Slots, cause: &str, now: Now) -> 
     (Some(verdict), (!memory.reboot_accepted).then_some(Step::Reboot(change)))
 }
 
+/// Leaves a slot whose try is spent, when the variables cannot be written or read.
+pub(super) fn escape(seen: &Snapshot, cause: &str) -> Decision {
+    let verdict = match &seen.memory.reboot_failure {
+        Some((_, error)) => rolling_back(&format!("{cause}; but {error}")),
+        None => rolling_back(cause),
+    };
+    (Some(verdict), (!seen.memory.reboot_accepted).then_some(Step::Escape))
+}
+
 /// Abandons the running slot. The marker then names this boot, for [`way_back`].
 pub(crate) fn give_up(boot: &Boot, attempt: &Attempt, cause: String) -> Change {
     Change::Abandon { attempt: Attempt { boot_id: boot.id.clone(), ..attempt.clone() }, cause }
@@ -101,7 +124,7 @@ pub(crate) fn way_back(state: &BootState, boot: &Boot) -> Result<Change, String>
 }
 
 fn rolling_back(cause: &str) -> Verdict {
-    Verdict::new(Phase::Rebooting, reason::ROLLING_BACK, format!("going back: {cause}"))
+    Verdict::new(Phase::Rebooting, reason::ROLLING_BACK, format!("{GOING_BACK}{cause}"))
 }
 
 pub(crate) fn spell(duration: Duration) -> osupgrade_api::Duration {

@@ -1,21 +1,21 @@
 //! The host's slots and bootloader, as configured. Every write to either is made here.
 
+mod idle_slot;
+
 use std::{
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use osupgrade_boot::{Boot, Bootloader, BootloaderConfig, Change, Finding, Host, Lock, Severity};
+use osupgrade_boot::{Boot, Bootloader, BootloaderConfig, Change, Finding, Host, Lock};
 use osupgrade_catalog::Version;
-use osupgrade_image::{Progress, Source, StageError, Staged, Stager};
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use osupgrade_image::{Stager, TrustedKeys};
 
 use crate::{
-    blocking,
     config::{Config, DEFAULT_CONFIG},
     machine::{self, Failure, Record, reason},
+    notes,
 };
 
 /// Long enough for anyone's write of the variables. Whoever holds the lock for longer is staging.
@@ -83,6 +83,9 @@ impl System {
             boot_id: self.host.boot_id().unwrap_or_default(),
             version: self.version(),
             slots: self.disk().and_then(|disk| self.slots(&disk)),
+            try_is_spent: self.host.booted_on_trial() && !notes::is_good(&self.host),
+            keys: TrustedKeys::parse(&self.config.trusted_keys)
+                .map_err(|error| Failure::new(reason::CONFIG_INVALID, error)),
             confirm_timeout: self.config.confirm_timeout,
         }
     }
@@ -163,13 +166,18 @@ impl System {
 
     /// Writes the variables. A slot is armed only while it is on record as holding `expected`.
     pub(crate) fn change(&self, change: &Change, expected: Option<&Record>) -> Result<(), Setback> {
-        let (disk, lock) = (self.disk()?, self.lock()?);
+        let (disk, lock) = (self.disk().map_err(Setback::Passing)?, self.lock()?);
         let verified = expected.is_some() && self.record(&disk.boot).as_ref() == expected;
         if matches!(change, Change::Try(_)) && !verified {
             let message = "the idle slot is no longer known to hold what was staged";
             return Err(Setback::Passing(Failure::new(reason::VERIFICATION_FAILED, message)));
         }
-        disk.bootloader.apply(&lock, &disk.boot, change)?;
+        let state = disk.bootloader.apply(&lock, &disk.boot, change)?;
+        let in_doubt =
+            state.open_trial(&disk.boot).is_some_and(|m| m.attempt.slot == disk.boot.slot);
+        if !in_doubt && let Err(error) = notes::mark_good(&self.host) {
+            tracing::warn!(%error, "cannot note under /run that this boot is good");
+        }
         Ok(())
     }
 
@@ -181,97 +189,15 @@ impl System {
         Ok(osupgrade_boot::reboot(&self.host, special.or(reboot_command.as_ref()))?)
     }
 
+    /// Asks for a reboot, and leaves the variables as they are.
+    pub(crate) fn escape(&self) -> Result<(), Setback> {
+        Ok(osupgrade_boot::reboot(&self.host, self.config.reboot_command.as_ref())?)
+    }
+
     pub(crate) fn check_health(&self) -> Result<(), String> {
         let Some(command) = &self.config.health_command else { return Ok(()) };
         let timeout = HEALTH_TIMEOUT.min(self.config.confirm_timeout);
         let result = command.run(&self.host, timeout);
         result.map(drop).map_err(|failure| format!("healthCommand {command} {failure}"))
-    }
-}
-
-/// The idle slot.
-impl System {
-    /// The preflight, which writes nothing.
-    pub(crate) async fn probe(self: &Arc<Self>, source: &Source) -> Result<(), Setback> {
-        let stager = self.stager()?;
-        let (disk, lock) = self.claim_idle_slot().await?;
-        let system = Arc::clone(self);
-        let (findings, _lock) = blocking(move || (system.inspect(&lock), lock)).await;
-        if let Some(error) = findings?.iter().find(|found| found.severity == Severity::Error) {
-            return Err(Failure::new(error.reason, &error.message).into());
-        }
-        Ok(stager.probe(source, disk.idle_path()).await?)
-    }
-
-    /// Makes the idle slot unbootable, fills it, verifies it and records that.
-    pub(crate) async fn stage(
-        self: &Arc<Self>,
-        source: &Source,
-        progress: &watch::Sender<Progress>,
-        cancel: &CancellationToken,
-    ) -> Result<Record, Setback> {
-        let stager = self.stager()?;
-        let (disk, lock) = self.claim_idle_slot().await?;
-        let (disk, lock) = (Arc::new(disk), Arc::new(lock));
-        let before_write = {
-            let (disk, lock) = (Arc::clone(&disk), Arc::clone(&lock));
-            blocking(move || {
-                lock.erase_staged()?;
-                let disable = Change::Disable(disk.boot.slot.other());
-                disk.bootloader.apply(&lock, &disk.boot, &disable).map(drop)
-            })
-        };
-        let record =
-            match stager.stage(source, disk.idle_path(), progress, cancel, before_write).await {
-                Ok(Staged { digest, length }) => {
-                    Record { checksum: source.checksum, digest, size: length }
-                }
-                Err(StageError::Image(error)) => return Err(error.into()),
-                Err(StageError::Hook(error)) => return Err(error.into()),
-            };
-        disk.put_on_record(&lock, &record)?;
-        Ok(record)
-    }
-
-    /// Reads the idle slot back, and records it if it holds what `record` says.
-    pub(crate) async fn verify(
-        self: &Arc<Self>,
-        record: &Record,
-        progress: &watch::Sender<Progress>,
-        cancel: &CancellationToken,
-    ) -> Result<(), Setback> {
-        let (disk, lock) = self.claim_idle_slot().await?;
-        let staged = Staged { digest: record.digest, length: record.size };
-        osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
-        Ok(disk.put_on_record(&lock, record)?)
-    }
-
-    /// Takes the lock, and checks that the idle slot is neither mounted nor a trial's way back.
-    async fn claim_idle_slot(self: &Arc<Self>) -> Result<(Disk, Lock), Setback> {
-        let system = Arc::clone(self);
-        blocking(move || {
-            let (disk, lock) = (system.disk()?, system.lock()?);
-            let idle = disk.boot.slot.other();
-            let allowed = disk.bootloader.state()?.apply(&disk.boot, &Change::Disable(idle));
-            allowed.map_err(osupgrade_boot::Error::from)?;
-            disk.slots.open_idle(idle)?;
-            Ok((disk, lock))
-        })
-        .await
-    }
-}
-
-impl Disk {
-    fn idle_path(&self) -> &Path {
-        self.slots.path(self.boot.slot.other())
-    }
-
-    fn put_on_record(&self, lock: &Lock, record: &Record) -> Result<(), osupgrade_boot::Error> {
-        lock.record_staged(&osupgrade_boot::Staged {
-            slot: self.boot.slot.other(),
-            checksum: record.checksum.to_string(),
-            digest: record.digest.to_string(),
-            size: record.size,
-        })
     }
 }

@@ -1,5 +1,4 @@
-//! How the guard knows that an agent is judging the trial, and so leaves it to the one that can
-//! tell a bad image from an outage of the API server.
+//! What the agent and the guard leave for each other under the host's `/run`.
 
 use std::{
     fs::{self, File},
@@ -11,8 +10,19 @@ use osupgrade_boot::Host;
 
 const DIRECTORY: &str = "/run/osupgrade";
 const FILE: &str = "judging";
+const GOOD: &str = "good";
 
-/// Held by an agent on a trial boot. It ends with the process.
+/// Notes that this boot has its try back, for whoever cannot read the variables later.
+pub(crate) fn mark_good(host: &Host) -> io::Result<()> {
+    fs::write(host.resolve(DIRECTORY)?.join(GOOD), "")
+}
+
+pub(crate) fn is_good(host: &Host) -> bool {
+    host.resolve(DIRECTORY).is_ok_and(|directory| directory.join(GOOD).exists())
+}
+
+/// Held by an agent on a trial boot, and ends with its process. The guard leaves the trial to the
+/// one that can tell a bad image from an outage of the API server.
 #[derive(Debug)]
 pub(crate) struct Presence {
     _locked: File,

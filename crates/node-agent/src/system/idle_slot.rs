@@ -1,0 +1,102 @@
+//! Checking, filling and verifying the idle slot.
+
+use std::{path::Path, sync::Arc};
+
+use osupgrade_boot::{Change, Lock, Severity};
+use osupgrade_image::{Progress, Source, StageError, Staged};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{Disk, Setback, System};
+use crate::{
+    blocking,
+    machine::{Failure, Record},
+};
+
+impl System {
+    /// The preflight, which writes nothing.
+    pub(crate) async fn probe(self: &Arc<Self>, source: &Source) -> Result<(), Setback> {
+        let stager = self.stager()?;
+        let (disk, lock) = self.claim_idle_slot().await?;
+        let system = Arc::clone(self);
+        let (findings, _lock) = blocking(move || (system.inspect(&lock), lock)).await;
+        if let Some(error) = findings?.iter().find(|found| found.severity == Severity::Error) {
+            return Err(Failure::new(error.reason, &error.message).into());
+        }
+        Ok(stager.probe(source, disk.idle_path()).await?)
+    }
+
+    /// Makes the idle slot unbootable, fills it, verifies it and records that.
+    pub(crate) async fn stage(
+        self: &Arc<Self>,
+        source: &Source,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+    ) -> Result<Record, Setback> {
+        let stager = self.stager()?;
+        let (disk, lock) = self.claim_idle_slot().await?;
+        let (disk, lock) = (Arc::new(disk), Arc::new(lock));
+        let before_write = {
+            let (disk, lock) = (Arc::clone(&disk), Arc::clone(&lock));
+            blocking(move || {
+                lock.erase_staged()?;
+                let disable = Change::Disable(disk.boot.slot.other());
+                disk.bootloader.apply(&lock, &disk.boot, &disable).map(drop)
+            })
+        };
+        let record =
+            match stager.stage(source, disk.idle_path(), progress, cancel, before_write).await {
+                Ok(Staged { digest, length }) => {
+                    Record { checksum: source.checksum, digest, size: length }
+                }
+                Err(StageError::Image(error)) => return Err(error.into()),
+                Err(StageError::Hook(error)) => return Err(error.into()),
+            };
+        disk.put_on_record(&lock, &record)?;
+        Ok(record)
+    }
+
+    /// Reads the idle slot back, and records it if it holds what `record` says.
+    pub(crate) async fn verify(
+        self: &Arc<Self>,
+        record: &Record,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Setback> {
+        let (disk, lock) = self.claim_idle_slot().await?;
+        let staged = Staged { digest: record.digest, length: record.size };
+        osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
+        Ok(disk.put_on_record(&lock, record)?)
+    }
+
+    /// Takes the lock, and checks that the idle slot is neither mounted nor a trial's way back.
+    async fn claim_idle_slot(self: &Arc<Self>) -> Result<(Disk, Lock), Setback> {
+        let system = Arc::clone(self);
+        blocking(move || {
+            // A host that cannot be read is judged by the next look at it.
+            let (disk, lock) = (system.disk().map_err(Setback::Passing)?, system.lock()?);
+            let slots = system.slots(&disk).map_err(Setback::Passing)?;
+            let idle = disk.boot.slot.other();
+            let allowed = slots.state.apply(&disk.boot, &Change::Disable(idle));
+            allowed.map_err(osupgrade_boot::Error::from)?;
+            disk.slots.open_idle(idle)?;
+            Ok((disk, lock))
+        })
+        .await
+    }
+}
+
+impl Disk {
+    fn idle_path(&self) -> &Path {
+        self.slots.path(self.boot.slot.other())
+    }
+
+    fn put_on_record(&self, lock: &Lock, record: &Record) -> Result<(), osupgrade_boot::Error> {
+        lock.record_staged(&osupgrade_boot::Staged {
+            slot: self.boot.slot.other(),
+            checksum: record.checksum.to_string(),
+            digest: record.digest.to_string(),
+            size: record.size,
+        })
+    }
+}
