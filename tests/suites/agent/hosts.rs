@@ -15,7 +15,8 @@ pub(super) async fn bed_with_file_modes() -> Bed {
         let (real, limited) =
             (bed.binary("osupgrade-agent").await, programs.join("osupgrade-agent"));
         let limits = "--bounding-set=-dac_override --inh-caps=-dac_override";
-        fs::write(&limited, format!("#!/bin/sh\nexec setpriv {limits} {real:?} \"$@\"\n")).unwrap();
+        fs::write(&limited, format!("#!/bin/sh\nexec setpriv {limits} {real:?} \"$@\"\n"))
+            .expect("a scratch file");
         chmod(&limited, 0o755);
         bed = bed.with_binaries(&programs);
     }
