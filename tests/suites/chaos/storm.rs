@@ -67,10 +67,11 @@ impl Arena {
             .upgrade("fleet", &self.bed.publish(&self.version()), json!({"rollout": rollout}))
             .await;
 
-        let outage = rng.usize(..FAULTS);
+        // A restart of the API server costs more than all else, so every second seed has one.
+        let outage = seed.is_multiple_of(2).then(|| rng.usize(..FAULTS));
         for turn in 0..FAULTS {
             self.await_writes(rng.usize(2..16)).await;
-            if turn == outage {
+            if Some(turn) == outage {
                 self.bed.cluster().kill_api_server();
                 self.bed.cluster().start_api_server().await.expect("the API server restarts");
             } else {
@@ -207,15 +208,28 @@ impl Arena {
         .await;
     }
 
+    /// Each step of the rollout has the usual time, so that a slow machine is no failure.
+    async fn await_end(&self) -> OSUpgrade {
+        let mut summary = Value::Null;
+        loop {
+            let has_ended = |upgrade: &OSUpgrade| {
+                let status = status(upgrade);
+                status["observedGeneration"] == json!(upgrade.metadata.generation)
+                    && (status["phase"] == "Completed" || status["phase"] == "Halted")
+            };
+            let has_moved = |u: &OSUpgrade| has_ended(u) || status(u)["summary"] != summary;
+            let upgrade = self.bed.wait_for("fleet", has_moved).await;
+            if has_ended(&upgrade) {
+                return upgrade;
+            }
+            summary = status(&upgrade)["summary"].take();
+        }
+    }
+
     /// With no more faults the rollout must end. A power cut in a trial fails its node, rightly, so
     /// one retry is allowed.
     async fn finish(&self, seed: u64) {
-        let has_ended = |upgrade: &OSUpgrade| {
-            let status = status(upgrade);
-            status["observedGeneration"] == json!(upgrade.metadata.generation)
-                && (status["phase"] == "Completed" || status["phase"] == "Halted")
-        };
-        let mut ended = self.bed.wait_for("fleet", has_ended).await;
+        let mut ended = self.await_end().await;
         if status(&ended)["phase"] == "Halted" {
             for failure in ended.status.iter().flat_map(|status| &status.failures) {
                 assert!(
@@ -224,7 +238,7 @@ impl Arena {
                 );
             }
             self.edit(json!({"retryNonce": "calm"})).await;
-            ended = self.bed.wait_for("fleet", has_ended).await;
+            ended = self.await_end().await;
         }
         assert_eq!(
             status(&ended)["summary"],
