@@ -5,7 +5,6 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-
 /// What one node should install, and how far it may go. The controller writes it; so can you, to
 /// upgrade one node with no drain and no budget.
 #[derive(

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_testbed::{
@@ -164,7 +165,8 @@ impl Arena {
             "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app.invalid/app"}]},
         });
         let pods = kube::Api::<Pod>::namespaced(self.bed.client(), "default");
-        pods.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+        let pod = serde_json::from_value(pod).expect("a Pod");
+        pods.create(&PostParams::default(), &pod).await.expect("the pod is created");
     }
 
     /// The admin signs each cordon, for the observer, and leaves alone a node that is being upgraded.
@@ -199,9 +201,9 @@ impl Arena {
         self.edit(json!({"paused": false, "rollout": {"maxUnavailable": 8}})).await;
         wait_until("the admin's cordons to go", async || {
             let signed = kube::api::ListParams::default().labels(ADMIN_LABEL);
-            let nodes = self.bed.api::<Node>().list(&signed).await.unwrap().items;
+            let nodes = self.bed.api::<Node>().list(&signed).await.expect("the Nodes").items;
             for node in &nodes {
-                self.cordon_as_admin(node.metadata.name.as_ref().unwrap(), false).await;
+                self.cordon_as_admin(&node.name_any(), false).await;
             }
             nodes.is_empty()
         })

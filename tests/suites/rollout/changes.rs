@@ -11,7 +11,7 @@ async fn retarget(bed: &Bed, node: &Machine, spec: Value, reboots: usize) {
     let done = bed.wait_for_phase("fleet", "Completed").await;
 
     assert_eq!((node.version(), node.reboots()), ("v3.0.0".into(), reboots));
-    let history = done.status.unwrap().version.history;
+    let history = done.status.unwrap_or_default().version.history;
     assert_eq!(
         history.iter().map(|entry| &*entry.version).collect::<Vec<_>>(),
         ["v3.0.0", "v2.0.0"]
