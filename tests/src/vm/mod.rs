@@ -8,7 +8,7 @@ mod system;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
@@ -22,7 +22,7 @@ pub use qemu::Firmware;
 pub use system::System;
 
 use crate::process::{Task, blocking, read_log};
-use crate::{Account, Bed, Published, Slot, status, wait_for};
+use crate::{Account, Bed, Published, Slot, TIMEOUT, status};
 use qemu::{API_SERVER, Qemu};
 
 /// The name of the machine's Node, and of its child.
@@ -100,13 +100,13 @@ impl Vm {
 
     /// Waits for the boot after the one that was last waited for.
     pub async fn next_boot(&mut self) -> Boot {
-        let boot = wait_for("the machine to boot", async || {
+        wait_until("the machine to boot", async || {
             self.qemu.ensure_running();
-            boots(&self.qemu.console()).nth(self.boots_awaited)
-        });
-        let boot = boot.await;
+            self.boots().len() > self.boots_awaited
+        })
+        .await;
         self.boots_awaited += 1;
-        boot
+        self.boots().swap_remove(self.boots_awaited - 1)
     }
 
     pub async fn expect_boot(&mut self, slot: Slot, version: &str) {
@@ -181,12 +181,23 @@ pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
 
 /// Waits until the child of [`NODE`] has ended, and returns its status.
 pub async fn outcome(bed: &Bed) -> Value {
-    let child = bed.wait_for_child(NODE, |child| {
-        let status = status(child);
+    wait_until("the child to end", async || {
+        let child = bed.child(NODE).await;
+        let status = status(&child);
         status["observedGeneration"].as_i64() == child.metadata.generation
             && ["completed", "failed", "rejected"].iter().any(|phase| status["phase"] == *phase)
-    });
-    status(&child.await)
+    })
+    .await;
+    status(&bed.child(NODE).await)
+}
+
+/// Polls until `holds`, for longer than other tests do: on a busy host, one boot takes minutes.
+pub async fn wait_until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < 4 * TIMEOUT, "timed out waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 fn boots(console: &str) -> impl Iterator<Item = Boot> {

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use osupgrade_testbed::vm::{self, Firmware, System, Vm};
-use osupgrade_testbed::{Bed, Fault, Slot, json, status, wait_until};
+use osupgrade_testbed::vm::{self, Firmware, System, Vm, wait_until};
+use osupgrade_testbed::{Bed, Fault, Slot, json, status};
 
 use crate::assert_ended;
 

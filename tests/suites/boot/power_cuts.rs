@@ -1,7 +1,7 @@
 //! The power fails at random instants of one upgrade after another.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use osupgrade_testbed::vm::{self, Firmware, NODE, System, Vm};
 use osupgrade_testbed::{Slot, status};
@@ -126,11 +126,6 @@ impl Start {
             Stretch::Booting => Self::now(vm).boots > self.boots,
             Stretch::Confirming => vm.outcome().await["phase"] == "completed",
         };
-        osupgrade_testbed::within_timeout(&format!("the end of {stretch:?}"), async {
-            while !past().await {
-                tokio::time::sleep(Duration::from_millis(40)).await;
-            }
-        })
-        .await;
+        vm::wait_until(&format!("the end of {stretch:?}"), past).await;
     }
 }

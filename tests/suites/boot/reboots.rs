@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use osupgrade_testbed::tools::run;
-use osupgrade_testbed::vm::{self, Firmware, System, Vm};
-use osupgrade_testbed::{Fault, Slot, wait_until};
+use osupgrade_testbed::vm::{self, Firmware, System, Vm, wait_until};
+use osupgrade_testbed::{Fault, Slot};
 
 use crate::{assert_ended, with_each_bootloader};
 
