@@ -20,17 +20,23 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    # The tests unpack Debian's kernel and bootloaders, and run a real kubelet on loop devices.
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --volume /dev:/dev
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - run: git config --global --add safe.directory "$PWD"
+      - run: apt-get update && apt-get install --yes --no-install-recommends iproute2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      # Root, for the real kubelet and the loop devices. The weekly run adds the slow tests.
+      # The weekly run adds the slow tests.
       - name: Test
         env:
           ALL: ${{ github.event_name == 'schedule' && '--all' || '' }}
-        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run ${ALL:+"$ALL"}
+        run: .ci/run ${ALL:+"$ALL"}
 
   advisories:
     runs-on: ubuntu-24.04

@@ -11,6 +11,8 @@ use crate::{build_binaries, crds, execute};
 
 /// An ignored test with this in its path runs whenever the user is root.
 const NEEDS_ROOT: &str = "needs_root";
+/// Such a test with this in its path too waits for `--all`.
+const SLOW: &str = "needs_root_and_time";
 /// End-to-end tests mostly wait, so they outnumber a small machine's cores.
 const THREADS: &str = "4";
 
@@ -22,11 +24,15 @@ pub(crate) fn run(all: bool) -> Result<()> {
     step("clippy", || execute(cargo().args(clippy)))?;
     let binaries = step("build", build_binaries)?;
 
-    let ignored = if all { &["--include-ignored"][..] } else { &[] };
-    step("tests", || execute(tests(&binaries, &[]).args(ignored).args(["--skip", NEEDS_ROOT])))?;
+    let mut ordinary = tests(&binaries, &[]);
+    ordinary.args(all.then_some("--include-ignored")).args(["--skip", NEEDS_ROOT]);
+    step("tests", || execute(&mut ordinary))?;
 
     let mut privileged = tests(&binaries, &["--tests"]);
     privileged.args(["--include-ignored", NEEDS_ROOT]);
+    if !all {
+        privileged.args(["--skip", SLOW]);
+    }
     if rustix::process::geteuid().is_root() {
         step("tests that need root", || execute(&mut privileged))?;
     } else {

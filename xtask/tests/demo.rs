@@ -41,6 +41,10 @@ async fn it_upgrades_then_halts_and_keeps_the_cluster_when_asked() {
     rustix::process::kill_process(host, Signal::TERM).unwrap();
 
     assert!(output.contains("5/5 done. Completed"), "{output}");
+    assert!(
+        output.lines().any(|line| line.starts_with("canary") && line.contains("1/1")),
+        "{output}"
+    );
     assert!(upgrades.unwrap().contains("RolledBack"));
     wait_until("the cluster to go", async || traces(directory.path()) == 0).await;
 }

@@ -75,7 +75,7 @@ fn package_lists() -> Result<PathBuf> {
     }
     let state = scratch();
     fs::create_dir_all(state.path().join("lists/partial"))?;
-    run(apt_get(state.path()).arg("update"))?;
+    run(apt_get(state.path()).args(["update", "--error-on=any"]))?;
     Ok(fetched.insert(state).path().to_owned())
 }
 

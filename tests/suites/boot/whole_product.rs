@@ -12,7 +12,7 @@ use crate::assert_ended;
 
 #[tokio::test]
 #[ignore = "builds and boots Debian, as root; cargo xtask test --all runs it"]
-async fn a_debian_node_is_drained_and_upgraded_and_comes_back_from_bad_images() {
+async fn needs_root_and_time_to_upgrade_a_debian_node_and_bring_it_back_from_bad_images() {
     let node = DebianNode::start().await;
     let bed = &node.bed;
     let config = repository().join("examples/debian/overlay/etc/osupgrade/agent.yaml");

@@ -32,6 +32,8 @@ async fn a_version_is_rolled_out_watched_and_rolled_back() {
     let history = osupgrade(&bed, "history osupgrade/fleet").await.success();
     let versions: Vec<_> = history.lines().flat_map(|line| line.split(' ').next()).collect();
     assert_eq!(versions, ["VERSION", "v2", "v3", "v2"]);
+    assert_says(&osupgrade(&bed, "status -o yaml").await.success(), "lastKnownGoodVersion: v2\n");
+    assert_says(&osupgrade(&bed, "completion bash").await.success(), "complete ");
 }
 
 #[tokio::test]

@@ -106,3 +106,31 @@ async fn a_site_with_no_network_installs_from_an_allowed_directory() {
     }
     assert!(bed.images().requests(&image).is_empty());
 }
+
+#[tokio::test]
+async fn the_controller_reads_a_catalog_through_the_proxy_and_only_with_the_private_ca() {
+    let (bed, registry) = tokio::join!(Bed::new(), Registry::start());
+    let tunnel = Tunnel::to(registry.port.address()).await;
+    let image = bed.publish("v2.0.0");
+    let file = bed.images().publish_bytes("catalog", "catalog.yaml", catalog([image.entry()]));
+    registry.push(&file).await;
+    let url = format!("https://me:secret@{}/v2/os/node/blobs/{}", registry.host(), file.checksum);
+    bed.upgrade("fleet", &image, json!({"catalog": {"inline": "", "url": url}})).await;
+    let controller =
+        || bed.controller().env("HTTPS_PROXY", &tunnel.url).env("NO_PROXY", "127.0.0.1");
+    let accepted = |holds: &'static str| {
+        move |u: &OSUpgrade| condition(u, "ReleaseAccepted").is_some_and(|c| c.status == holds)
+    };
+
+    let wary = controller().start().await;
+    let refused =
+        condition(&bed.wait_for("fleet", accepted("False")).await, "ReleaseAccepted").unwrap();
+    assert!(refused.message.contains("certificate"), "{refused:?}");
+    assert_nothing_leaked(&bed, &[&wary]).await;
+    wary.stop().await;
+
+    let before = tunnel.requests().len();
+    controller().env("SSL_CERT_FILE", registry.ca_file()).start().await;
+    bed.wait_for("fleet", accepted("True")).await;
+    assert!(tunnel.requests().len() > before);
+}

@@ -59,7 +59,7 @@ async fn a_retarget_while_downloading_or_writing() {
 }
 
 #[tokio::test]
-async fn a_retarget_while_verifying() {
+async fn a_retarget_of_a_child_that_last_reported_verifying() {
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     bed.controller().start().await;

@@ -194,3 +194,15 @@ async fn without_the_crds_the_controller_says_how_to_install_them() {
         controller.logs()
     );
 }
+
+#[tokio::test]
+async fn json_logs_are_one_object_a_line() {
+    let bed = Bed::new().await;
+    let controller = bed.controller().args(&["--log-format=json"]).start().await;
+    controller.wait_for_log("leading").await;
+    assert!(controller.stop().await.success());
+
+    for line in controller.logs().lines() {
+        assert!(serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].is_string());
+    }
+}

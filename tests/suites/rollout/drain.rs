@@ -6,7 +6,8 @@ use osupgrade_testbed::{Bed, Machine, NAMESPACE, OnReboot, Verdict, json, status
 use serde_json::Value;
 
 use crate::witness::{
-    cordon, cordons, marks, message, pin, verdict, wait_for_count, wait_for_rest, wait_until_tidy,
+    cordon, cordons, label_node, marks, message, pin, verdict, wait_for_count, wait_for_rest,
+    wait_until_tidy,
 };
 
 /// `node-1`, which is to be upgraded, and a spare that is done and takes its pods.
@@ -207,6 +208,12 @@ async fn a_claimed_node_is_shielded_and_loses_only_what_we_added() {
     bed.patch_upgrade("fleet", json!({"drain": {"loadBalancerDelay": "0s"}})).await;
     bed.wait_for_phase("fleet", "Completed").await;
     assert_eq!(marks(&bed.get("node-1").await), [theirs]);
+
+    let excluded = "node.kubernetes.io/exclude-from-external-load-balancers";
+    label_node(&bed, "node-1", excluded, json!("")).await;
+    bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert_eq!(marks(&bed.get("node-1").await), [excluded, theirs]);
 }
 
 #[tokio::test]
@@ -269,36 +276,4 @@ async fn evicted_pods_go_to_nodes_that_are_done_and_keep_their_budget() {
         "a pod moved twice"
     );
     wait_until_tidy(&bed).await;
-}
-
-#[tokio::test]
-async fn a_node_whose_daemon_set_pods_do_not_recover_halts_the_rollout_until_the_way_back() {
-    let (bed, node) = node_and_spare().await;
-    bed.daemon_set("cni", 2).await;
-    node.on_reboot(OnReboot::Defer);
-    start(&bed, json!({})).await;
-    node.wait_for_reboot_requests(1).await;
-    node.set_daemon_sets_ready(false);
-    bed.wait_for_ready_pods("cni", 1).await;
-    node.on_reboot(OnReboot::Reboot);
-
-    bed.wait_for_message("fleet", "node-1 is settling: DaemonSet pods are not ready: default/cni-")
-        .await;
-    bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
-    let halted = bed.wait_for_phase("fleet", "Halted").await;
-    assert_eq!(
-        (&status(&halted)["nodes"]["timedOut"], &status(&halted)["disrupted"][0]["node"]),
-        (&json!(1), &json!("node-1"))
-    );
-
-    let nodes = bed.record::<Node>().await;
-    let back = json!({"allowDowngradeTo": "v1.0.0", "rollout": {"progressDeadline": "30m"}});
-    bed.upgrade("fleet", &bed.publish("v1.0.0"), back).await;
-    node.wait_for_reboots(2).await;
-    assert_eq!(
-        (node.version(), cordons(&nodes)),
-        ("v1.0.0".into(), vec![vec!["node-1".to_owned()]])
-    );
-    node.set_daemon_sets_ready(true);
-    bed.wait_for_phase("fleet", "Completed").await;
 }

@@ -10,5 +10,6 @@ mod groups;
 mod lifecycle;
 mod membership;
 mod schedule;
+mod settling;
 mod spec;
 mod witness;

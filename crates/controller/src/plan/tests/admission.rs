@@ -212,3 +212,18 @@ fn pods_are_steered_to_done_nodes_only_while_others_may_be_drained() {
     world.run();
     assert!(world.node("c").marks.outdated);
 }
+
+#[test]
+fn available_is_false_past_the_budget_and_names_the_nodes() {
+    let mut world = World::new(&["a", "b"], json!({"paused": true}));
+    world.node("a").health = Health::NotReady;
+    world.node("b").marks.unschedulable = true;
+    world.run();
+    let available =
+        osupgrade_api::condition::find(&world.status().conditions, "Available").unwrap();
+    assert_eq!((&*available.status, &*available.reason), ("False", "OverBudget"));
+    assert_eq!(
+        available.message,
+        "maxUnavailable is 1, and is taken by a (not Ready), b (cordoned)"
+    );
+}
