@@ -14,6 +14,7 @@ const GRUBENV: &str = "/boot/grub/grubenv";
 /// Enough for each slot to be tried before and after the rescue entry.
 const RESETS_BEFORE_GIVING_UP: usize = 4;
 
+#[derive(Clone)]
 pub(super) struct Host {
     pub(super) directory: PathBuf,
 }

@@ -9,6 +9,7 @@ mod disk;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -40,6 +41,8 @@ pub struct RealNode {
     boot: Option<Boot>,
     reboot_line: pipe::Receiver,
     relays: Vec<(String, Task)>,
+    /// Keeps `/proc/uptime` running, which all of the agent's timers read.
+    clock: Option<Task>,
     host: Host,
     disk: Disk,
     tools: Debian,
@@ -96,6 +99,7 @@ impl RealNode {
             boot: None,
             reboot_line,
             relays,
+            clock: None,
             host,
             disk,
             tools,
@@ -135,6 +139,13 @@ impl RealNode {
         let state = self.state.path();
         fs::write(state.join("boot-id"), format!("{}\n", boot.id))?;
         self.boot = Some(boot);
+        let (host, booted_at) = (self.host.clone(), Instant::now());
+        self.clock = Some(Task::spawn(async move {
+            loop {
+                host.set_uptime(booted_at.elapsed());
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }));
 
         let cgroups = new_cgroups()?;
         let relays: Vec<_> = self.relays.iter().map(|(address, _)| address.as_str()).collect();
