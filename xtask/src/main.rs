@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask` from the repository's root.
 
+mod bench;
 mod crds;
 mod demo;
 mod test;
@@ -25,6 +26,11 @@ enum Task {
         #[arg(long)]
         all: bool,
     },
+    /// Measure the release binaries beside their peers, and print the table
+    Bench {
+        /// [default: all]
+        parts: Vec<bench::Part>,
+    },
     /// Write the CRDs to crds/ and to the chart
     Crds {
         /// Change nothing, and fail if they are out of date
@@ -48,6 +54,7 @@ fn main() -> Result<()> {
         Task::Demo { keep } => demo::run(keep),
         Task::DemoCluster => demo::cluster::serve(),
         Task::Test { all } => test::run(all),
+        Task::Bench { parts } => bench::run(&parts),
         Task::Crds { check } => crds::run(check),
         Task::Audit => test::cargo_deny(&["advisories"]),
         Task::Dist { targets } => {

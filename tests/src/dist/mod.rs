@@ -73,7 +73,7 @@ pub async fn shared() -> &'static Dist {
 
 /// Replaces the content of `directory` with a release for these Rust targets, or for this machine.
 pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
-    let native = [format!("{}-unknown-linux-gnu", std::env::consts::ARCH)];
+    let native = [native_target()];
     let mut platforms = Vec::new();
     for target in if targets.is_empty() { &native } else { targets } {
         let architecture = architecture(target)?;
@@ -110,6 +110,11 @@ pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
     }
     fs::write(dist.checksums(), checksums)?;
     Ok(dist)
+}
+
+/// The Rust target of this machine.
+pub fn native_target() -> String {
+    format!("{}-unknown-linux-gnu", std::env::consts::ARCH)
 }
 
 fn architecture(target: &str) -> Result<&'static str> {

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use conda::Tool;
 pub use debian::Debian;
-pub use workspace::{BINARIES_VARIABLE, binary, cargo, repository};
+pub use workspace::{BINARIES_VARIABLE, binary, cargo, repository, use_binaries};
 
 pub const ETCD: Tool = Tool::new(&[(
     "etcd-3.4.16-ha8f183a_0.tar.bz2",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -12,6 +12,8 @@ use super::run;
 
 /// Names a directory of ready-built binaries to test, in place of a debug build.
 pub const BINARIES_VARIABLE: &str = "OSUPGRADE_BINARIES";
+
+static CHOSEN: OnceLock<PathBuf> = OnceLock::new();
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
@@ -33,12 +35,18 @@ pub fn cargo() -> Command {
     command
 }
 
+/// Does for this process what [`BINARIES_VARIABLE`] does.
+pub fn use_binaries(directory: PathBuf) {
+    CHOSEN.set(directory).expect("the binaries are chosen once");
+}
+
 /// The path of a binary of this workspace, such as `osupgrade-agent`. Builds it, once a process.
 pub fn binary(name: &str) -> Result<PathBuf> {
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
 
-    if let Some(directory) = std::env::var_os(BINARIES_VARIABLE) {
-        return Ok(Path::new(&directory).join(name));
+    let named = || std::env::var_os(BINARIES_VARIABLE).map(PathBuf::from);
+    if let Some(directory) = CHOSEN.get().cloned().or_else(named) {
+        return Ok(directory.join(name));
     }
     let mut built = BUILT.lock().expect("no panic under the lock");
     if let Some(path) = built.get(name) {

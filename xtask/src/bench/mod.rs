@@ -1,0 +1,42 @@
+//! The benchmarks. docs/performance.md gives their method.
+
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use osupgrade_testbed::{dist, tools};
+
+use self::table::{Row, Table};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Part {
+    /// A node's time out of service, and the idle agent's memory
+    Outage,
+    /// A rollout to 500 nodes, and one to 5,000
+    Fleet,
+}
+
+pub(crate) fn run(parts: &[Part]) -> Result<()> {
+    tools::use_binaries(shipped_binaries()?);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let mut rows = Vec::new();
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
+        eprintln!("==> {part:?}");
+        let found: Vec<Row> = match part {
+            Part::Outage | Part::Fleet => runtime.block_on(async { Vec::new() }),
+        };
+        rows.extend(found);
+    }
+    print!("{}", Table(&rows));
+    ensure!(!rows.iter().any(Row::misses_its_target), "a target was missed");
+    Ok(())
+}
+
+fn shipped_binaries() -> Result<PathBuf> {
+    match std::env::var_os(tools::BINARIES_VARIABLE) {
+        Some(directory) => Ok(directory.into()),
+        None => dist::static_binaries(&dist::native_target()),
+    }
+}
