@@ -33,7 +33,7 @@ pub use amount::Amount;
 pub use crd::crds;
 pub use duration::Duration;
 pub use progress::{
-    Abort, Attempt, Hold, ImageRef, OSUpgradeProgress, OSUpgradeProgressSpec,
+    Abort, Attempt, Hold, ImageRef, IndexRef, OSUpgradeProgress, OSUpgradeProgressSpec,
     OSUpgradeProgressStatus, Phase, SourceRef, Staged,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};

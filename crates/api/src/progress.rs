@@ -102,6 +102,23 @@ pub struct ImageRef {
     /// Features that the agent must know to install this image.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
+    /// With an index, the agent downloads only what neither slot holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<IndexRef>,
+}
+
+/// The index of an image, as `kubectl osupgrade image pack` writes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct IndexRef {
+    /// Where the index is: an http, https, oci or file URL.
+    #[schemars(length(min = 1))]
+    pub url: String,
+    /// The SHA-256 of the index: "sha256:" and 64 hex digits.
+    #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
+    pub checksum: String,
+    /// An ECDSA P-256 signature over the index's SHA-256, in base64. It vouches for the image too.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub signature: String,
 }
 
 /// The step before which the agent waits.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Checksum, KubernetesVersion, Risk, Version};
+use crate::{Checksum, KubernetesVersion, Risk, Version, redact_url};
 
 /// The names in `requires` that this release understands.
 const FEATURES: &[&str] = &[];
@@ -10,7 +10,7 @@ const FEATURES: &[&str] = &[];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub version: Version,
-    /// It may hold secrets: show it through [`crate::redact_url`].
+    /// It may hold secrets: show it through [`redact_url`].
     pub url: String,
     /// Of the file as downloaded.
     pub checksum: Checksum,
@@ -20,9 +20,26 @@ pub struct Image {
     pub size: Option<u64>,
     /// ECDSA P-256 over `checksum`, in base64.
     pub signature: Option<String>,
+    pub index: Option<IndexLink>,
     pub min_version: Option<Version>,
     pub kubernetes_version: Option<KubernetesVersion>,
     pub risks: Vec<Risk>,
+}
+
+/// Where an image's index is, for delta downloads.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct IndexLink {
+    /// It may hold secrets: show it through [`redact_url`].
+    pub url: String,
+    pub checksum: Checksum,
+    /// ECDSA P-256 over `checksum`, in base64.
+    pub signature: Option<String>,
+}
+
+impl fmt::Debug for IndexLink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", redact_url(&self.url), self.checksum)
+    }
 }
 
 /// The hardware that a node is, or that an image is for.

@@ -15,9 +15,9 @@ mod version;
 
 pub use catalog::{Catalog, LookupError};
 pub use checksum::{Checksum, InvalidChecksum};
-pub use image::{Image, Platform, UnknownFeature, check_requires};
+pub use image::{Image, IndexLink, Platform, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
-pub use location::{InvalidUrl, parse_url, redact_url};
+pub use location::{InvalidUrl, beside, parse_url, redact_url};
 pub use parse::{MAX_CATALOG_BYTES, Problem};
 pub use path::{NoPath, Obstacle, Route, Skew, Standing};
 pub use risk::{Operator, Requirement, Risk, Selector};

@@ -28,6 +28,18 @@ pub fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
     }
 }
 
+/// Where the file `name` is, if it was published beside the one at `url`. In a registry they are
+/// layers of one artifact, which their checksums tell apart.
+pub fn beside(url: &Url, name: &str) -> Url {
+    let mut url = url.clone();
+    if url.scheme() != "oci"
+        && let Ok(mut path) = url.path_segments_mut()
+    {
+        path.pop().push(name);
+    }
+    url
+}
+
 /// The URL without its user, password, query and fragment: fit for a log, event or status.
 pub fn redact_url(text: &str) -> String {
     match Url::parse(text) {
@@ -47,6 +59,18 @@ pub fn redact_url(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_beside_another_keeps_its_server_and_its_query() {
+        for (url, name, expected) in [
+            ("https://me@example.com/os/a?sig=1", "b", "https://me@example.com/os/b?sig=1"),
+            ("https://example.com/os/", "b", "https://example.com/os/b"),
+            ("file:///images/a", "../b?c", "file:///images/..%2Fb%3Fc"),
+            ("oci://example.com/os:v2", "b", "oci://example.com/os:v2"),
+        ] {
+            assert_eq!(beside(&parse_url(url).unwrap(), name).as_str(), expected);
+        }
+    }
 
     #[test]
     fn secrets_are_left_out() {

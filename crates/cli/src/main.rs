@@ -6,6 +6,7 @@ mod completion;
 mod edit;
 mod files;
 mod history;
+mod image;
 mod output;
 mod plan;
 mod rollback;
@@ -61,6 +62,9 @@ enum Command {
     Rollback(rollback::Args),
     /// List the versions that were rolled out
     History(Which),
+    /// Prepare an image for delta downloads
+    #[command(subcommand)]
+    Image(image::Command),
     /// Add images to a catalog file, and check it
     #[command(subcommand)]
     Catalog(catalog::Command),
@@ -99,6 +103,7 @@ async fn run(Cli { command, connection, output }: Cli) -> Result<()> {
         }
         Command::Rollback(args) => rollback::run(&cluster.await?, args, output).await,
         Command::History(which) => history::run(&cluster.await?, &which, output).await,
+        Command::Image(command) => command.run(output),
         Command::Catalog(command) => command.run(output),
         Command::Completion { shell } => {
             completion::print_script(shell);

@@ -9,6 +9,7 @@ use reqwest::{Response, StatusCode};
 use url::Url;
 
 use crate::credentials::Keyring;
+use crate::throttle::Throttle;
 use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
 
 const MAX_REDIRECTS: usize = 10;
@@ -19,6 +20,8 @@ pub struct Client {
     http: reqwest::Client,
     pub(crate) settings: Arc<Settings>,
     pub(crate) host_root: PathBuf,
+    /// For all downloads together.
+    pub(crate) throttle: Option<Arc<Throttle>>,
 }
 
 pub(crate) struct Get<'a> {
@@ -46,7 +49,8 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(|error| SettingsError::Client(error.to_string()))?;
-        Ok(Self { http, settings: Arc::new(settings.clone()), host_root: "/".into() })
+        let throttle = settings.max_bytes_per_second.map(|rate| Arc::new(Throttle::new(rate)));
+        Ok(Self { http, settings: Arc::new(settings.clone()), host_root: "/".into(), throttle })
     }
 
     /// Where `file://` URLs and `localDirectories` are found.

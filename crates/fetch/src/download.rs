@@ -1,5 +1,8 @@
 //! A large file as a stream of chunks that picks up where it broke off.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes};
 use osupgrade_catalog::{Checksum, parse_url};
 use reqwest::{Response, StatusCode};
@@ -20,6 +23,8 @@ pub struct Download {
     body: Option<Body>,
     /// The next byte to hand on.
     offset: u64,
+    /// Where to stop, if not at the end of the file.
+    end: Option<u64>,
     /// Received, and yet to pass the throttle.
     held: Bytes,
     /// Where `held` starts: before `offset` if the server ignored our range.
@@ -27,7 +32,7 @@ pub struct Download {
     /// What the first response said of the file.
     first: Option<Part>,
     changed: bool,
-    throttle: Option<Throttle>,
+    throttle: Option<Arc<Throttle>>,
 }
 
 enum Body {
@@ -51,25 +56,32 @@ impl Client {
         let invalid = |cause| Error::new(url, cause);
         let url = parse_url(url).map_err(invalid)?;
         let artifact = (url.scheme() == "oci").then(|| Artifact::new(url.clone(), checksum));
-        let rate = self.settings.max_bytes_per_second.filter(|_| url.scheme() != "file");
+        let throttle = self.throttle.clone().filter(|_| url.scheme() != "file");
         Ok(Download {
             client: self.clone(),
             url,
             artifact: artifact.transpose().map_err(invalid)?,
             body: None,
             offset: 0,
+            end: None,
             held: Bytes::new(),
             position: 0,
             first: None,
             changed: false,
-            throttle: rate.map(Throttle::new),
+            throttle,
         })
     }
 }
 
 impl Download {
-    pub fn starting_at(self, offset: u64) -> Self {
-        Self { offset, ..self }
+    /// Makes the chunks those of `range`. A server that ignores ranges sends the file only once,
+    /// as long as they ascend.
+    pub fn select(&mut self, range: Range<u64>) {
+        let is_whole = matches!(&self.body, Some(Body::Http(r)) if r.status() == StatusCode::OK);
+        if !is_whole || range.start < self.position {
+            (self.body, self.held) = (None, Bytes::new());
+        }
+        (self.offset, self.end) = (range.start, Some(range.end));
     }
 
     pub fn remote(&self) -> Remote {
@@ -91,11 +103,12 @@ impl Download {
 
     async fn next(&mut self) -> Result<Option<Bytes>, Cause> {
         loop {
-            if self.held.is_empty() && !self.receive().await? {
+            let end = self.end.unwrap_or(u64::MAX);
+            if self.offset >= end || (self.held.is_empty() && !self.receive().await?) {
                 return Ok(None);
             }
-            let mut length = self.held.len();
-            if let Some(throttle) = &mut self.throttle {
+            let mut length = (end - self.position).min(self.held.len() as u64) as usize;
+            if let Some(throttle) = &self.throttle {
                 length = length.min(throttle.portion());
                 tokio::time::sleep_until(throttle.charge(length, Instant::now())).await;
             }
@@ -142,7 +155,7 @@ impl Download {
             (Body::File(file), Part { start: self.offset, length, validator: None, seekable: true })
         } else {
             let response = self.request().await?;
-            let part = Part::of(&response, self.offset)?;
+            let part = Part::of(&response, self.offset, self.end)?;
             (Body::Http(response), part)
         };
         self.position = part.start;
@@ -165,7 +178,7 @@ impl Download {
     }
 
     async fn request(&mut self) -> Result<Response, Cause> {
-        let headers = range::from(self.offset);
+        let headers = range::headers(self.offset, self.end);
         let reply = match &mut self.artifact {
             Some(artifact) => artifact.layer(&self.client, headers).await?,
             None => {

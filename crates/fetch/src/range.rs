@@ -1,4 +1,4 @@
-//! Asking for the rest of a file, and reading what the server made of it.
+//! Asking for a part of a file, and reading what the server made of it.
 
 use reqwest::header::{
     ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderMap, LAST_MODIFIED, RANGE,
@@ -9,9 +9,12 @@ use crate::Cause;
 use crate::client::header;
 
 /// There is no `If-Range`: mirrors give one file many ETags, and the checksum has the last word.
-pub(crate) fn from(offset: u64) -> HeaderMap {
-    let range = (offset > 0).then(|| format!("bytes={offset}-").parse().ok()).flatten();
-    HeaderMap::from_iter(range.map(|range| (RANGE, range)))
+pub(crate) fn headers(start: u64, end: Option<u64>) -> HeaderMap {
+    let range = match end {
+        Some(end) => Some(format!("bytes={start}-{}", end.saturating_sub(1))),
+        None => (start > 0).then(|| format!("bytes={start}-")),
+    };
+    HeaderMap::from_iter(range.and_then(|range| Some((RANGE, range.parse().ok()?))))
 }
 
 /// The part of a file that a response holds.
@@ -24,7 +27,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    pub(crate) fn of(response: &Response, wanted: u64) -> Result<Self, Cause> {
+    pub(crate) fn of(response: &Response, wanted: u64, end: Option<u64>) -> Result<Self, Cause> {
         let validator = header(response, ETAG).or(header(response, LAST_MODIFIED)).map(Into::into);
         if response.status() == StatusCode::PARTIAL_CONTENT {
             let (start, length) = header(response, CONTENT_RANGE)
@@ -33,7 +36,8 @@ impl Part {
                 .ok_or_else(|| Cause::Refused("the server sent the wrong range".to_owned()))?;
             return Ok(Self { start, length, validator, seekable: true });
         }
-        let seekable = header(response, ACCEPT_RANGES) == Some("bytes");
+        let ignores_ranges = wanted > 0 || end.is_some();
+        let seekable = !ignores_ranges && header(response, ACCEPT_RANGES) == Some("bytes");
         Ok(Self { start: 0, length: response.content_length(), validator, seekable })
     }
 }

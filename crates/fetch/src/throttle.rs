@@ -1,6 +1,7 @@
 //! The bandwidth cap.
 
 use std::num::NonZeroU64;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,14 +9,15 @@ use tokio::time::Instant;
 /// How much unused time can be made up for.
 const BURST: Duration = Duration::from_millis(100);
 
+#[derive(Debug)]
 pub(crate) struct Throttle {
     bytes_per_second: NonZeroU64,
-    paid_until: Instant,
+    paid_until: Mutex<Instant>,
 }
 
 impl Throttle {
     pub(crate) fn new(bytes_per_second: NonZeroU64) -> Self {
-        Self { bytes_per_second, paid_until: Instant::now() }
+        Self { bytes_per_second, paid_until: Mutex::new(Instant::now()) }
     }
 
     /// The most to hand on at once, so that progress stays smooth on a slow link.
@@ -24,10 +26,11 @@ impl Throttle {
     }
 
     /// When these bytes may pass.
-    pub(crate) fn charge(&mut self, bytes: usize, now: Instant) -> Instant {
+    pub(crate) fn charge(&self, bytes: usize, now: Instant) -> Instant {
         let cost = Duration::from_secs_f64(bytes as f64 / self.bytes_per_second.get() as f64);
-        self.paid_until = self.paid_until.max(now.checked_sub(BURST).unwrap_or(now)) + cost;
-        self.paid_until
+        let mut paid_until = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        *paid_until = (*paid_until).max(now.checked_sub(BURST).unwrap_or(now)) + cost;
+        *paid_until
     }
 }
 
@@ -37,8 +40,8 @@ mod tests {
 
     #[test]
     fn bytes_pass_at_the_rate_and_a_pause_earns_no_flood() {
-        let mut throttle = Throttle::new(NonZeroU64::new(1000).unwrap());
-        let start = throttle.paid_until;
+        let throttle = Throttle::new(NonZeroU64::new(1000).unwrap());
+        let start = *throttle.paid_until.lock().unwrap();
         let now = (0..8).fold(start, |now, _| throttle.charge(250, now));
         assert_eq!(now - start, Duration::from_secs(2));
 

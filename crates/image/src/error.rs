@@ -14,6 +14,8 @@ pub enum Error {
     Signature(#[from] SignatureError),
     #[error(transparent)]
     Download(#[from] osupgrade_fetch::Error),
+    #[error(transparent)]
+    Index(#[from] IndexError),
     #[error("cannot read the image: {0}")]
     Read(io::Error),
     #[error(
@@ -37,7 +39,7 @@ pub enum Error {
     SlotUnusable { slot: PathBuf, cause: io::Error },
     #[error("cannot write slot {}: {cause}", .slot.display())]
     Write { slot: PathBuf, cause: io::Error },
-    #[error("cannot read slot {} back: {cause}", .slot.display())]
+    #[error("cannot read slot {}: {cause}", .slot.display())]
     ReadBack { slot: PathBuf, cause: io::Error },
     #[error(
         "slot {} does not hold what was written to it; something else wrote there, or the disk \
@@ -59,6 +61,11 @@ impl Error {
             }
             Self::Download(_) | Self::Read(_) => "DownloadFailed",
             Self::ChecksumMismatch { .. } | Self::Damaged { .. } => "ChecksumMismatch",
+            Self::Index(IndexError::TooNew(_)) => "FeatureUnsupported",
+            Self::Index(
+                IndexError::NotAnIndex | IndexError::Damaged(_) | IndexError::OtherImage(_),
+            ) => "IndexInvalid",
+            Self::Index(_) => "ChecksumMismatch",
             Self::Unsupported(_) => "ImageFormatUnsupported",
             Self::TooLarge { .. } => "ImageTooLarge",
             Self::SlotBusy { .. } => "SlotBusy",
@@ -73,6 +80,30 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Download(error) if error.is_transient())
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum IndexError {
+    #[error("the index is another kind of file; give the .index that `image pack` wrote")]
+    NotAnIndex,
+    #[error("the index is of format {0}, which this release does not read; upgrade osupgrade")]
+    TooNew(u32),
+    #[error("the index is damaged: {0}; pack the image again")]
+    Damaged(String),
+    #[error("the index is that of another image, whose checksum is {0}")]
+    OtherImage(Checksum),
+    #[error(
+        "the index has the checksum {actual}, but the catalog says {expected}; it is truncated, \
+         damaged or another one"
+    )]
+    Checksum { expected: Checksum, actual: Checksum },
+    #[error(
+        "the image's file has {actual} bytes, but its index says {expected}; it is truncated or \
+         another one"
+    )]
+    Length { expected: u64, actual: u64 },
+    #[error("the image differs from its index at byte {0}; its file is damaged or another one")]
+    BlockDiffers(u64),
 }
 
 #[derive(Debug, thiserror::Error)]

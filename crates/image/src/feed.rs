@@ -4,12 +4,13 @@ use std::io::{self, BufRead, Read};
 
 use bytes::{Buf, Bytes};
 use osupgrade_catalog::Checksum;
-use osupgrade_fetch::{Backoff, Download, Remote};
+use osupgrade_fetch::Remote;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::Error;
 use crate::hash::Hasher;
-use crate::{Error, Progress};
+use crate::retry::Persistent;
 
 /// How many chunks may wait for the decoder. Each is under half a MiB.
 const AHEAD: usize = 16;
@@ -17,19 +18,9 @@ const AHEAD: usize = 16;
 /// A chunk; an empty one says that the file has ended and has the right checksum.
 type Message = Result<Bytes, Error>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Retry {
-    /// Until cancelled.
-    Always,
-    /// Only after an attempt that brought some bytes.
-    WhileAdvancing,
-}
-
 pub(crate) struct Feed {
-    pub download: Download,
+    pub download: Persistent,
     pub checksum: Checksum,
-    pub retry: Retry,
-    pub progress: watch::Sender<Progress>,
 }
 
 /// The download stops when this is dropped.
@@ -65,47 +56,20 @@ impl Feed {
     ) -> Result<(), Error> {
         let mut hasher = Hasher::new();
         let mut length = 0;
-        let mut failed_at = 0;
-        let mut backoff = Backoff::default();
+        self.download.progress.send_modify(|progress| progress.downloaded = 0);
         loop {
             let next = self.download.chunk().await;
             let remote = self.download.remote();
             report.send_replace(remote);
-            match next {
-                Ok(Some(chunk)) => {
-                    hasher.update(&chunk);
-                    length += chunk.len() as u64;
-                    self.progress.send_modify(|progress| {
-                        progress.downloaded = length;
-                        progress.download_total = remote.length;
-                        progress.retrying = None;
-                    });
-                    sender.send(Ok(chunk)).await.map_err(|_| Error::Cancelled)?;
-                }
-                Ok(None) => break,
-                Err(error) => {
-                    let advanced = std::mem::replace(&mut failed_at, length) < length;
-                    if !error.is_transient() || !(advanced || self.retry == Retry::Always) {
-                        return Err(error.into());
-                    }
-                    if advanced {
-                        backoff = Backoff::default();
-                    }
-                    self.show_stall(error.to_string(), length);
-                    tokio::time::sleep(backoff.next_delay()).await;
-                }
-            }
+            let Some(chunk) = next? else { break };
+            hasher.update(&chunk);
+            length += chunk.len() as u64;
+            self.download.progress.send_modify(|progress| progress.download_total = remote.length);
+            sender.send(Ok(chunk)).await.map_err(|_| Error::Cancelled)?;
         }
         match hasher.finish() {
             actual if actual == self.checksum => Ok(()),
             actual => Err(Error::ChecksumMismatch { expected: self.checksum, actual, length }),
-        }
-    }
-
-    fn show_stall(&self, cause: String, offset: u64) {
-        if self.progress.borrow().retrying.as_ref() != Some(&cause) {
-            tracing::warn!(offset, "{cause}; retrying");
-            self.progress.send_modify(|progress| progress.retrying = Some(cause));
         }
     }
 }

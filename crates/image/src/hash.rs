@@ -20,3 +20,9 @@ impl Hasher {
         bytes.into()
     }
 }
+
+pub(crate) fn sha256(bytes: &[u8]) -> Checksum {
+    let mut hasher = Hasher::new();
+    hasher.update(bytes);
+    hasher.finish()
+}

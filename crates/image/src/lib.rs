@@ -1,13 +1,18 @@
 //! Gets an OS image into a slot: checks its signature, downloads, decodes, writes and reads back.
+//! With an index it downloads only what is new; [`pack`] makes one.
 //!
 //! Internal to osupgrade.
 
 mod decode;
+mod delta;
 mod error;
 mod feed;
+mod format;
 mod hash;
 mod measure;
+mod pack;
 mod progress;
+mod retry;
 mod signature;
 mod slot;
 mod sniff;
@@ -15,12 +20,14 @@ mod stage;
 mod verify;
 mod write;
 
-pub use error::{Error, SetupError, StageError};
-pub use measure::{Measured, measure};
+pub use error::{Error, IndexError, SetupError, StageError};
+pub use format::Header as IndexHeader;
+pub use measure::{Measured, measure, measure_index};
 pub use osupgrade_fetch::{Backoff, Settings as DownloadSettings};
+pub use pack::{PackError, Packed, PackedFile, pack};
 pub use progress::{Phase, Progress};
-pub use signature::{SignatureError, TrustedKeys, is_signature};
-pub use stage::{Source, Staged, Stager};
+pub use signature::{SignatureError, Trust, TrustedKeys, is_signature};
+pub use stage::{Slots, Source, Staged, Stager};
 pub use verify::verify;
 
 /// Starts blocking work at once. The future gives its result.

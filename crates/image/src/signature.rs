@@ -4,7 +4,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, IndexLink};
 use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use p256::ecdsa::{Signature, VerifyingKey};
 use p256::pkcs8::DecodePublicKey;
@@ -24,6 +24,13 @@ pub enum SignatureError {
     Untrusted(Checksum),
 }
 
+/// Which of an image's two files may be believed. It is at least one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trust {
+    pub file: bool,
+    pub index: bool,
+}
+
 impl TrustedKeys {
     /// Each text holds one or more keys.
     pub fn parse(texts: &[String]) -> Result<Self, SetupError> {
@@ -36,6 +43,22 @@ impl TrustedKeys {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// An index holds its image's checksum, so its signature does for both. Not so the other way
+    /// round: an index that nobody signed could describe any content.
+    pub fn trust(
+        &self,
+        checksum: Checksum,
+        signature: Option<&str>,
+        index: Option<&IndexLink>,
+    ) -> Result<Trust, SignatureError> {
+        let by_index = index.map(|index| self.check(index.checksum, index.signature.as_deref()));
+        match (self.check(checksum, signature), by_index) {
+            (file, Some(Ok(()))) => Ok(Trust { file: file.is_ok(), index: true }),
+            (Ok(()), _) => Ok(Trust { file: true, index: false }),
+            (Err(SignatureError::Missing), Some(Err(error))) | (Err(error), _) => Err(error),
+        }
     }
 
     /// With no keys, every image passes.

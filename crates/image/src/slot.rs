@@ -1,4 +1,4 @@
-//! A block device or a file of fixed size, held exclusively and used past the page cache.
+//! A block device or a file of fixed size, used past the page cache.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom};
@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use crate::Error;
+use crate::{Error, sniff};
 
-pub(crate) const BLOCK: usize = 2 << 20;
+pub(crate) const TRANSFER: usize = 2 << 20;
 /// What direct I/O asks of addresses, offsets and lengths.
 const ALIGNMENT: usize = 4096;
 
 /// Memory for one transfer, aligned for direct I/O.
-pub(crate) struct Block {
+pub(crate) struct Buffer {
     memory: Vec<u8>,
     start: usize,
     pub length: usize,
 }
 
-impl Block {
-    pub(crate) fn new() -> Self {
-        let memory = vec![0; BLOCK + ALIGNMENT];
+impl Buffer {
+    pub(crate) fn new(capacity: usize) -> Self {
+        let memory = vec![0; capacity + ALIGNMENT];
         Self { start: memory.as_ptr().align_offset(ALIGNMENT), memory, length: 0 }
     }
 
@@ -33,16 +33,33 @@ impl Block {
     pub(crate) fn space(&mut self, length: usize) -> &mut [u8] {
         &mut self.memory[self.start..][..length]
     }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        self.grow(bytes.len()).copy_from_slice(bytes);
+    }
+
+    /// Returns the part that was added.
+    fn grow(&mut self, by: usize) -> &mut [u8] {
+        self.length += by;
+        &mut self.memory[self.start..][self.length - by..self.length]
+    }
+}
+
+pub(crate) fn is_zeros(bytes: &[u8]) -> bool {
+    bytes.chunks(ALIGNMENT).all(|part| *part == [0; ALIGNMENT][..part.len()])
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
     Write,
+    /// Reading a slot that is in use: the running one.
+    Peek,
 }
 
 pub(crate) struct Slot {
     file: File,
+    is_device: bool,
     pub path: PathBuf,
     pub capacity: u64,
 }
@@ -50,8 +67,11 @@ pub(crate) struct Slot {
 impl Slot {
     pub(crate) fn open(path: &Path, access: Access) -> Result<Self, Error> {
         let slot = path.to_owned();
-        match open_exclusively(path, access) {
-            Ok((file, capacity)) => Ok(Self { file, path: slot, capacity }),
+        match open(path, access) {
+            Ok((file, capacity)) => {
+                let is_device = file.metadata().is_ok_and(|about| !about.is_file());
+                Ok(Self { file, is_device, path: slot, capacity })
+            }
             Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => {
                 Err(Error::SlotBusy { slot })
             }
@@ -67,19 +87,54 @@ impl Slot {
         Err(Error::TooLarge { slot: self.path.clone(), capacity: self.capacity, needed, exact })
     }
 
-    pub(crate) fn write(&self, block: &Block, offset: u64) -> Result<(), Error> {
-        self.check_fit(offset + block.length as u64, false)?;
-        self.transfer(block.length, || self.file.write_all_at(block.bytes(), offset))
+    pub(crate) fn differs(&self) -> Error {
+        Error::SlotDiffers { slot: self.path.clone() }
+    }
+
+    pub(crate) fn write(&self, buffer: &Buffer, offset: u64) -> Result<(), Error> {
+        self.check_fit(offset + buffer.length as u64, false)?;
+        // Many disks can zero a range with no transfer and no wear. The read-back checks that too.
+        if self.is_device
+            && is_zeros(buffer.bytes())
+            && direct::zero(&self.file, offset, buffer.length as u64).is_ok()
+        {
+            return Ok(());
+        }
+        self.transfer(buffer.length, || self.file.write_all_at(buffer.bytes(), offset))
             .map_err(|cause| Error::Write { slot: self.path.clone(), cause })
+    }
+
+    /// Leaves the slot with no file system, even to a bootloader that has lost its variables.
+    pub(crate) fn erase_head(&self) -> Result<(), Error> {
+        let mut zeros = Buffer::new(sniff::HEAD);
+        zeros.length = self.capacity.min(sniff::HEAD as u64) as usize;
+        self.write(&zeros, 0)?;
+        self.sync()
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
         self.file.sync_all().map_err(|cause| Error::Write { slot: self.path.clone(), cause })
     }
 
-    pub(crate) fn read(&self, block: &mut Block, offset: u64, length: usize) -> Result<(), Error> {
-        block.length = length;
-        self.transfer(length, || self.file.read_exact_at(block.space(length), offset))
+    pub(crate) fn read(
+        &self,
+        buffer: &mut Buffer,
+        offset: u64,
+        length: usize,
+    ) -> Result<(), Error> {
+        buffer.length = 0;
+        self.read_more(buffer, offset, length)
+    }
+
+    /// Adds `length` bytes to the buffer, even if they cannot be read.
+    pub(crate) fn read_more(
+        &self,
+        buffer: &mut Buffer,
+        offset: u64,
+        length: usize,
+    ) -> Result<(), Error> {
+        let space = buffer.grow(length);
+        self.transfer(length, || self.file.read_exact_at(space, offset))
             .map_err(|cause| Error::ReadBack { slot: self.path.clone(), cause })
     }
 
@@ -87,15 +142,15 @@ impl Slot {
     /// cache instead: before, so that a read reaches the device, and after, so that none piles up.
     fn transfer(&self, length: usize, mut io: impl FnMut() -> io::Result<()>) -> io::Result<()> {
         if length.is_multiple_of(ALIGNMENT) {
-            match cache::bypass(&self.file, true).and_then(|()| io()) {
+            match direct::bypass(&self.file, true).and_then(|()| io()) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
                 done => return done,
             }
         }
-        cache::bypass(&self.file, false)?;
-        cache::empty(&self.file)?;
+        direct::bypass(&self.file, false)?;
+        direct::empty(&self.file)?;
         io()?;
-        cache::empty(&self.file)
+        direct::empty(&self.file)
     }
 }
 
@@ -106,33 +161,36 @@ impl Drop for Slot {
     }
 }
 
-fn open_exclusively(path: &Path, access: Access) -> io::Result<(File, u64)> {
+/// Exclusively, unless to peek.
+fn open(path: &Path, access: Access) -> io::Result<(File, u64)> {
     let kind = path.metadata()?.file_type();
     let mut options = File::options();
     options.read(true).write(access == Access::Write);
-    let mut file = if kind.is_block_device() {
+    let mut file = if !kind.is_block_device() && !kind.is_file() {
+        return Err(io::Error::other("it is neither a block device nor a regular file"));
+    } else if access == Access::Peek {
+        options.open(path)?
+    } else if kind.is_block_device() {
         // The kernel refuses this while the device is mounted, and a mount while we hold it.
         options.custom_flags(OFlags::EXCL.bits().cast_signed()).open(path)?
-    } else if kind.is_file() {
+    } else {
         let file = options.open(path)?;
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::ErrorKind::ResourceBusy.into(),
             TryLockError::Error(error) => error,
         })?;
         file
-    } else {
-        return Err(io::Error::other("it is neither a block device nor a regular file"));
     };
     let capacity = file.seek(SeekFrom::End(0))?;
     Ok((file, capacity))
 }
 
 #[cfg(target_os = "linux")]
-mod cache {
+mod direct {
     use std::fs::File;
     use std::io;
 
-    use rustix::fs::{Advice, OFlags, fadvise, fcntl_setfl};
+    use rustix::fs::{Advice, FallocateFlags, OFlags, fadvise, fallocate, fcntl_setfl};
 
     pub(super) fn bypass(file: &File, on: bool) -> io::Result<()> {
         Ok(fcntl_setfl(file, if on { OFlags::DIRECT } else { OFlags::empty() })?)
@@ -142,12 +200,20 @@ mod cache {
         file.sync_data()?;
         Ok(fadvise(file, 0, None, Advice::DontNeed)?)
     }
+
+    pub(super) fn zero(file: &File, offset: u64, length: u64) -> io::Result<()> {
+        Ok(fallocate(file, FallocateFlags::ZERO_RANGE | FallocateFlags::KEEP_SIZE, offset, length)?)
+    }
 }
 
 /// The kubectl plugin builds on other systems too, and opens no slot.
 #[cfg(not(target_os = "linux"))]
-mod cache {
+mod direct {
     pub(super) fn bypass(_: &std::fs::File, _: bool) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn zero(_: &std::fs::File, _: u64, _: u64) -> std::io::Result<()> {
         Err(std::io::ErrorKind::Unsupported.into())
     }
 

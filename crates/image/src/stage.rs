@@ -4,18 +4,20 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use osupgrade_catalog::{Checksum, redact_url};
-use osupgrade_fetch::{Client, Download};
+use osupgrade_catalog::{Checksum, IndexLink, redact_url};
+use osupgrade_fetch::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::decode::Decoder;
-use crate::feed::{Feed, Input, Retry, Running};
+use crate::delta::{self, Delta};
+use crate::feed::{Feed, Input, Running};
+use crate::retry::{Persistent, Retry};
 use crate::slot::{Access, Slot};
-use crate::verify::read_back;
-use crate::write::{erase_head, write};
-use crate::{DownloadSettings, Error, Phase, Progress, SetupError, StageError, TrustedKeys};
-use crate::{sniff, spawn};
+use crate::verify::seal;
+use crate::write::write;
+use crate::{DownloadSettings, Error, Phase, Progress, SetupError, StageError};
+use crate::{IndexError, Trust, TrustedKeys, sniff, spawn};
 
 /// How often a download starts over because its file changed on the server.
 const MAX_RESTARTS: usize = 2;
@@ -27,6 +29,7 @@ pub struct Source {
     pub checksum: Checksum,
     pub size: Option<u64>,
     pub signature: Option<String>,
+    pub index: Option<IndexLink>,
 }
 
 impl fmt::Debug for Source {
@@ -40,6 +43,15 @@ impl fmt::Debug for Source {
 pub struct Staged {
     pub digest: Checksum,
     pub length: u64,
+    /// The checksum of the index whose word the digest is, if it is not the file's own.
+    pub index: Option<Checksum>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Slots<'a> {
+    pub idle: &'a Path,
+    /// It is only ever read.
+    pub running: &'a Path,
 }
 
 /// Cheap to clone.
@@ -59,10 +71,16 @@ impl Stager {
         Ok(Self { client, keys: TrustedKeys::parse(trusted_keys)? })
     }
 
-    /// Finds what can be found wrong from the image's first bytes. It writes nothing, may be
-    /// dropped at any time, and does not wait for a server that is down.
+    /// Finds what can be found wrong from the first bytes of the image, or of its index. It writes
+    /// nothing, may be dropped at any time, and does not wait for a server that is down.
     pub async fn probe(&self, source: &Source, slot: &Path) -> Result<(), Error> {
-        let slot = self.admit(source, slot, Access::Read)?;
+        let (trust, slot) = self.admit(source, slot, Access::Read)?;
+        if let Some(link) = source.index.as_ref().filter(|_| trust.index) {
+            match delta::probe(&self.client, source, link, &slot).await {
+                Err(error) if can_do_without_index(&error, trust) => {}
+                outcome => return outcome,
+            }
+        }
         let progress = watch::Sender::default();
         let feed = self.feed(source, Retry::WhileAdvancing, &progress)?;
         let (input, running) = feed.start(&CancellationToken::new());
@@ -72,40 +90,73 @@ impl Stager {
 
         let may_be_bundle = decoder.is_raw() && sniff::is_squashfs(decoder.head());
         if let (true, Some(length)) = (may_be_bundle && remote.seekable, remote.length) {
-            let download = self.client.download(&source.url, source.checksum)?;
-            let start = length.saturating_sub(sniff::TAIL as u64);
-            sniff::check_tail(&tail(download.starting_at(start)).await?)?;
+            let Feed { mut download, .. } = self.feed(source, Retry::WhileAdvancing, &progress)?;
+            let tail = length.saturating_sub(sniff::TAIL as u64)..length;
+            sniff::check_tail(&download.piece(tail).await?)?;
         }
         Ok(())
     }
 
-    /// Streams an image into a slot, syncs it, and reads it back. Faults that may pass are
+    /// Gets an image into the idle slot, syncs it, and reads it back. Faults that may pass are
     /// retried until `cancel`.
     ///
-    /// `before_write` runs once, when the image's first bytes look right and before any is
-    /// written. To stop, cancel and go on awaiting: once this returns, nothing writes any more.
+    /// `before_write` runs once, when the image looks right and before any of it is written. To
+    /// stop, cancel and go on awaiting: once this returns, nothing writes any more.
     pub async fn stage<E>(
         &self,
         source: &Source,
-        slot: &Path,
+        slots: Slots<'_>,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
         before_write: impl Future<Output = Result<(), E>>,
     ) -> Result<Staged, StageError<E>> {
-        let slot = Arc::new(self.admit(source, slot, Access::Write)?);
+        let (trust, idle) = self.admit(source, slots.idle, Access::Write)?;
+        let idle = &Arc::new(idle);
         progress.send_replace(Progress::default());
+        match &source.index {
+            Some(link) if trust.index => {
+                let (client, running) = (&self.client, peek(slots.running));
+                let delta = Delta { client, source, link, idle, running, progress, cancel };
+                match delta.survey().await {
+                    Ok(survey) => {
+                        before_write.await.map_err(StageError::Hook)?;
+                        return Ok(delta.finish(survey).await?);
+                    }
+                    Err(error) if can_do_without_index(&error, trust) => {
+                        tracing::warn!("{error}; downloading the whole image");
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            Some(_) => {
+                tracing::warn!("no trusted key signed the index; downloading the whole image")
+            }
+            None => {}
+        }
+        self.stream(source, idle, progress, cancel, before_write).await
+    }
+
+    /// Stages the whole file.
+    async fn stream<E>(
+        &self,
+        source: &Source,
+        slot: &Arc<Slot>,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+        before_write: impl Future<Output = Result<(), E>>,
+    ) -> Result<Staged, StageError<E>> {
         let mut before_write = Some(before_write);
         let mut restarts = 0;
-        let staged = loop {
+        let (staged, head) = loop {
             let (input, running) = self.feed(source, Retry::Always, progress)?.start(cancel);
-            let outcome = match identify(input, &running, &slot).await {
+            let outcome = match identify(input, &running, slot).await {
                 _ if cancel.is_cancelled() => Err(Error::Cancelled),
                 Ok(decoder) => {
                     if let Some(hook) = before_write.take() {
                         hook.await.map_err(StageError::Hook)?;
                     }
                     progress.send_modify(|progress| progress.phase = Phase::Writing);
-                    write(decoder, source.checksum, &slot, progress, cancel).await
+                    write(decoder, source.checksum, slot, progress, cancel).await
                 }
                 Err(error) => Err(error),
             };
@@ -119,20 +170,17 @@ impl Stager {
                 outcome => break outcome?,
             }
         };
-        let verified = read_back(&slot, &staged, progress, cancel).await;
-        if matches!(verified, Err(Error::SlotDiffers { .. } | Error::ReadBack { .. })) {
-            // A disk that has just failed may refuse this too; the first error says more.
-            let _ = erase_head(&slot).await;
-        }
-        Ok(verified.map(|()| staged)?)
+        seal(slot, head, &staged, progress, cancel).await?;
+        Ok(staged)
     }
 
     /// The checks that need no download.
-    fn admit(&self, source: &Source, slot: &Path, access: Access) -> Result<Slot, Error> {
-        self.keys.check(source.checksum, source.signature.as_deref())?;
+    fn admit(&self, source: &Source, slot: &Path, access: Access) -> Result<(Trust, Slot), Error> {
+        let Source { checksum, signature, index, .. } = source;
+        let trust = self.keys.trust(*checksum, signature.as_deref(), index.as_ref())?;
         let slot = Slot::open(slot, access)?;
         slot.check_fit(source.size.unwrap_or(0), true)?;
-        Ok(slot)
+        Ok((trust, slot))
     }
 
     fn feed(
@@ -142,8 +190,23 @@ impl Stager {
         progress: &watch::Sender<Progress>,
     ) -> Result<Feed, Error> {
         let download = self.client.download(&source.url, source.checksum)?;
-        Ok(Feed { download, checksum: source.checksum, retry, progress: progress.clone() })
+        let download = Persistent::new(download, retry, progress.clone());
+        Ok(Feed { download, checksum: source.checksum })
     }
+}
+
+/// Any other fault of an index is its publisher's to mend. To pass over it would cost every node
+/// the whole download, unnoticed.
+fn can_do_without_index(error: &Error, trust: Trust) -> bool {
+    trust.file && matches!(error, Error::Index(IndexError::TooNew(_)))
+}
+
+fn peek(running: &Path) -> Option<Arc<Slot>> {
+    let opened = Slot::open(running, Access::Peek);
+    opened
+        .inspect_err(|error| tracing::warn!("{error}; its blocks are not reused"))
+        .ok()
+        .map(Arc::new)
 }
 
 /// Reads the image's head, and refuses one that is of the wrong kind or known not to fit.
@@ -152,14 +215,4 @@ async fn identify(input: Input, running: &Running, slot: &Slot) -> Result<Decode
     let known = if decoder.is_raw() { running.remote().length } else { decoder.declared_length() };
     slot.check_fit(known.unwrap_or(0), decoder.is_raw())?;
     Ok(decoder)
-}
-
-async fn tail(mut download: Download) -> Result<Vec<u8>, Error> {
-    let mut tail = Vec::new();
-    while tail.len() < sniff::TAIL
-        && let Some(chunk) = download.chunk().await?
-    {
-        tail.extend_from_slice(&chunk);
-    }
-    Ok(tail)
 }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::hash::Hasher;
-use crate::slot::{Access, BLOCK, Block, Slot};
+use crate::slot::{Access, Buffer, Slot, TRANSFER};
 use crate::{Error, Phase, Progress, Staged, spawn};
 
 /// Checks that a slot still holds what was staged there.
@@ -17,33 +17,33 @@ pub async fn verify(
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {
-    read_back(&Arc::new(Slot::open(slot, Access::Read)?), staged, progress, cancel).await
+    read_back(&Arc::new(Slot::open(slot, Access::Read)?), &[], staged, progress, cancel).await
 }
 
-/// One block is read while the one before is hashed.
+/// `head` stands in for the slot's first bytes, which are yet to be written.
 pub(crate) async fn read_back(
     slot: &Arc<Slot>,
+    head: &[u8],
     staged: &Staged,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {
-    let differs = || Error::SlotDiffers { slot: slot.path.clone() };
     if staged.length > slot.capacity {
-        return Err(differs());
+        return Err(slot.differs());
     }
     progress.send_modify(|progress| {
-        progress.phase = Phase::Verifying;
-        progress.written = staged.length;
-        progress.verified = 0;
+        (progress.phase, progress.read, progress.read_total) = (Phase::Verifying, 0, staged.length);
     });
     let mut hasher = Hasher::new();
-    let (mut full, mut spare) = (Block::new(), Block::new());
-    let mut offset = 0;
+    hasher.update(head);
+    let (mut full, mut spare) = (Buffer::new(TRANSFER), Buffer::new(TRANSFER));
+    let mut offset = head.len() as u64;
+    // One transfer is read while the one before is hashed.
     while offset < staged.length || full.length > 0 {
         if cancel.is_cancelled() {
             return Err(Error::Cancelled);
         }
-        let length = (staged.length - offset).min(BLOCK as u64);
+        let length = (staged.length - offset).min(TRANSFER as u64);
         let hashing = spawn(move || {
             hasher.update(full.bytes());
             Ok((hasher, full))
@@ -52,8 +52,35 @@ pub(crate) async fn read_back(
         full =
             spawn(move || slot.read(&mut spare, offset, length as usize).map(|()| spare)).await?;
         (hasher, spare) = hashing.await?;
-        progress.send_modify(|progress| progress.verified = offset);
+        progress.send_modify(|progress| progress.read = offset);
         offset += length;
     }
-    if hasher.finish() == staged.digest { Ok(()) } else { Err(differs()) }
+    if hasher.finish() == staged.digest { Ok(()) } else { Err(slot.differs()) }
+}
+
+/// Verifies a slot that has all of an image but its head, and only then writes that. So a slot with
+/// a file system holds a whole one.
+pub(crate) async fn seal(
+    slot: &Arc<Slot>,
+    head: Buffer,
+    staged: &Staged,
+    progress: &watch::Sender<Progress>,
+    cancel: &CancellationToken,
+) -> Result<(), Error> {
+    read_back(slot, head.bytes(), staged, progress, cancel).await?;
+    progress.send_modify(|progress| progress.written += head.length as u64);
+    let slot = slot.clone();
+    spawn(move || {
+        slot.write(&head, 0)?;
+        slot.sync()?;
+        let mut found = Buffer::new(head.length);
+        let read = slot.read(&mut found, 0, head.length);
+        if read.is_ok() && found.bytes() == head.bytes() {
+            return Ok(());
+        }
+        // A disk that has just failed may refuse this too; the first error says more.
+        let _ = slot.erase_head();
+        read.and(Err(slot.differs()))
+    })
+    .await
 }

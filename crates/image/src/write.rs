@@ -1,4 +1,5 @@
-//! From the decoder into the slot: one block is decoded while the one before is written.
+//! From the decoder into the slot. One transfer is decoded while the one before is written and
+//! hashed.
 
 use std::sync::Arc;
 
@@ -8,86 +9,98 @@ use tokio_util::sync::CancellationToken;
 
 use crate::decode::Decoder;
 use crate::hash::Hasher;
-use crate::slot::{BLOCK, Block, Slot};
+use crate::slot::{Buffer, Slot, TRANSFER};
 use crate::{Error, Progress, Staged, sniff, spawn};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
 
-struct Blocks {
+struct Transfers {
     decoder: Decoder,
-    /// None for a raw image, whose digest is its checksum.
-    hasher: Option<Hasher>,
     length: u64,
     ended: bool,
 }
 
-impl Blocks {
-    fn next(&mut self, block: &mut Block) -> Result<(), Error> {
-        let wanted = match self.length {
-            0 => sniff::HEAD,
-            length => BLOCK - (length % BLOCK as u64) as usize,
-        };
-        block.length = if self.ended { 0 } else { self.decoder.fill(block.space(wanted))? };
-        self.ended = block.length < wanted;
-        self.length += block.length as u64;
-        if let Some(hasher) = &mut self.hasher {
-            hasher.update(block.bytes());
-        }
-        Ok(())
+impl Transfers {
+    /// Starts to fill the buffer: with the head first, and from then on up to a boundary.
+    fn next(mut self, mut buffer: Buffer) -> impl Future<Output = Result<(Self, Buffer), Error>> {
+        spawn(move || {
+            let wanted = match self.length {
+                0 => sniff::HEAD,
+                length => TRANSFER - (length % TRANSFER as u64) as usize,
+            };
+            buffer.length = if self.ended { 0 } else { self.decoder.fill(buffer.space(wanted))? };
+            self.ended = buffer.length < wanted;
+            self.length += buffer.length as u64;
+            Ok((self, buffer))
+        })
     }
 }
 
-/// Writes the whole image and syncs it. Every write has ended by the time this returns.
-///
-/// The slot's head is erased first, and the image's goes in last, once the checksum has matched.
-/// Until then the slot has no file system, even to a bootloader that has lost its variables.
+/// Erases the slot's head, writes all of the image but its own, and syncs. Returns that head.
+/// Every write has ended by the time this returns.
 pub(crate) async fn write(
     decoder: Decoder,
     checksum: Checksum,
     slot: &Arc<Slot>,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
-) -> Result<Staged, Error> {
-    let hasher = (!decoder.is_raw()).then(Hasher::new);
-    let mut blocks = Blocks { decoder, hasher, length: 0, ended: false };
-    let (mut head, mut full, mut spare) = (Block::new(), Block::new(), Block::new());
-    (blocks, head) = spawn(move || blocks.next(&mut head).map(|()| (blocks, head))).await?;
-    erase_head(slot).await?;
+) -> Result<(Staged, Buffer), Error> {
+    // The digest of a raw image is its checksum.
+    let mut hasher = (!decoder.is_raw()).then(Hasher::new);
+    let image = Transfers { decoder, length: 0, ended: false };
+    let (mut image, head) = image.next(Buffer::new(sniff::HEAD)).await?;
+    hasher.iter_mut().for_each(|hasher| hasher.update(head.bytes()));
+    on(slot, Slot::erase_head).await?;
 
-    let mut offset = blocks.length;
-    while !blocks.ended || offset < blocks.length {
+    let (mut full, mut spare) = (Buffer::new(TRANSFER), Buffer::new(TRANSFER));
+    let mut offset = image.length;
+    while !image.ended || offset < image.length {
         if cancel.is_cancelled() {
             return Err(Error::Cancelled);
         }
-        let fits = blocks.length <= slot.capacity;
-        if !fits && (blocks.ended || blocks.length > slot.capacity + OVERRUN) {
-            slot.check_fit(blocks.length, blocks.ended)?;
+        let fits = image.length <= slot.capacity;
+        if !fits && (image.ended || image.length > slot.capacity + OVERRUN) {
+            slot.check_fit(image.length, image.ended)?;
         }
-        let decoding = spawn(move || blocks.next(&mut spare).map(|()| (blocks, spare)));
+        let decoding = image.next(spare);
         if fits {
-            let slot = slot.clone();
-            full = spawn(move || slot.write(&full, offset).map(|()| full)).await?;
-            offset += full.length as u64;
-            progress.send_modify(|progress| progress.written = offset);
+            let length = full.length as u64;
+            (hasher, full) = write_and_hash(slot, full, offset, hasher).await?;
+            offset += length;
+            progress.send_modify(|progress| progress.written += length);
         }
         spare = full;
-        (blocks, full) = decoding.await?;
+        (image, full) = decoding.await?;
     }
-    slot.check_fit(blocks.length, true)?;
-    let slot = slot.clone();
-    spawn(move || {
-        slot.sync()?;
-        slot.write(&head, 0)?;
-        slot.sync()
-    })
-    .await?;
-    Ok(Staged { digest: blocks.hasher.map_or(checksum, Hasher::finish), length: blocks.length })
+    slot.check_fit(image.length, true)?;
+    on(slot, Slot::sync).await?;
+    let digest = hasher.map_or(checksum, Hasher::finish);
+    Ok((Staged { digest, length: image.length, index: None }, head))
 }
 
-pub(crate) async fn erase_head(slot: &Arc<Slot>) -> Result<(), Error> {
+/// Side by side. Gives back the hasher and the buffer.
+async fn write_and_hash(
+    slot: &Arc<Slot>,
+    buffer: Buffer,
+    offset: u64,
+    mut hasher: Option<Hasher>,
+) -> Result<(Option<Hasher>, Buffer), Error> {
+    let buffer = Arc::new(buffer);
+    let (hashed, written) = (buffer.clone(), buffer.clone());
+    let hashing = spawn(move || {
+        hasher.iter_mut().for_each(|hasher| hasher.update(hashed.bytes()));
+        Ok(hasher)
+    });
+    on(slot, move |slot| slot.write(&written, offset)).await?;
+    let hasher = hashing.await?;
+    Ok((hasher, Arc::into_inner(buffer).unwrap_or_else(|| Buffer::new(TRANSFER))))
+}
+
+async fn on(
+    slot: &Arc<Slot>,
+    work: impl FnOnce(&Slot) -> Result<(), Error> + Send + 'static,
+) -> Result<(), Error> {
     let slot = slot.clone();
-    let mut zeros = Block::new();
-    zeros.length = slot.capacity.min(sniff::HEAD as u64) as usize;
-    spawn(move || slot.write(&zeros, 0).and_then(|()| slot.sync())).await
+    spawn(move || work(&slot)).await
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use osupgrade_agent::{DEFAULT_CONFIG, commands, daemon};
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, IndexLink};
 use osupgrade_image::Source;
 use osupgrade_service::{Flags, LogFormat};
 
@@ -57,6 +57,18 @@ enum Command {
         /// The image's signature in base64, as in a catalog; needed with trustedKeys
         #[arg(long, value_name = "BASE64")]
         signature: Option<String>,
+
+        /// Where the image's index is. With one, only what neither slot holds is downloaded
+        #[arg(long, value_name = "URL", requires = "index_checksum")]
+        index_url: Option<String>,
+
+        /// The SHA-256 of the index
+        #[arg(long, value_name = "SUM", requires = "index_url")]
+        index_checksum: Option<Checksum>,
+
+        /// The index's signature in base64, which does for the image too
+        #[arg(long, value_name = "BASE64", requires = "index_url")]
+        index_signature: Option<String>,
     },
 }
 
@@ -82,8 +94,11 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
         Command::Guard => commands::guard(&config),
         Command::Confirm => commands::confirm(&config),
         Command::Rollback => commands::rollback(&config),
-        Command::Write { url, checksum, signature } => {
-            block_on(commands::write(&config, Source { url, checksum, size: None, signature }))?
+        Command::Write { url, checksum, signature, index_url, index_checksum, index_signature } => {
+            let link = |(url, checksum)| IndexLink { url, checksum, signature: index_signature };
+            let index = index_url.zip(index_checksum).map(link);
+            let source = Source { url, checksum, size: None, signature, index };
+            block_on(commands::write(&config, source))?
         }
     }
 }

@@ -82,6 +82,27 @@ spec:
                     maxLength: 71
                     pattern: ^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$
                     type: string
+                  index:
+                    description: With an index, the agent downloads only what neither slot holds.
+                    properties:
+                      checksum:
+                        description: "The SHA-256 of the index: \"sha256:\" and 64 hex digits."
+                        maxLength: 71
+                        pattern: ^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$
+                        type: string
+                      signature:
+                        description: >-
+                          An ECDSA P-256 signature over the index's SHA-256, in base64. It vouches for
+                          the image too.
+                        type: string
+                      url:
+                        description: "Where the index is: an http, https, oci or file URL."
+                        minLength: 1
+                        type: string
+                    required:
+                    - checksum
+                    - url
+                    type: object
                   requires:
                     description: Features that the agent must know to install this image.
                     items:

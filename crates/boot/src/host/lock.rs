@@ -30,6 +30,9 @@ pub struct Staged {
     /// Of the first `size` bytes of the slot.
     pub digest: String,
     pub size: u64,
+    /// The checksum of the index that gave the digest, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

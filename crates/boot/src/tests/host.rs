@@ -72,7 +72,8 @@ fn the_lock_has_one_holder() {
 #[test]
 fn what_is_staged_is_known_until_it_is_erased_or_the_host_reboots() {
     let scratch = Scratch::new();
-    let staged = Staged { slot: Slot::B, checksum: "c".into(), digest: "d".into(), size: 7 };
+    let staged =
+        Staged { slot: Slot::B, checksum: "c".into(), digest: "d".into(), size: 7, index: None };
     let lock = scratch.host.lock().unwrap();
     lock.record_staged(&staged).unwrap();
     assert_eq!(scratch.host.staged(), Some(staged.clone()));

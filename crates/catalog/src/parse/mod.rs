@@ -12,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use self::field::{Field, Record};
 use crate::catalog::Entry;
-use crate::{Catalog, Image, Operator, Platform, Requirement, Risk, Selector, Version};
+use crate::{Catalog, Image, IndexLink, Operator, Platform, Requirement, Risk, Selector, Version};
 use crate::{check_requires, looks_like_html, parse_url};
 
 /// The largest catalog that is read.
@@ -123,6 +123,7 @@ fn entry(item: &Field) -> Result<(Version, Platform, Entry), Problem> {
         checksum: record.require("checksum")?.parse()?,
         size: record.take("size")?.as_ref().map(size).transpose()?,
         signature: record.take("signature")?.as_ref().map(signature).transpose()?,
+        index: record.take("index")?.as_ref().map(index).transpose()?,
         min_version: min_version(&mut record, &version)?,
         kubernetes_version: record.parse("kubernetesVersion")?,
         risks: record.list("risks", risk)?,
@@ -155,6 +156,17 @@ fn signature(field: &Field) -> Result<String, Problem> {
         Ok(_) => Ok(text),
         Err(_) => Err(field.problem("expected base64, as `cosign sign-blob` prints it")),
     }
+}
+
+fn index(field: &Field) -> Result<IndexLink, Problem> {
+    let mut record = field.record()?;
+    let index = IndexLink {
+        url: url(&record.require("url")?)?,
+        checksum: record.require("checksum")?.parse()?,
+        signature: record.take("signature")?.as_ref().map(signature).transpose()?,
+    };
+    record.warn_of_the_rest();
+    Ok(index)
 }
 
 fn min_version(record: &mut Record, version: &Version) -> Result<Option<Version>, Problem> {

@@ -5,16 +5,19 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use osupgrade_catalog::{Catalog, Image, KubernetesVersion, Platform, Version, parse_url};
-use serde_json::{Map, json};
+use anyhow::{Context, Result, ensure};
+use osupgrade_catalog::{Catalog, Checksum, Image, IndexLink, KubernetesVersion, Platform};
+use osupgrade_catalog::{Version, beside, parse_url};
+use osupgrade_image::{Measured, measure_index};
+use serde_json::{Map, Value, json};
 use tempfile::Builder;
+use url::Url;
 
 use super::insert::{Entry, insert};
-use super::inspect::inspect;
 use super::{Keys, signature};
 use crate::files;
-use crate::output::{Output, warn};
+use crate::image::inspect;
+use crate::output::Output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,6 +49,12 @@ pub(crate) struct Args {
     /// The image's signature: a cosign bundle, base64, or DER
     #[arg(long, value_name = "FILE")]
     signature: Option<PathBuf>,
+    /// The image's index from `image pack`. Nodes find it beside the image
+    #[arg(long, value_name = "FILE")]
+    index: Option<PathBuf>,
+    /// The index's signature, which does for the image too
+    #[arg(long, value_name = "FILE", requires = "index")]
+    index_signature: Option<PathBuf>,
     #[command(flatten)]
     keys: Keys,
 }
@@ -76,40 +85,51 @@ impl Args {
         }
         let keys = self.keys.load()?;
         let found = inspect(&self.image, &self.version_key)?;
-        let checksum = found.measured.checksum;
-        let signature = self.signature.as_ref().map(|path| {
-            signature::extract(&files::read(path)?, checksum).context(path.display().to_string())
+        let Measured { checksum, size } = found.measured;
+        let signature = read_signature(self.signature.as_deref(), checksum)?;
+        let index = self.index.as_ref().map(|path| {
+            self.link(path, &url, checksum).with_context(|| path.display().to_string())
         });
-        let signature = signature.transpose()?;
-        keys.check(checksum, signature.as_deref())?;
+        let index = index.transpose()?;
+        let trust = keys.trust(checksum, signature.as_deref(), index.as_ref())?;
+        ensure!(
+            trust.index || index.is_none(),
+            "no given key signed the index, so nodes would not use it; give --index-signature"
+        );
         Ok(Image {
-            version: self.version(found.version)?,
+            version: found.settle_version(self.version.clone(), &self.version_key)?,
             url: url.into(),
             checksum,
             platform: Platform::new(self.arch.as_deref(), self.variant.as_deref()),
             requires: Vec::new(),
-            size: Some(found.measured.size),
+            size: Some(size),
             signature,
+            index,
             min_version: self.min_version.clone(),
             kubernetes_version: self.kubernetes_version.as_deref().map(str::parse).transpose()?,
             risks: Vec::new(),
         })
     }
 
-    fn version(&self, inside: Result<Version>) -> Result<Version> {
-        match (self.version.clone(), inside) {
-            (Some(given), Ok(inside)) if given != inside => bail!(
-                "the image's {} is {inside}, not {given}; a node would boot it and fall back",
-                self.version_key
-            ),
-            (Some(version), Ok(_)) | (None, Ok(version)) => Ok(version),
-            (Some(given), Err(why)) => {
-                warn(format!("cannot check the version against the image: {why:#}"));
-                Ok(given)
-            }
-            (None, Err(why)) => bail!("cannot read the image's version: {why:#}; give --version"),
-        }
+    /// The entry for the index at `path`, which must be that of the image at `url`.
+    fn link(&self, path: &Path, url: &Url, image: Checksum) -> Result<IndexLink> {
+        let (header, checksum) = measure_index(File::open(path)?)?;
+        ensure!(
+            header.checksum == image,
+            "it is not the index of {}; give the .img.zst that `image pack` wrote with it",
+            self.image.display()
+        );
+        let url = beside(url, &path.file_name().unwrap_or_default().to_string_lossy()).into();
+        let signature = read_signature(self.index_signature.as_deref(), checksum)?;
+        Ok(IndexLink { url, checksum, signature })
     }
+}
+
+fn read_signature(path: Option<&Path>, checksum: Checksum) -> Result<Option<String>> {
+    let read = |path: &Path| {
+        signature::extract(&files::read(path)?, checksum).context(path.display().to_string())
+    };
+    path.map(read).transpose()
 }
 
 fn entry(image: &Image, kubernetes_version: Option<&str>) -> Entry {
@@ -121,10 +141,19 @@ fn entry(image: &Image, kubernetes_version: Option<&str>) -> Entry {
         ("checksum", json!(image.checksum)),
         ("size", json!(image.size)),
         ("signature", json!(image.signature)),
+        ("index", image.index.as_ref().map(index_entry).unwrap_or_default()),
         ("minVersion", json!(image.min_version)),
         ("kubernetesVersion", json!(kubernetes_version)),
     ];
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn index_entry(index: &IndexLink) -> Value {
+    let mut entry = json!({"url": index.url, "checksum": index.checksum});
+    if let Some(signature) = &index.signature {
+        entry["signature"] = json!(signature);
+    }
+    entry
 }
 
 /// The catalog's new text; the same, if a pipeline runs a second time.

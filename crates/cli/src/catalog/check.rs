@@ -1,10 +1,11 @@
 //! `catalog check`.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use osupgrade_catalog::{Catalog, LookupError};
-use osupgrade_image::{SignatureError, TrustedKeys, is_signature};
+use osupgrade_catalog::{Catalog, Image, LookupError};
+use osupgrade_image::{SignatureError, Trust, TrustedKeys, is_signature};
 use serde::Serialize;
 
 use super::Keys;
@@ -66,14 +67,24 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
     }
     for image in catalog.versions().iter().flat_map(|version| catalog.images(version)) {
         report.images += 1;
-        let signed = match image.signature.as_deref() {
-            _ if catalog.is_blocked(&image.version) => Ok(()),
-            Some(text) if !is_signature(text) => Err(SignatureError::Malformed),
-            signature => keys.check(image.checksum, signature),
-        };
-        if let Err(error) = signed {
-            report.errors.push(format!("{} for {}: {error}", image.version, image.platform));
+        let about =
+            |what: &dyn Display| format!("{} for {}: {what}", image.version, image.platform);
+        match trust(image, keys) {
+            _ if catalog.is_blocked(&image.version) => {}
+            Ok(trust) if image.index.is_some() && !trust.index => report.warnings.push(about(
+                &"no given key signed the index, so nodes will download the whole image",
+            )),
+            Ok(_) => {}
+            Err(error) => report.errors.push(about(&error)),
         }
     }
     report
+}
+
+fn trust(image: &Image, keys: &TrustedKeys) -> Result<Trust, SignatureError> {
+    let of_index = image.index.iter().flat_map(|index| &index.signature);
+    if !image.signature.iter().chain(of_index).all(|text| is_signature(text)) {
+        return Err(SignatureError::Malformed);
+    }
+    keys.trust(image.checksum, image.signature.as_deref(), image.index.as_ref())
 }

@@ -64,11 +64,18 @@ fn indent_of(line: &str) -> &str {
 fn yaml(entry: &Entry, indent: &str) -> String {
     let line = |(index, (key, value)): (usize, &(&str, Value))| {
         let dash = if index == 0 { '-' } else { ' ' };
-        let value =
-            value.as_str().filter(|text| is_plain(text)).map_or(value.to_string(), Into::into);
-        format!("{indent}{dash} {key}: {value}\n")
+        let nested = |(key, value)| format!("\n{indent}    {key}: {}", scalar(value));
+        let value = match value.as_object() {
+            Some(fields) => fields.iter().map(nested).collect(),
+            None => format!(" {}", scalar(value)),
+        };
+        format!("{indent}{dash} {key}:{value}\n")
     };
     entry.iter().enumerate().map(line).collect()
+}
+
+fn scalar(value: &Value) -> String {
+    value.as_str().filter(|text| is_plain(text)).map_or(value.to_string(), Into::into)
 }
 
 /// Whether every YAML reader takes this for text, without quotes.

@@ -3,7 +3,6 @@
 mod add;
 mod check;
 mod insert;
-mod inspect;
 mod signature;
 
 use std::path::PathBuf;

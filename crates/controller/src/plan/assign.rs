@@ -1,6 +1,6 @@
 //! What a node's child should ask for, and when that means starting over.
 
-use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef, reason};
+use osupgrade_api::{Hold, ImageRef, IndexRef, OSUpgradeProgressSpec, SourceRef, reason};
 use osupgrade_catalog::Image;
 
 use super::draft::Draft;
@@ -27,6 +27,11 @@ pub(super) fn assign(
             size: image.size,
             signature: image.signature.clone().unwrap_or_default(),
             requires: image.requires.clone(),
+            index: image.index.as_ref().map(|index| IndexRef {
+                url: index.url.clone(),
+                checksum: index.checksum.to_string(),
+                signature: index.signature.clone().unwrap_or_default(),
+            }),
         }),
         allow_downgrade: roster.allows_downgrade(),
         hold_at: Some(Hold::Download),

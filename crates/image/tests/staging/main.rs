@@ -11,7 +11,9 @@ use std::convert::Infallible;
 use std::path::Path;
 
 use osupgrade_catalog::Checksum;
-use osupgrade_image::{DownloadSettings, Error, Progress, Source, StageError, Staged, Stager};
+use osupgrade_image::{
+    DownloadSettings, Error, Progress, Slots, Source, StageError, Staged, Stager,
+};
 use tempfile::NamedTempFile;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +49,13 @@ impl Bench {
         let url = server.url.clone();
         Self {
             server,
-            source: Source { url, checksum: sha256(file), size: None, signature: None },
+            source: Source {
+                url,
+                checksum: sha256(file),
+                size: None,
+                signature: None,
+                index: None,
+            },
             slot,
             settings: DownloadSettings::default(),
             keys: Vec::new(),
@@ -61,6 +69,10 @@ impl Bench {
         Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
     }
 
+    fn slots(&self) -> Slots<'_> {
+        Slots { idle: self.slot.path(), running: Path::new("unused without an index") }
+    }
+
     async fn probe(&self) -> Result<(), Error> {
         self.stager().probe(&self.source, self.slot.path()).await
     }
@@ -71,14 +83,18 @@ impl Bench {
             self.hook_ran.set(true);
             Ok::<_, Infallible>(())
         };
-        let (stager, slot) = (self.stager(), self.slot.path());
-        let staged = stager.stage(&self.source, slot, &self.progress, &self.cancel, hook).await;
+        let stager = self.stager();
+        let staged =
+            stager.stage(&self.source, self.slots(), &self.progress, &self.cancel, hook).await;
         staged.map_err(|StageError::Image(error)| error)
     }
 
     async fn assert_stages(&self, image: &[u8]) {
         let staged = self.stage().await.unwrap();
-        assert_eq!(staged, Staged { digest: sha256(image), length: image.len() as u64 });
+        assert_eq!(
+            staged,
+            Staged { digest: sha256(image), length: image.len() as u64, index: None }
+        );
         assert!(self.hook_ran.get());
         assert!(self.content().starts_with(image));
     }

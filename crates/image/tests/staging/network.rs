@@ -17,7 +17,7 @@ async fn a_broken_download_resumes_where_it_stopped() {
     assert_eq!(bench.server.offsets(), [0, CUT]);
     let (progress, length) = (bench.progress.borrow(), file.len() as u64);
     assert_eq!((progress.downloaded, progress.download_total), (length, Some(length)));
-    assert_eq!((progress.verified, &progress.retrying), (MIB as u64, &None));
+    assert_eq!((progress.read, &progress.retrying), (MIB as u64, &None));
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn a_cancel_ends_a_stalled_download_and_frees_the_slot() {
     let mut bench = Bench::new(&image, 5 * MIB, vec![stall, Answer::of(&image)]).await;
     bench.settings.idle_timeout = Duration::from_secs(3600);
     let (staged, ()) = tokio::join!(bench.stage(), async {
-        bench.until(|progress| progress.written >= 2 * MIB as u64).await;
+        bench.until(|progress| progress.written >= MIB as u64).await;
         bench.cancel.cancel();
     });
     assert!(matches!(staged, Err(Error::Cancelled)));

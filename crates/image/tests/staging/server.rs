@@ -60,7 +60,7 @@ async fn serve(mut stream: TcpStream, answer: Answer, offsets: Arc<Mutex<Vec<usi
     let mut lines = BufReader::new(&mut stream).lines();
     while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
         if let Some(range) = line.strip_prefix("range: bytes=") {
-            start = range.trim_end_matches('-').parse().unwrap();
+            start = range.split('-').next().unwrap().parse().unwrap();
         }
     }
     offsets.lock().unwrap().push(start);

@@ -59,8 +59,7 @@ async fn a_missing_slot_is_not_created() {
 async fn nothing_is_written_when_the_hook_fails() {
     let bench = Bench::serving(&noise(KIB), MIB).await;
     let (stager, hook) = (bench.stager(), async { Err("read-only") });
-    let staged =
-        stager.stage(&bench.source, bench.slot.path(), &bench.progress, &bench.cancel, hook);
+    let staged = stager.stage(&bench.source, bench.slots(), &bench.progress, &bench.cancel, hook);
     assert!(matches!(staged.await, Err(StageError::Hook("read-only"))));
     assert!(bench.untouched());
 }
@@ -71,7 +70,7 @@ async fn a_slot_that_changes_while_it_is_written_fails_the_read_back() {
     let broken = Answer { until: Some(3 * MIB), ..Answer::of(&image) };
     let bench = Bench::new(&image, 5 * MIB, vec![broken, Answer::of(&image)]).await;
     let (staged, ()) = tokio::join!(bench.stage(), async {
-        bench.until(|progress| progress.written >= 2 * MIB as u64).await;
+        bench.until(|progress| progress.written >= MIB as u64).await;
         bench.slot.as_file().write_all_at(b"bit rot", MIB as u64).unwrap();
     });
     assert_error(staged, "VerificationFailed", "does not hold what was written");

@@ -28,6 +28,14 @@ pub async fn write(config: &Path, source: Source) -> Result<()> {
     let staged = system.stage(&source, &sender, &interrupted).await;
     showing.abort();
     match staged {
+        Ok(record) if record.index.is_some() => {
+            let Progress { downloaded, written, .. } = *sender.borrow();
+            println!(
+                "Verified {} bytes in {slot}. That took {downloaded} bytes of download and \
+                 {written} bytes of writes.",
+                record.size
+            );
+        }
         Ok(record) => println!("Wrote {} bytes to {slot} and verified them.", record.size),
         Err(_) if interrupted.is_cancelled() => bail!("interrupted; run it again to fill {slot}"),
         Err(setback) => bail!(setback),
@@ -38,13 +46,17 @@ pub async fn write(config: &Path, source: Source) -> Result<()> {
 async fn show(progress: watch::Receiver<Progress>) {
     loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
-        let Progress { phase, downloaded, written, verified, retrying, .. } = &*progress.borrow();
-        match (phase, retrying) {
-            (Phase::Verifying, _) => {
-                eprintln!("verified {} of {} MiB", verified >> 20, written >> 20)
-            }
+        let now = progress.borrow();
+        let (read, total) = (now.read >> 20, now.read_total >> 20);
+        match (now.phase, &now.retrying) {
+            (Phase::Verifying, _) => eprintln!("verified {read} of {total} MiB"),
             (_, Some(fault)) => eprintln!("retrying: {fault}"),
-            _ => eprintln!("downloaded {} MiB, wrote {} MiB", downloaded >> 20, written >> 20),
+            _ if now.is_searching() => eprintln!("searched {read} of {total} MiB of the slots"),
+            _ => eprintln!(
+                "downloaded {} MiB, wrote {} MiB",
+                now.downloaded >> 20,
+                now.written >> 20
+            ),
         }
     }
 }

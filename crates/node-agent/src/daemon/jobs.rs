@@ -128,17 +128,22 @@ async fn run(
     }
 }
 
-fn source(Target { url, checksum, size, signature, .. }: Target) -> Source {
-    Source { url, checksum, size, signature }
+fn source(Target { url, checksum, size, signature, index, .. }: Target) -> Source {
+    Source { url, checksum, size, signature, index }
 }
 
 fn activity_of(progress: &Progress) -> Activity {
-    let download = (progress.downloaded, progress.download_total);
-    let (phase, (done, total)) = match progress.phase {
+    let phase = match progress.phase {
         _ if *progress == Progress::default() => return Activity::default(),
-        image::Phase::Downloading => (Phase::Downloading, download),
-        image::Phase::Writing => (Phase::Writing, download),
-        image::Phase::Verifying => (Phase::Verifying, (progress.verified, Some(progress.written))),
+        image::Phase::Downloading => Phase::Downloading,
+        image::Phase::Writing => Phase::Writing,
+        image::Phase::Verifying => Phase::Verifying,
     };
-    Activity { phase, done, total, retrying: progress.retrying.clone() }
+    let searching = progress.is_searching();
+    let (done, total) = if searching || phase == Phase::Verifying {
+        (progress.read, Some(progress.read_total))
+    } else {
+        (progress.downloaded, progress.download_total)
+    };
+    Activity { phase, done, total, searching, retrying: progress.retrying.clone() }
 }

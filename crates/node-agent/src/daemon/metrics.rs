@@ -70,9 +70,6 @@ impl Metrics {
         // A download that starts over counts from zero again.
         let gain = |before: u64, after: u64| after.checked_sub(before).unwrap_or(after);
         self.downloaded.inc_by(gain(before.downloaded, after.downloaded));
-        // A job that only verifies gives the slot's length as written.
-        if after.downloaded > 0 {
-            self.written.inc_by(gain(before.written, after.written));
-        }
+        self.written.inc_by(gain(before.written, after.written));
     }
 }

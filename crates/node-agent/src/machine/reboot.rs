@@ -3,11 +3,11 @@
 
 use osupgrade_api::{OSUpgradeProgressStatus, Phase};
 use osupgrade_boot::{Attempt, Change, Marker, Outcome as Trial, Slot, Standing};
-use osupgrade_catalog::Version;
+use osupgrade_catalog::{IndexLink, Version};
 
 use super::{
-    Child, Failure, Job, Now, Outcome, Slots, Snapshot, Step, Task, reason, report::Verdict,
-    staging::record_in, trial,
+    Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Step, Task, reason,
+    report::Verdict, snapshot::Signatures, staging::record_in, target::index_link, trial,
 };
 
 /// How often the reboot command may fail before the trial is called off.
@@ -124,10 +124,13 @@ fn arm(
             "status.staged does not say what the slot holds",
         );
     };
-    if let Err(failure) = seen.host.trusts(record.checksum, signature_of(child)) {
+    let index = index_of(child);
+    let signed = Signatures { file: signature_of(child), index: index.as_ref() };
+    if let Err(failure) = seen.host.trusts(record.checksum, signed) {
         return failed(failure.reason, failure.message);
     }
-    if slots.staged.as_ref() == Some(&record) {
+    let is_it = |staged: &Record| Record { index: None, ..staged.clone() } == record;
+    if slots.staged.as_ref().is_some_and(|s| is_it(s) && seen.host.trusts_record(s, signed)) {
         return (None, seen.memory.running.is_none().then_some(Step::Boot(Change::Try(attempt))));
     }
     if !seen.host.trusts_a_status() {
@@ -147,6 +150,13 @@ fn signature_of(child: &Child) -> Option<&str> {
     match (&child.object.spec.image, &child.target) {
         (Some(image), _) => Some(image.signature.as_str()).filter(|text| !text.is_empty()),
         (None, target) => target.as_ref()?.as_ref().ok()?.signature.as_deref(),
+    }
+}
+
+fn index_of(child: &Child) -> Option<IndexLink> {
+    match (&child.object.spec.image, &child.target) {
+        (Some(image), _) => index_link(image.index.as_ref()?).ok(),
+        (None, target) => target.as_ref()?.as_ref().ok()?.index.clone(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::{Boot, BootState, Marker, Slot};
-use osupgrade_catalog::{Checksum, Version};
+use osupgrade_catalog::{Checksum, IndexLink, Version};
 use osupgrade_image::TrustedKeys;
 
 use super::{Memory, Target, reason};
@@ -63,6 +63,15 @@ pub struct Record {
     /// Of the slot's first `size` bytes.
     pub digest: Checksum,
     pub size: u64,
+    /// The checksum of the index that gave the digest, if one did.
+    pub index: Option<Checksum>,
+}
+
+/// The signatures that a child brings for its image.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Signatures<'a> {
+    pub file: Option<&'a str>,
+    pub index: Option<&'a IndexLink>,
 }
 
 /// Why something cannot be done, as a status gives it.
@@ -114,13 +123,20 @@ impl Host {
     }
 
     /// By the keys of now, which may not be those of when the image was staged.
-    pub(super) fn trusts(
-        &self,
-        checksum: Checksum,
-        signature: Option<&str>,
-    ) -> Result<(), Failure> {
+    pub(super) fn trusts(&self, checksum: Checksum, signed: Signatures) -> Result<(), Failure> {
         let keys = self.keys.as_ref().map_err(Failure::clone)?;
-        keys.check(checksum, signature).map_err(|why| Failure::new(reason::SIGNATURE_INVALID, why))
+        let trust = keys.trust(checksum, signed.file, signed.index);
+        trust.map(drop).map_err(|why| Failure::new(reason::SIGNATURE_INVALID, why))
+    }
+
+    /// Whether the very file is signed that the slot was verified by. An index can claim to be of
+    /// any image, so the signature of one does not do for another, nor for the image.
+    pub(super) fn trusts_record(&self, record: &Record, signed: Signatures) -> bool {
+        let (checksum, signature) = match record.index {
+            Some(index) => (index, signed.index.and_then(|index| index.signature.as_deref())),
+            None => (record.checksum, signed.file),
+        };
+        self.keys.as_ref().is_ok_and(|keys| keys.check(checksum, signature).is_ok())
     }
 
     /// No signature covers the digest in a status, so it counts only where none is asked for.

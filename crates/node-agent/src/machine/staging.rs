@@ -65,7 +65,7 @@ impl<'a> Queue<'a> {
         }
         let allowed = target.check_from(current, spec.allow_downgrade);
         if let Err(failure) =
-            allowed.and_then(|()| host.trusts(target.checksum, target.signature.as_deref()))
+            allowed.and_then(|()| host.trusts(target.checksum, target.signatures()))
         {
             return Some(refusal(child, &failure));
         }
@@ -96,7 +96,10 @@ impl<'a> Queue<'a> {
 
     fn advance(&mut self, child: &'a Child, target: &Target, slots: &Slots, now: Now) -> Verdict {
         let (version, idle, hold) = (&target.version, slots.idle(), child.object.spec.hold_at);
-        let record = slots.staged.as_ref().filter(|record| record.checksum == target.checksum);
+        let record = slots.staged.as_ref().filter(|record| {
+            record.checksum == target.checksum
+                && self.seen.host.trusts_record(record, target.signatures())
+        });
         let held = || {
             let message = format!("{version} is in slot {idle}; waiting for its turn to reboot");
             Verdict::new(Phase::Staged, reason::HELD, message)
@@ -167,6 +170,9 @@ impl<'a> Queue<'a> {
             _ => (Phase::Downloading, reason::DOWNLOADING, "downloading"),
         };
         let mut message = format!("{doing} {version} for slot {idle}");
+        if activity.is_some_and(|activity| activity.searching) {
+            message = format!("{message}; looking for blocks that the node has");
+        }
         if let Some(fault) = activity.and_then(|activity| activity.retrying.as_ref()) {
             message = format!("{message}; retrying: {fault}");
         }
@@ -209,7 +215,7 @@ pub(super) fn record_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<
         .as_ref()
         .filter(|staged| staged.slot == slot.to_string() && staged.size > 0)?;
     let checksum = status.observed_checksum.parse().ok()?;
-    Some(Record { checksum, digest: staged.digest.parse().ok()?, size: staged.size })
+    Some(Record { checksum, digest: staged.digest.parse().ok()?, size: staged.size, index: None })
 }
 
 fn staged(record: &Record, slot: Slot) -> Option<Staged> {

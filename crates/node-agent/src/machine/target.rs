@@ -1,9 +1,11 @@
 //! What a child asks for, with its gaps filled from its parent.
 
-use osupgrade_api::{ImageRef, OSUpgradeProgressSpec, OSUpgradeSpec};
-use osupgrade_catalog::{Catalog, Checksum, LookupError, Platform, Version, check_requires};
+use osupgrade_api::{ImageRef, IndexRef, OSUpgradeProgressSpec, OSUpgradeSpec};
+use osupgrade_catalog::{
+    Catalog, Checksum, IndexLink, LookupError, Platform, Version, check_requires,
+};
 
-use super::{Failure, reason};
+use super::{Failure, reason, snapshot::Signatures};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -13,6 +15,7 @@ pub struct Target {
     pub checksum: Checksum,
     pub size: Option<u64>,
     pub signature: Option<String>,
+    pub index: Option<IndexLink>,
     /// Known only from a catalog. For its own children the controller plans the hops.
     pub min_version: Option<Version>,
 }
@@ -22,15 +25,13 @@ impl Target {
     pub fn from_image(version: &str, image: &ImageRef) -> Result<Self, Failure> {
         check_requires(&image.requires)
             .map_err(|unknown| Failure::new(reason::FEATURE_UNSUPPORTED, unknown))?;
-        let checksum = image.checksum.parse().map_err(|error| {
-            Failure::new(reason::IMAGE_NOT_FOUND, format!("spec.image.checksum: {error}"))
-        })?;
         Ok(Self {
             version: parse_version(version)?,
             url: image.url.clone(),
-            checksum,
+            checksum: parse_checksum("checksum", &image.checksum)?,
             size: image.size,
-            signature: Some(image.signature.clone()).filter(|signature| !signature.is_empty()),
+            signature: given(&image.signature),
+            index: image.index.as_ref().map(index_link).transpose()?,
             min_version: None,
         })
     }
@@ -66,8 +67,13 @@ impl Target {
             checksum: image.checksum,
             size: image.size,
             signature: image.signature.clone(),
+            index: image.index.clone(),
             min_version: image.min_version.clone(),
         })
+    }
+
+    pub(super) fn signatures(&self) -> Signatures<'_> {
+        Signatures { file: self.signature.as_deref(), index: self.index.as_ref() }
     }
 
     /// Refuses a move that must not be made from `current`.
@@ -88,6 +94,21 @@ impl Target {
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn index_link(index: &IndexRef) -> Result<IndexLink, Failure> {
+    let checksum = parse_checksum("index.checksum", &index.checksum)?;
+    Ok(IndexLink { url: index.url.clone(), checksum, signature: given(&index.signature) })
+}
+
+fn given(text: &str) -> Option<String> {
+    Some(text.to_owned()).filter(|text| !text.is_empty())
+}
+
+fn parse_checksum(field: &str, text: &str) -> Result<Checksum, Failure> {
+    text.parse().map_err(|error| {
+        Failure::new(reason::IMAGE_NOT_FOUND, format!("spec.image.{field}: {error}"))
+    })
 }
 
 fn parse_version(text: &str) -> Result<Version, Failure> {

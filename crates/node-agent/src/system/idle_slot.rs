@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use osupgrade_boot::{Change, Lock, Severity};
-use osupgrade_image::{Progress, Source, StageError, Staged};
+use osupgrade_image::{Progress, Slots, Source, StageError, Staged};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -44,14 +44,14 @@ impl System {
                 disk.bootloader.apply(&lock, &disk.boot, &disable).map(drop)
             })
         };
-        let record =
-            match stager.stage(source, disk.idle_path(), progress, cancel, before_write).await {
-                Ok(Staged { digest, length }) => {
-                    Record { checksum: source.checksum, digest, size: length }
-                }
-                Err(StageError::Image(error)) => return Err(error.into()),
-                Err(StageError::Hook(error)) => return Err(error.into()),
-            };
+        let slots = Slots { idle: disk.idle_path(), running: disk.slots.path(disk.boot.slot) };
+        let record = match stager.stage(source, slots, progress, cancel, before_write).await {
+            Ok(Staged { digest, length, index }) => {
+                Record { checksum: source.checksum, digest, size: length, index }
+            }
+            Err(StageError::Image(error)) => return Err(error.into()),
+            Err(StageError::Hook(error)) => return Err(error.into()),
+        };
         disk.put_on_record(&lock, &record)?;
         Ok(record)
     }
@@ -64,7 +64,7 @@ impl System {
         cancel: &CancellationToken,
     ) -> Result<(), Setback> {
         let (disk, lock) = self.claim_idle_slot().await?;
-        let staged = Staged { digest: record.digest, length: record.size };
+        let staged = Staged { digest: record.digest, length: record.size, index: record.index };
         osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
         Ok(disk.put_on_record(&lock, record)?)
     }
@@ -97,6 +97,7 @@ impl Disk {
             checksum: record.checksum.to_string(),
             digest: record.digest.to_string(),
             size: record.size,
+            index: record.index.map(|index| index.to_string()),
         })
     }
 }

@@ -145,7 +145,8 @@ impl System {
     fn record(&self, boot: &Boot) -> Option<Record> {
         let staged = self.host.staged().filter(|staged| staged.slot == boot.slot.other())?;
         let (checksum, digest) = (staged.checksum.parse().ok()?, staged.digest.parse().ok()?);
-        Some(Record { checksum, digest, size: staged.size })
+        let index = staged.index.map(|index| index.parse()).transpose().ok()?;
+        Some(Record { checksum, digest, size: staged.size, index })
     }
 }
 

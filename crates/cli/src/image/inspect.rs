@@ -10,16 +10,35 @@ use osupgrade_catalog::{Version, decode_text};
 use osupgrade_image::{Measured, measure};
 use tempfile::NamedTempFile;
 
+use crate::output::warn;
+
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 const MAX_OS_RELEASE: u64 = 64 << 10;
 
-pub(super) struct Inspected {
+pub(crate) struct Inspected {
     pub measured: Measured,
     /// Or why it cannot be read.
-    pub version: Result<Version>,
+    version: Result<Version>,
 }
 
-pub(super) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
+impl Inspected {
+    /// The version to publish the image under: the one that was given, or else its own.
+    pub(crate) fn settle_version(self, given: Option<Version>, key: &str) -> Result<Version> {
+        match (given, self.version) {
+            (Some(given), Ok(inside)) if given != inside => bail!(
+                "the image's {key} is {inside}, not {given}; a node would boot it and fall back"
+            ),
+            (Some(version), Ok(_)) | (None, Ok(version)) => Ok(version),
+            (Some(given), Err(why)) => {
+                warn(format!("cannot check the version against the image: {why:#}"));
+                Ok(given)
+            }
+            (None, Err(why)) => bail!("cannot read the image's version: {why:#}; give --version"),
+        }
+    }
+}
+
+pub(crate) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
     let file = File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
     // File systems are read at random, so this needs a decoded copy. It is sparse.
     let mut copy = NamedTempFile::new();

@@ -1,0 +1,23 @@
+//! `image`: preparing image files. These commands need no cluster.
+
+mod inspect;
+mod pack;
+
+use anyhow::Result;
+
+pub(crate) use self::inspect::inspect;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write an image with its index and patches, and print its catalog entry
+    Pack(pack::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self, output: Output) -> Result<()> {
+        match self {
+            Self::Pack(args) => pack::run(&args, output),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `image pack`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use osupgrade_catalog::{Checksum, Version, beside, parse_url};
+use osupgrade_image::{Packed, PackedFile};
+use serde::Serialize;
+use url::Url;
+
+use super::inspect;
+use crate::output::{Output, printable};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The image file: raw, or in zstd, gzip, xz or bzip2
+    image: PathBuf,
+    /// The image's version [default: read from its os-release]
+    #[arg(long)]
+    version: Option<Version>,
+    /// The key of os-release that holds the version, as in the agent's configuration
+    #[arg(long, value_name = "KEY", default_value = "IMAGE_VERSION")]
+    version_key: String,
+    /// Where nodes will find the files of DIR: a directory's URL, or oci://REGISTRY/REPOSITORY:TAG
+    #[arg(long, value_name = "URL")]
+    base_url: String,
+    /// Where to write the files; it is created if need be
+    #[arg(long, value_name = "DIR")]
+    out_dir: PathBuf,
+    /// Also write a patch for nodes that run this image; can be repeated
+    #[arg(long, value_name = "OLD_IMAGE")]
+    from: Vec<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    version: Version,
+    #[serde(flatten)]
+    image: Link,
+    size: u64,
+    index: Link,
+}
+
+#[derive(Serialize)]
+struct Link {
+    url: String,
+    checksum: Checksum,
+}
+
+pub(super) fn run(args: &Args, output: Output) -> Result<()> {
+    let base = directory_url(&args.base_url).context("--base-url")?;
+    let found = inspect(&args.image, &args.version_key)?;
+    let version = found.settle_version(args.version.clone(), &args.version_key)?;
+    let packed = osupgrade_image::pack(&args.image, &version, &args.from, &args.out_dir)?;
+    list(args, &packed);
+
+    let link =
+        |file: &PackedFile| Link { url: beside(&base, &file.name).into(), checksum: file.checksum };
+    let (image, index) = (link(&packed.image), link(&packed.index));
+    let entry = Entry { version, image, size: packed.size, index };
+    output.print(&entry, serde_saphyr::to_string(&entry)?.trim_end())
+}
+
+fn directory_url(text: &str) -> Result<Url> {
+    let mut url = parse_url(text)?;
+    if url.scheme() != "oci" && !url.path().ends_with('/') {
+        url.set_path(&format!("{}/", url.path()));
+    }
+    Ok(url)
+}
+
+/// On standard error, so that the entry can be piped.
+fn list(args: &Args, packed: &Packed) {
+    let show = |file: &PackedFile, what: &str| {
+        let (path, mib) = (args.out_dir.join(&file.name), file.length as f64 / f64::from(1 << 20));
+        eprintln!("{}", printable(format!("wrote {}: {what}, {mib:.1} MiB", path.display())));
+    };
+    show(&packed.image, "the image");
+    for (patch, old) in packed.patches.iter().zip(&args.from) {
+        show(patch, &format!("the patch from {}", old.display()));
+    }
+    show(&packed.index, "the index");
+}

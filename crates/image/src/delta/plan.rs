@@ -1,0 +1,158 @@
+//! The cheapest way to download the blocks that are missing.
+
+use std::ops::Range;
+
+use crate::format::{Frame, Index, Patch, SegmentEntry};
+
+/// A request and its answer have about this much in headers, so a smaller gap is read through.
+const REQUEST_COST: u64 = 700;
+/// The most that one request for frames asks for, unless a single frame is larger.
+const MAX_REQUEST: u64 = 1 << 20;
+
+/// Frames in a row, fetched by one request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stretch {
+    pub frames: Range<usize>,
+    pub first_block: u32,
+    pub bytes: Range<u64>,
+}
+
+/// The segments of a patch that are worth their bytes, and where each is in its file.
+pub(super) struct Patching<'a> {
+    pub patch: &'a Patch,
+    pub segments: Vec<(&'a SegmentEntry, Range<u64>)>,
+    saving: u64,
+}
+
+/// What is missing, and how the server hands it out.
+pub(super) struct Need<'a, F> {
+    pub index: &'a Index,
+    pub lacks: F,
+    /// If the server ignores ranges, a byte costs all those before it.
+    pub seekable: bool,
+}
+
+impl<'a, F: Fn(u32) -> bool> Need<'a, F> {
+    /// The requests for the frames that hold a missing block.
+    pub(super) fn stretches(&self) -> Vec<Stretch> {
+        let mut stretches: Vec<Stretch> = Vec::new();
+        let needed = self.frames().filter(|(_, missing)| missing.is_some());
+        let end = needed.map(|(frame, _)| frame.bytes.end).last().unwrap_or(0);
+        // Bytes that pass anyway are asked for, so that they show as progress.
+        let passes = |frame: &Stretch| !self.seekable && frame.bytes.end <= end;
+        for (frame, _) in
+            self.frames().filter(|(frame, missing)| missing.is_some() || passes(frame))
+        {
+            match stretches.last_mut() {
+                Some(last)
+                    if frame.bytes.start - last.bytes.end <= REQUEST_COST
+                        && frame.bytes.end - last.bytes.start <= MAX_REQUEST =>
+                {
+                    (last.frames.end, last.bytes.end) = (frame.frames.end, frame.bytes.end);
+                }
+                _ => stretches.push(frame),
+            }
+        }
+        stretches
+    }
+
+    /// Of these patches, the one that saves the most over frames, if any does.
+    pub(super) fn best(&self, patches: impl Iterator<Item = &'a Patch>) -> Option<Patching<'a>> {
+        let worthwhile = patches.map(|patch| self.patching(patch)).filter(|p| p.saving > 0);
+        worthwhile.max_by_key(|patching| patching.saving)
+    }
+
+    /// Each segment is weighed by itself: after a power cut, most are needed no more.
+    fn patching(&self, patch: &'a Patch) -> Patching<'a> {
+        let mut by_frames = vec![0; patch.segments.len()];
+        let mut paid_until = 0;
+        for (frame, missing) in self.frames() {
+            let Some(block) = missing else { continue };
+            let start = if self.seekable { frame.bytes.start } else { paid_until };
+            let segment = patch.segments.partition_point(|segment| segment.end <= block);
+            if let Some(cost) = by_frames.get_mut(segment) {
+                *cost += frame.bytes.end - start;
+            }
+            paid_until = frame.bytes.end;
+        }
+        let mut patching = Patching { patch, segments: Vec::new(), saving: 0 };
+        let mut start = 0;
+        for (segment, by_frames) in patch.segments.iter().zip(by_frames) {
+            let length = u64::from(segment.length);
+            if by_frames > length || (by_frames > 0 && !self.seekable) {
+                patching.segments.push((segment, start..start + length));
+                patching.saving += by_frames.saturating_sub(length);
+            }
+            start += length;
+        }
+        patching
+    }
+
+    /// Each frame, and its first missing block.
+    fn frames(&self) -> impl Iterator<Item = (Stretch, Option<u32>)> {
+        let (mut block, mut byte) = (0, 0);
+        self.index.frames.iter().enumerate().map(move |(number, &Frame { blocks, length })| {
+            let (first_block, start) = (block, byte);
+            (block, byte) = (block + blocks, byte + u64::from(length));
+            let frame = Stretch { frames: number..number + 1, first_block, bytes: start..byte };
+            (frame, (first_block..block).find(|block| (self.lacks)(*block)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::Header;
+
+    /// Frames of two blocks each.
+    fn index(lengths: &[u32], patches: &[&[(u32, u32)]]) -> Index {
+        let checksum = [0; 32].into();
+        let segment = |&(end, length): &(u32, u32)| SegmentEntry { end, length, checksum };
+        let patch = |(number, segments): (usize, &&[_])| Patch {
+            name: number.to_string(),
+            checksum,
+            samples: Vec::new(),
+            segments: segments.iter().map(segment).collect(),
+        };
+        Index {
+            header: Header { size: 0, digest: checksum, checksum },
+            fingerprints: Vec::new(),
+            frames: lengths.iter().map(|&length| Frame { blocks: 2, length }).collect(),
+            patches: patches.iter().enumerate().map(patch).collect(),
+        }
+    }
+
+    fn requests(index: &Index, missing: &[u32], seekable: bool) -> Vec<(u64, u64)> {
+        let need = Need { index, lacks: |block| missing.contains(&block), seekable };
+        need.stretches().iter().map(|stretch| (stretch.bytes.start, stretch.bytes.end)).collect()
+    }
+
+    #[test]
+    fn frames_share_a_request_across_a_gap_that_is_cheaper_than_another() {
+        let index = index(&[5000, 100, 5000, 5000, 5000, 5000], &[]);
+        assert_eq!(requests(&index, &[1, 4, 9], true), [(0, 10_100), (15_100, 20_100)]);
+        assert_eq!(requests(&index, &[4, 9], false), [(0, 20_100)]);
+        assert_eq!(requests(&index, &[], false), []);
+    }
+
+    #[test]
+    fn no_request_outgrows_its_limit() {
+        let index = index(&[400_000; 3], &[]);
+        assert_eq!(requests(&index, &[0, 2, 4], true), [(0, 800_000), (800_000, 1_200_000)]);
+    }
+
+    #[test]
+    fn the_cheapest_patch_is_taken_where_it_beats_the_frames() {
+        let index = index(&[1000; 6], &[&[(12, 4500)], &[(4, 500), (8, 1500), (12, 1200)]]);
+        let choose = |missing: &[u32]| {
+            let need = Need { index: &index, lacks: |b| missing.contains(&b), seekable: true };
+            let best = need.best(index.patches.iter())?;
+            let starts = Vec::from_iter(best.segments.iter().map(|(_, bytes)| bytes.start));
+            Some((best.patch.name.clone(), starts))
+        };
+        assert_eq!(choose(&[0, 2, 4, 6, 8, 10]), Some(("1".into(), vec![0, 500, 2000])));
+        assert_eq!(choose(&[5, 8, 10]), Some(("1".into(), vec![2000])));
+        assert_eq!(choose(&[5, 8]), None);
+    }
+}

@@ -1,0 +1,72 @@
+//! Files that appear whole, named after their content. So none ever replaces a published one with
+//! other bytes, and a cache may keep them for ever.
+
+use std::fs::{self, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use osupgrade_catalog::{Checksum, Version};
+use tempfile::NamedTempFile;
+
+use crate::hash::Hasher;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PackedFile {
+    pub name: String,
+    pub checksum: Checksum,
+    pub length: u64,
+}
+
+pub(super) struct Directory {
+    path: PathBuf,
+    /// The version, in letters that no server, shell or URL treats specially.
+    stem: String,
+}
+
+pub(super) struct Draft<'a> {
+    directory: &'a Directory,
+    file: BufWriter<NamedTempFile>,
+    hasher: Hasher,
+    length: u64,
+}
+
+impl Directory {
+    pub(super) fn create(path: &Path, version: &Version) -> io::Result<Self> {
+        fs::create_dir_all(path).map_err(|error| at(path, &error))?;
+        let stem = version.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let stem = if stem.starts_with(['.', '-']) { format!("v{stem}") } else { stem };
+        Ok(Self { path: path.to_owned(), stem })
+    }
+
+    pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
+        // A web server must be able to read it, as far as the umask allows.
+        let mut builder = tempfile::Builder::new();
+        let file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(&self.path)?;
+        Ok(Draft { directory: self, file: BufWriter::new(file), hasher: Hasher::new(), length: 0 })
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hasher.update(bytes);
+        self.length += bytes.len() as u64;
+        self.file.write_all(bytes)
+    }
+
+    pub(super) fn publish(self, extension: &str) -> io::Result<PackedFile> {
+        let checksum = self.hasher.finish();
+        let digits = checksum.to_string();
+        let name =
+            format!("{}-{}.{extension}", self.directory.stem, &digits["sha256:".len()..][..12]);
+        let file = self.file.into_inner()?;
+        file.as_file().sync_all()?;
+        let path = self.directory.path.join(&name);
+        file.persist(&path).map_err(|failure| at(&path, &failure.error))?;
+        Ok(PackedFile { name, checksum, length: self.length })
+    }
+}
+
+fn at(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,74 @@
+//! A download that waits out faults, and shows how far it is.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use osupgrade_fetch::{Backoff, Download, Remote};
+use tokio::sync::watch;
+
+use crate::{Error, Progress};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// Until dropped.
+    Always,
+    /// Only after an attempt that brought some bytes.
+    WhileAdvancing,
+}
+
+pub(crate) struct Persistent {
+    download: Download,
+    retry: Retry,
+    pub progress: watch::Sender<Progress>,
+    /// Whether bytes have come since the last fault.
+    advanced: bool,
+}
+
+impl Persistent {
+    pub(crate) fn new(download: Download, retry: Retry, progress: watch::Sender<Progress>) -> Self {
+        Self { download, retry, progress, advanced: false }
+    }
+
+    pub(crate) fn remote(&self) -> Remote {
+        self.download.remote()
+    }
+
+    /// The next bytes, or `None` at the end.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            let error = match self.download.chunk().await {
+                Ok(chunk) => return Ok(chunk.inspect(|chunk| self.count(chunk))),
+                Err(error) => error,
+            };
+            let advanced = std::mem::take(&mut self.advanced);
+            if !error.is_transient() || !(advanced || self.retry == Retry::Always) {
+                return Err(error.into());
+            }
+            let cause = error.to_string();
+            if self.progress.borrow().retrying.as_ref() != Some(&cause) {
+                tracing::warn!("{cause}; retrying");
+                self.progress.send_modify(|progress| progress.retrying = Some(cause));
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+
+    /// The bytes of `range`, or fewer if the file ends before it does.
+    pub(crate) async fn piece(&mut self, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        let mut piece = Vec::with_capacity((range.end - range.start) as usize);
+        self.download.select(range);
+        while let Some(chunk) = self.chunk().await? {
+            piece.extend_from_slice(&chunk);
+        }
+        Ok(piece)
+    }
+
+    fn count(&mut self, chunk: &Bytes) {
+        self.advanced = true;
+        self.progress.send_modify(|progress| {
+            progress.downloaded += chunk.len() as u64;
+            progress.retrying = None;
+        });
+    }
+}
