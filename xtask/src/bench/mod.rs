@@ -1,5 +1,6 @@
 //! The benchmarks. docs/performance.md gives their method.
 
+mod disk;
 mod table;
 
 use std::path::PathBuf;
@@ -12,6 +13,12 @@ use self::table::{Row, Table};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum Part {
+    /// Bytes on the wire, beside casync, RAUC and zstd
+    Bytes,
+    /// The time to stage a whole image, beside a pipeline, RAUC, bmaptool and dd
+    Staging,
+    /// The agent's memory while it stages 1 GiB and 10 GiB
+    Memory,
     /// A node's time out of service, and the idle agent's memory
     Outage,
     /// A rollout to 500 nodes, and one to 5,000
@@ -25,6 +32,9 @@ pub(crate) fn run(parts: &[Part]) -> Result<()> {
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         eprintln!("==> {part:?}");
         let found: Vec<Row> = match part {
+            Part::Bytes => disk::bytes::run()?,
+            Part::Staging => disk::staging::run()?,
+            Part::Memory => runtime.block_on(disk::memory::run())?,
             Part::Outage | Part::Fleet => runtime.block_on(async { Vec::new() }),
         };
         rows.extend(found);

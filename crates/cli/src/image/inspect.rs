@@ -40,7 +40,11 @@ impl Inspected {
 
 pub(crate) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
     let file = File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
-    // File systems are read at random, so this needs a decoded copy. It is sparse.
+    if let Ok(text) = os_release(image) {
+        let measured = measure(file, |_, _| {}).with_context(|| image.display().to_string())?;
+        return Ok(Inspected { measured, version: value(&text, version_key) });
+    }
+    // File systems are read at random, so a compressed one needs a decoded copy. It is sparse.
     let mut copy = NamedTempFile::new();
     let zeros = [0; 64 << 10];
     let measured = measure(file, |block, offset| {
