@@ -1,7 +1,7 @@
 //! A real registry with TLS and a password, filled by real oras.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use osupgrade_testbed::process::{Port, Process, blocking, scratch};
 use osupgrade_testbed::tools::{Debian, Tool};
@@ -73,6 +73,16 @@ impl Registry {
         let reference = format!("{}/os/node:{}", self.host(), image.version);
         self.oras(&["push", &reference, "NOTES", "os.img.zst"]).await;
         self.oras(&["resolve", &reference]).await.trim().to_owned()
+    }
+
+    /// Pushes all the files of a directory as one artifact.
+    pub(crate) async fn push_all(&self, directory: &Path, reference: &str) {
+        let mut args = vec!["push".to_owned(), reference.to_owned()];
+        for name in fs::read_dir(directory).unwrap().map(|file| file.unwrap().file_name()) {
+            fs::copy(directory.join(&name), self.directory.path().join(&name)).unwrap();
+            args.push(name.into_string().unwrap());
+        }
+        self.oras(&Vec::from_iter(args.iter().map(String::as_str))).await;
     }
 
     async fn oras(&self, args: &[&str]) -> String {

@@ -15,7 +15,7 @@ const SIGN_BLOB: &str =
     "sign-blob -y --key cosign.key --use-signing-config=false --tlog-upload=false";
 
 /// Runs a command line in the bed's directory.
-async fn run(bed: &Bed, line: &str) -> Output {
+pub(crate) async fn run(bed: &Bed, line: &str) -> Output {
     let (program, args) = line.split_once(' ').unwrap();
     let mut command = match program {
         "cosign" => blocking(|| COSIGN.command("cosign")).await.unwrap(),
@@ -36,11 +36,11 @@ async fn run(bed: &Bed, line: &str) -> Output {
     Output::of(command, "").await
 }
 
-fn read(bed: &Bed, name: &str) -> String {
+pub(crate) fn read(bed: &Bed, name: &str) -> String {
     std::fs::read_to_string(bed.directory().join(name)).unwrap()
 }
 
-async fn make_openssl_key(bed: &Bed, name: &str) {
+pub(crate) async fn make_openssl_key(bed: &Bed, name: &str) {
     run(bed, &format!("openssl ecparam -name prime256v1 -genkey -noout -out {name}.key"))
         .await
         .success();

@@ -2,6 +2,8 @@
 
 mod index;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Read};
 

@@ -1,0 +1,161 @@
+//! Servers, slots and signatures that are not as they should be.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use p256::ecdsa::signature::hazmat::PrehashSigner;
+use p256::ecdsa::{Signature, SigningKey};
+use p256::pkcs8::{EncodePublicKey, LineEnding};
+
+use super::costs::versions;
+use super::*;
+
+#[tokio::test]
+async fn a_server_that_ignores_ranges_sends_each_file_once() {
+    let (old, new) = (file(1, 1200), [rebuilt(&file(1, 1100)), file(2, 100)].concat());
+    let site = Site::new(&new, &[&old]).await;
+    site.server.set(Mood::IgnoresRanges);
+    site.assert_stages().await;
+    // One request for the image finds out about the server, and is dropped at once.
+    assert_eq!(
+        (site.server.answers(".img.zst").len(), site.server.answers(".patch").len()),
+        (1, 1)
+    );
+
+    site.set_running(&new[300 * BLOCK..600 * BLOCK]);
+    site.set_idle(&[]);
+    site.assert_stages().await;
+    assert_eq!(site.server.answers(".img.zst").len(), 2);
+}
+
+#[tokio::test]
+async fn a_range_that_breaks_off_is_resumed() {
+    let site = Site::new(&file(1, 40), &[]).await;
+    site.server.set(Mood::CutsAfter(30 * BLOCK));
+    site.assert_stages().await;
+    assert_eq!((site.downloaded().0, site.server.answers(".img.zst").len()), (40, 3));
+}
+
+#[tokio::test]
+async fn a_patch_that_is_gone_or_damaged_leaves_its_blocks_to_the_frames() {
+    let (old, new) = versions();
+    let site = Site::new(&new, &[&old]).await;
+    let patch = &site.packed.patches[0].name;
+    site.edit(patch, |bytes| bytes[40] ^= 1);
+    site.assert_stages().await;
+    assert_eq!(site.downloaded().0, 64);
+
+    fs::remove_file(site.path("www").join(patch)).unwrap();
+    site.set_idle(&[]);
+    site.assert_stages().await;
+    assert_eq!(site.downloaded().0, 64);
+}
+
+#[tokio::test]
+async fn a_running_slot_that_cannot_be_read_costs_only_bytes() {
+    let site = Site::new(&file(1, 40), &[&file(1, 40)]).await;
+    fs::remove_file(site.path("running")).unwrap();
+    site.assert_stages().await;
+    assert_eq!(site.downloaded().0, 40);
+}
+
+#[tokio::test]
+async fn the_way_back_is_kept_when_the_files_do_not_belong_together() {
+    let mut site = Site::new(&file(1, 40), &[]).await;
+    let (image, index) = (site.packed.image.name.clone(), site.packed.index.name.clone());
+    site.edit(&image, |bytes| bytes.truncate(1000));
+    site.assert_refused("ChecksumMismatch", "has 1000 bytes, but its index says").await;
+    fs::rename(site.path("www").join(&image), site.path("www/other")).unwrap();
+    site.assert_refused("DownloadFailed", "404").await;
+
+    fs::write(site.path("idle"), [0; 39 * BLOCK]).unwrap();
+    assert_error(site.probe().await, "ImageTooLarge", "needs 163840 bytes");
+    site.assert_refused("ImageTooLarge", "needs 163840 bytes").await;
+    site.source.checksum = sha256(b"another image");
+    assert_error(site.probe().await, "IndexInvalid", "that of another image");
+    site.assert_refused("IndexInvalid", "that of another image").await;
+
+    site.edit(&index, |bytes| bytes[100] ^= 1);
+    site.assert_refused("ChecksumMismatch", "the index has the checksum").await;
+    for (name, reason, words) in
+        [("other", "IndexInvalid", "another kind of file"), ("none", "DownloadFailed", "404")]
+    {
+        site.link().url = site.server.url(name);
+        assert_error(site.probe().await, reason, words);
+        site.assert_refused(reason, words).await;
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_frame_fails_and_leaves_no_file_system() {
+    let site = Site::new(&file(1, 64), &[]).await;
+    site.set_idle(&file(2, 64));
+    site.edit(&site.packed.image.name, |bytes| bytes[50 * BLOCK + 2000] ^= 1);
+    assert_error(site.stage().await, "ChecksumMismatch", "differs from its index at byte 204800");
+    assert!(site.idle().starts_with(&[0; HEAD]));
+}
+
+/// XXH3 adds up the words of a block. Where the lower half of one equals that of its key, nothing
+/// else of it counts, so two such words can trade their upper halves.
+#[tokio::test]
+async fn a_forged_fingerprint_is_caught_by_the_digest() {
+    let mut image = file(1, 64);
+    let at = 50 * BLOCK;
+    image[at..at + 4].copy_from_slice(b"\xb8\xfe\x6c\x39");
+    image[at + 64..at + 68].copy_from_slice(b"\x7c\x01\x81\x2c");
+    let mut forged = image.clone();
+    (4..8).for_each(|byte| forged.swap(at + byte, at + 64 + byte));
+
+    let site = Site::new(&image, &[]).await;
+    for (running, idle) in [(&forged[..], &[][..]), (&[], &forged)] {
+        site.set_running(running);
+        site.set_idle(idle);
+        site.assert_stages().await;
+        assert_eq!(site.downloaded().0, 64, "the forgery did not pass for the block");
+    }
+}
+
+fn key(seed: u8) -> SigningKey {
+    SigningKey::from_slice(&[seed; 32]).unwrap()
+}
+
+fn sign(seed: u8, checksum: Checksum) -> Option<String> {
+    let signature: Signature = key(seed).sign_prehash(checksum.as_bytes()).unwrap();
+    Some(BASE64_STANDARD.encode(signature.to_der()))
+}
+
+async fn wary_site() -> Site {
+    let mut site = Site::new(&file(1, 40), &[&file(1, 40)]).await;
+    site.keys = vec![key(1).verifying_key().to_public_key_pem(LineEnding::LF).unwrap()];
+    site
+}
+
+#[tokio::test]
+async fn a_signature_on_the_index_is_enough_and_an_index_without_one_is_not_used() {
+    let mut site = wary_site().await;
+    site.assert_refused("SignatureInvalid", "not signed").await;
+    site.link().signature = sign(2, site.packed.index.checksum);
+    site.assert_refused("SignatureInvalid", "not made by a trusted key").await;
+    assert!(site.server.answers("").is_empty());
+
+    site.source.signature = sign(1, site.packed.image.checksum);
+    assert_eq!(site.assert_stages().await.index, None);
+    assert_eq!((site.downloaded().0, site.server.sent(".index")), (40, 0));
+
+    site.source.signature = None;
+    site.link().signature = sign(1, site.packed.index.checksum);
+    site.set_idle(&[]);
+    site.assert_stages().await;
+    assert_eq!(site.downloaded().0, 0);
+}
+
+#[tokio::test]
+async fn an_index_of_a_later_format_is_passed_over_unless_it_alone_is_signed() {
+    let mut site = wary_site().await;
+    site.republish_index(|bytes| bytes[8] = 2);
+    site.link().signature = sign(1, site.link().checksum);
+    assert_error(site.probe().await, "FeatureUnsupported", "format 2");
+    site.assert_refused("FeatureUnsupported", "format 2").await;
+
+    site.source.signature = sign(1, site.packed.image.checksum);
+    site.probe().await.unwrap();
+    assert_eq!(site.assert_stages().await.index, None);
+}

@@ -1,0 +1,187 @@
+//! Packing an image, and staging it by its index from a real socket into real files.
+#![cfg(test)]
+
+mod costs;
+mod devices;
+mod faults;
+mod properties;
+mod server;
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use osupgrade_catalog::{Checksum, IndexLink};
+use osupgrade_image::{DownloadSettings, Error, Packed, Progress, Slots, Source, StageError};
+use osupgrade_image::{Staged, Stager, pack};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::server::{Mood, Server};
+
+const BLOCK: usize = 4096;
+const HEAD: usize = 128 << 10;
+
+/// A published image, and a node.
+struct Site {
+    image: Vec<u8>,
+    packed: Packed,
+    server: Server,
+    source: Source,
+    keys: Vec<String>,
+    progress: watch::Sender<Progress>,
+    cancel: CancellationToken,
+    hook_ran: Cell<bool>,
+    directory: TempDir,
+}
+
+impl Site {
+    /// The node runs the first of `old`, if any, and its idle slot has only zeros.
+    async fn new(image: &[u8], old: &[&[u8]]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let file = |name: String, bytes: &[u8]| {
+            fs::write(directory.path().join(&name), bytes).unwrap();
+            directory.path().join(name)
+        };
+        let old_files: Vec<_> = (0..).zip(old).map(|(n, old)| file(format!("{n}"), old)).collect();
+        let (version, www) = ("v2+site".parse().unwrap(), directory.path().join("www"));
+        let packed = pack(&file("new".into(), image), &version, &old_files, &www).unwrap();
+        let server = Server::start(www).await;
+        let (url, checksum) = (server.url(&packed.index.name), packed.index.checksum);
+        let source = Source {
+            url: server.url(&packed.image.name),
+            checksum: packed.image.checksum,
+            size: None,
+            signature: None,
+            index: Some(IndexLink { url, checksum, signature: None }),
+        };
+        let site = Self {
+            image: image.to_vec(),
+            packed,
+            server,
+            source,
+            keys: Vec::new(),
+            progress: watch::Sender::default(),
+            cancel: CancellationToken::new(),
+            hook_ran: Cell::new(false),
+            directory,
+        };
+        site.set_running(old.first().unwrap_or(&&[][..]));
+        site.set_idle(&[]);
+        site
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn set_running(&self, bytes: &[u8]) {
+        fs::write(self.path("running"), bytes).unwrap();
+    }
+
+    /// Zeros follow, if the image needs more room.
+    fn set_idle(&self, bytes: &[u8]) {
+        let rest = vec![0; self.image.len().saturating_sub(bytes.len())];
+        fs::write(self.path("idle"), [bytes, &rest].concat()).unwrap();
+    }
+
+    fn idle(&self) -> Vec<u8> {
+        fs::read(self.path("idle")).unwrap()
+    }
+
+    /// Changes a published file.
+    fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Checksum {
+        let path = self.path("www").join(name);
+        let mut bytes = fs::read(&path).unwrap();
+        change(&mut bytes);
+        fs::write(path, &bytes).unwrap();
+        sha256(&bytes)
+    }
+
+    /// Changes the index, and the catalog with it.
+    fn republish_index(&mut self, change: impl FnOnce(&mut Vec<u8>)) {
+        self.link().checksum = self.edit(&self.packed.index.name.clone(), change);
+    }
+
+    fn link(&mut self) -> &mut IndexLink {
+        self.source.index.as_mut().unwrap()
+    }
+
+    fn stager(&self) -> Stager {
+        Stager::new(&DownloadSettings::default(), Path::new("/"), &self.keys).unwrap()
+    }
+
+    async fn probe(&self) -> Result<(), Error> {
+        self.stager().probe(&self.source, &self.path("idle")).await
+    }
+
+    async fn stage(&self) -> Result<Staged, Error> {
+        let (idle, running) = (self.path("idle"), self.path("running"));
+        let before = (self.idle(), fs::read(&running).ok());
+        self.server.forget();
+        self.hook_ran.set(false);
+        let hook = async {
+            assert!(self.idle() == before.0, "the hook must run before the first write");
+            self.hook_ran.set(true);
+            Ok::<_, Infallible>(())
+        };
+        let (stager, slots) = (self.stager(), Slots { idle: &idle, running: &running });
+        let staged = stager.stage(&self.source, slots, &self.progress, &self.cancel, hook).await;
+        assert!(fs::read(&running).ok() == before.1, "the running slot was written");
+        assert!(self.hook_ran.get() || self.idle() == before.0);
+        let rest = self.image.len().max(HEAD)..;
+        assert!(self.idle().get(rest.clone()) == before.0.get(rest), "it wrote past the image");
+        staged.map_err(|StageError::Image(error)| error)
+    }
+
+    async fn assert_stages(&self) -> Staged {
+        let staged = self.stage().await.unwrap();
+        assert_eq!((staged.digest, staged.length), (sha256(&self.image), self.image.len() as u64));
+        assert!(self.hook_ran.get() && self.idle().starts_with(&self.image));
+        staged
+    }
+
+    /// Staging fails, and the way back is kept.
+    async fn assert_refused(&self, reason: &str, words: &str) {
+        assert_error(self.stage().await, reason, words);
+        assert!(!self.hook_ran.get());
+    }
+
+    /// In whole blocks' worth of bytes: what the last staging took of the image, and of patches.
+    fn downloaded(&self) -> (usize, usize) {
+        (self.server.sent(".img.zst") / BLOCK, self.server.sent(".patch") / BLOCK)
+    }
+
+    fn written(&self) -> usize {
+        self.progress.borrow().written as usize / BLOCK
+    }
+}
+
+#[track_caller]
+fn assert_error<T: std::fmt::Debug>(result: Result<T, Error>, reason: &str, words: &str) {
+    let error = result.expect_err(words);
+    assert_eq!(error.reason(), reason, "{error}");
+    assert!(error.to_string().contains(words), "{error} should say {words}");
+    assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
+}
+
+fn sha256(bytes: &[u8]) -> Checksum {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    <[u8; 32]>::try_from(digest.as_ref()).unwrap().into()
+}
+
+/// Blocks that do not compress, so that a block's download costs a block.
+fn file(seed: u64, blocks: usize) -> Vec<u8> {
+    let mut bytes = vec![0; blocks * BLOCK];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// The next version of a file: it has the same bytes, but no block in common.
+fn rebuilt(file: &[u8]) -> Vec<u8> {
+    let mut bytes = file.to_vec();
+    bytes.rotate_right(100);
+    bytes
+}
