@@ -74,11 +74,27 @@ impl Client {
 }
 
 impl Download {
+    /// Another download of the same file, which need not log in to its registry again.
+    pub fn fork(&self) -> Self {
+        Self {
+            client: self.client.clone(),
+            url: self.url.clone(),
+            artifact: self.artifact.clone(),
+            body: None,
+            offset: 0,
+            end: None,
+            held: Bytes::new(),
+            position: 0,
+            first: self.first.clone(),
+            changed: self.changed,
+            throttle: self.throttle.clone(),
+        }
+    }
+
     /// Makes the chunks those of `range`. A server that ignores ranges sends the file only once,
     /// as long as they ascend.
     pub fn select(&mut self, range: Range<u64>) {
-        let is_whole = matches!(&self.body, Some(Body::Http(r)) if r.status() == StatusCode::OK);
-        if !is_whole || range.start < self.position {
+        if self.status() != Some(StatusCode::OK) || range.start < self.position {
             (self.body, self.held) = (None, Bytes::new());
         }
         (self.offset, self.end) = (range.start, Some(range.end));
@@ -99,6 +115,14 @@ impl Download {
             self.changed |= matches!(cause, Cause::Changed);
             Error::new(self.url.as_str(), cause)
         })
+    }
+
+    /// That of the response in hand.
+    fn status(&self) -> Option<StatusCode> {
+        match &self.body {
+            Some(Body::Http(response)) => Some(response.status()),
+            _ => None,
+        }
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, Cause> {
@@ -137,7 +161,9 @@ impl Download {
             Body::File(file) => file.chunk(self.position).await?,
         };
         self.body = Some(body);
-        match (chunk, self.remote().length) {
+        // A server may send less of a range than was asked for, and not say how long the file is.
+        let asked = self.end.filter(|_| self.status() == Some(StatusCode::PARTIAL_CONTENT));
+        match (chunk, self.remote().length.or(asked)) {
             (Some(chunk), _) => self.held = chunk,
             (None, Some(length)) if self.offset < length => {
                 return Err(Cause::Network("the transfer ended early".to_owned()));

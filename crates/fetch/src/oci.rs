@@ -19,6 +19,7 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json";
 const MAX_JSON_BYTES: usize = 4 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Artifact {
     registry: Url,
     repository: String,

@@ -18,6 +18,7 @@ pub(crate) fn headers(start: u64, end: Option<u64>) -> HeaderMap {
 }
 
 /// The part of a file that a response holds.
+#[derive(Clone)]
 pub(crate) struct Part {
     pub start: u64,
     /// Of the whole file.

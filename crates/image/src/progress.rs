@@ -12,14 +12,21 @@ pub struct Progress {
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
     pub read: u64,
     pub read_total: u64,
+    /// Whether the work in hand is to find and copy blocks that need no download.
+    pub reusing: bool,
     /// Why the download is stalled, while it is being retried.
     pub retrying: Option<String>,
 }
 
 impl Progress {
-    /// Whether the work in hand is to search the slots for blocks of the image.
-    pub fn is_searching(&self) -> bool {
-        self.phase != Phase::Verifying && self.read < self.read_total
+    /// How many bytes of the step in hand are done, and how many it has. The first moves as long
+    /// as the work does, since a node that shows no progress is given up.
+    pub fn step(&self) -> (u64, Option<u64>) {
+        match self.phase {
+            Phase::Verifying => (self.read, Some(self.read_total)),
+            _ if self.reusing => (self.read + self.written, Some(self.read_total + self.written)),
+            _ => (self.downloaded, self.download_total),
+        }
     }
 }
 
@@ -30,4 +37,16 @@ pub enum Phase {
     Downloading,
     Writing,
     Verifying,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writing_zeros_shows_as_progress_though_nothing_is_read_or_downloaded() {
+        let before = Progress { reusing: true, read: 5, read_total: 10, ..Progress::default() };
+        let after = Progress { written: 10, ..before.clone() };
+        assert_eq!([before.step(), after.step()], [(5, Some(10)), (15, Some(20))]);
+    }
 }

@@ -33,6 +33,10 @@ impl Persistent {
         self.download.remote()
     }
 
+    pub(crate) fn fork(&self) -> Download {
+        self.download.fork()
+    }
+
     /// The next bytes, or `None` at the end.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let mut backoff = Backoff::default();

@@ -41,6 +41,7 @@ const MISTAKES: &[(usize, &[u8], &str)] = &[
     (0, b"LZIP", "compressed with lzip; use zstd, gzip, xz or bzip2"),
     (0, b"\x89LZO\0", "compressed with LZO; use zstd, gzip, xz or bzip2"),
     (0, b"\x5d\0\0", "compressed with LZMA; use zstd, gzip, xz or bzip2"),
+    (0, b"OSUPINDX", "an index; give the .img.zst as `url`, and this file under `index`"),
     (0, b"version https://git-lfs", "a Git LFS pointer; use the URL of the file's content"),
 ];
 

@@ -33,6 +33,7 @@ pub(crate) async fn read_back(
     }
     progress.send_modify(|progress| {
         (progress.phase, progress.read, progress.read_total) = (Phase::Verifying, 0, staged.length);
+        progress.reusing = false;
     });
     let mut hasher = Hasher::new();
     hasher.update(head);

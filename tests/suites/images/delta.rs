@@ -40,6 +40,16 @@ fn path_of(directory: &str, file: &Published) -> String {
     format!("{directory}/{}", file.url.rsplit('/').next().unwrap())
 }
 
+/// With the key `ours`, into the file `sig`. Returns it in base64 too.
+async fn sign(bed: &Bed, path: &str) -> Value {
+    run(bed, &format!("openssl dgst -sha256 -sign ours.key -out sig {path}")).await.success();
+    json!(run(bed, "openssl base64 -in sig").await.success())
+}
+
+fn whole_downloads(bed: &Bed, file: &Published) -> usize {
+    bed.images().requests(file).iter().filter(|got| !got.headers.contains_key("range")).count()
+}
+
 async fn downloaded(node: &Machine) -> f64 {
     node.agent().metric("osupgrade_agent_downloaded_bytes_total", &[]).await.unwrap()
 }
@@ -56,7 +66,7 @@ async fn a_fleet_goes_forward_by_a_patch_and_back_by_the_index_with_only_the_ind
         (publish(&bed, "v1", "").await, publish(&bed, "v2", "--from v1.img").await);
     for (name, files) in [("v1", &old), ("v2", &new)] {
         let (image, index) = (path_of(name, &files["zst"]), path_of(name, &files["index"]));
-        run(&bed, &format!("openssl dgst -sha256 -sign ours.key -out sig {index}")).await.success();
+        sign(&bed, &index).await;
         let url = &files["zst"].url;
         let add = format!("plugin catalog add catalog.yaml {image} --url {url} --key ours.pub");
         assert!(
@@ -120,17 +130,35 @@ async fn the_signature_of_an_image_does_not_arm_what_an_unsigned_index_put_in_th
     assert!(said.contains("Verified 2097152 bytes in slot b"), "{said}");
 
     node.edit_config(json!({"trustedKeys": [read(&bed, "ours.pub")]}));
-    let sign =
-        format!("openssl dgst -sha256 -sign ours.key -out sig {}", path_of("v2", &files["zst"]));
-    run(&bed, &sign).await.success();
-    entry["signature"] = json!(run(&bed, "openssl base64 -in sig").await.success());
-    let before = bed.images().requests(&files["zst"]).len();
+    entry["signature"] = sign(&bed, &path_of("v2", &files["zst"])).await;
     bed.upgrade("fleet", &files["zst"], inline([entry])).await;
     bed.child_by_hand("node", "fleet", json!({})).await;
     bed.wait_for_child_phase("node", "completed").await;
-    let whole = |request: &&Download| !request.headers.contains_key("range");
-    let requests = bed.images().requests(&files["zst"]);
-    assert_eq!(requests[before..].iter().filter(whole).count(), 2, "the preflight, and staging");
+    assert_eq!(whole_downloads(&bed, &files["zst"]), 2, "the preflight, and staging");
+}
+
+#[tokio::test]
+async fn nor_does_it_arm_what_was_verified_again_on_the_word_of_a_status() {
+    let bed = Bed::new().await;
+    write_images(&bed);
+    make_openssl_key(&bed, "ours").await;
+    let (mut entry, files) = publish(&bed, "v2", "").await;
+    entry["signature"] = sign(&bed, &path_of("v2", &files["zst"])).await;
+    let node = bed.machine("node").start().await;
+    bed.upgrade("fleet", &files["zst"], inline([entry])).await;
+    bed.child_by_hand("node", "fleet", json!({"holdAt": "Reboot"})).await;
+    bed.wait_for_child_phase("node", "staged").await;
+    node.power_cycle();
+    let record = node.host_path("/run/osupgrade/staged.json");
+    let is_verified =
+        async || fs::read_to_string(&record).is_ok_and(|text| text.contains("status"));
+    wait_until("the slot to be verified again", is_verified).await;
+    assert_eq!(whole_downloads(&bed, &files["zst"]), 0);
+
+    node.edit_config(json!({"trustedKeys": [read(&bed, "ours.pub")]}));
+    bed.patch::<OSUpgradeProgress>("node", json!({"spec": {"holdAt": null}})).await;
+    bed.wait_for_child_phase("node", "completed").await;
+    assert_eq!(whole_downloads(&bed, &files["zst"]), 1);
 }
 
 #[tokio::test]

@@ -178,7 +178,8 @@ impl Machine {
                 self.running.iter_mut().for_each(|running| running.staged = None);
                 let whole = !std::mem::take(&mut self.ailments.bad_download);
                 self.slots[idle] = whole.then_some((checksum, version));
-                let record = Record { checksum, digest: checksum, size: 1, index: None };
+                let record =
+                    Record { checksum, digest: checksum, size: 1, witness: Default::default() };
                 if whole { Ok(Some(record)) } else { failed(reason::DOWNLOAD_FAILED) }
             }
             Task::Verify(record) => match &self.slots[idle] {

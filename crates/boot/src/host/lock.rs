@@ -30,9 +30,9 @@ pub struct Staged {
     /// Of the first `size` bytes of the slot.
     pub digest: String,
     pub size: u64,
-    /// The checksum of the index that gave the digest, if one did.
+    /// What gave the digest, unless the file did: an index's checksum, or `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub index: Option<String>,
+    pub witness: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

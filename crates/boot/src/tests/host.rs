@@ -73,7 +73,7 @@ fn the_lock_has_one_holder() {
 fn what_is_staged_is_known_until_it_is_erased_or_the_host_reboots() {
     let scratch = Scratch::new();
     let staged =
-        Staged { slot: Slot::B, checksum: "c".into(), digest: "d".into(), size: 7, index: None };
+        Staged { slot: Slot::B, checksum: "c".into(), digest: "d".into(), size: 7, witness: None };
     let lock = scratch.host.lock().unwrap();
     lock.record_staged(&staged).unwrap();
     assert_eq!(scratch.host.staged(), Some(staged.clone()));

@@ -20,9 +20,8 @@ const LANES: usize = 4;
 /// Where the files of a packed image are.
 pub(super) struct Origin {
     pub client: Client,
-    pub image_url: String,
+    pub image: Download,
     pub index_url: String,
-    pub seekable: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +38,8 @@ impl Origin {
     /// A patch only saves bytes, so whatever is wrong with one leaves its blocks to the frames.
     pub(super) fn apply_patch(&self, assembly: &mut Assembly, running: &Slot) -> Result<(), Error> {
         let index = assembly.index.clone();
-        let need = Need { index: &index, lacks: |b| assembly.lacks(b), seekable: self.seekable };
+        let need =
+            Need { index: &index, lacks: |b| assembly.lacks(b), seekable: self.is_seekable() };
         let fitting = index.patches.iter().filter(|patch| fits(patch, running));
         let Some(Patching { patch, segments, .. }) = need.best(fitting) else { return Ok(()) };
 
@@ -65,12 +65,12 @@ impl Origin {
     /// Completes the image.
     pub(super) fn fetch_frames(&self, assembly: &mut Assembly) -> Result<(), Error> {
         let index = assembly.index.clone();
-        let need = Need { index: &index, lacks: |b| assembly.lacks(b), seekable: self.seekable };
+        let need =
+            Need { index: &index, lacks: |b| assembly.lacks(b), seekable: self.is_seekable() };
         let stretches = need.stretches();
         let ranges: Vec<_> = stretches.iter().map(|stretch| stretch.bytes.clone()).collect();
-        let lanes = (0..if self.seekable { LANES } else { 1 })
-            .map(|_| self.client.download(&self.image_url, index.header.checksum));
-        let mut pieces = pieces(lanes.collect::<Result<_, _>>()?, &ranges, assembly);
+        let lanes = (0..if self.is_seekable() { LANES } else { 1 }).map(|_| self.image.fork());
+        let mut pieces = pieces(lanes.collect(), &ranges, assembly);
 
         let (mut decoder, mut content) = (zstd::zstd_safe::DCtx::create(), Vec::new());
         for stretch in stretches {
@@ -90,6 +90,10 @@ impl Origin {
             }
         }
         Ok(())
+    }
+
+    fn is_seekable(&self) -> bool {
+        self.image.remote().seekable
     }
 
     fn patch(&self, patch: &Patch) -> Result<Download, Error> {

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use osupgrade_catalog::IndexLink;
-use osupgrade_fetch::Client;
+use osupgrade_fetch::{Client, Download};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -49,7 +49,12 @@ pub(super) async fn index(
             admit(&header, &source, &slot)?;
             Index::read(header, &mut input)
         });
-        if let Err(Error::Index(IndexError::NotAnIndex) | Error::Download(_)) = index {
+        if let Err(
+            Error::Index(IndexError::NotAnIndex)
+            | Error::Download(_)
+            | Error::ChecksumMismatch { .. },
+        ) = index
+        {
             return index;
         }
         // Nothing that it says counts before its checksum has matched, at its end.
@@ -68,20 +73,20 @@ pub(super) async fn index(
     })
 }
 
-/// Asks for the image's first byte. Returns whether the server honours ranges.
+/// Asks for the image's first byte. The download that it returns knows the server.
 pub(super) async fn reach_image(
     client: &Client,
     source: &Source,
     index: &Index,
     progress: &watch::Sender<Progress>,
-) -> Result<bool, Error> {
+) -> Result<Download, Error> {
     let download = client.download(&source.url, source.checksum)?;
     let mut download = Persistent::new(download, Retry::Always, progress.clone());
     download.piece(0..1).await?;
     let (remote, expected) = (download.remote(), index.file_length());
     match remote.length {
         Some(actual) if actual != expected => Err(IndexError::Length { expected, actual }.into()),
-        _ => Ok(remote.seekable),
+        _ => Ok(download.fork()),
     }
 }
 

@@ -52,7 +52,7 @@ impl Delta<'_> {
         let index = Arc::new(lookup::index(client, source, link, idle, progress, cancel).await?);
         let slots = self.running.iter().chain([idle]);
         let total = slots.map(|slot| reuse::extent(slot, index.header.size)).sum();
-        progress.send_modify(|now| (now.download_total, now.read_total) = (None, total));
+        progress.send_modify(|now| (now.reusing, now.read_total) = (true, total));
 
         let mut assembly = self.assembly(&index);
         let (assembly, moves) =
@@ -73,7 +73,11 @@ impl Delta<'_> {
             index: Some(self.link.checksum),
         };
         let outcome = match origin {
-            None => read_back(self.idle, &[], &staged, self.progress, self.cancel).await,
+            None => {
+                // An agent that was killed may have left its last write in the disk's cache.
+                spawn(move || assembly.slot.sync()).await?;
+                read_back(self.idle, &[], &staged, self.progress, self.cancel).await
+            }
             Some(origin) => self.fill(assembly, moves, self.running.clone(), origin, &staged).await,
         };
         if let Err(Error::SlotDiffers { .. }) = outcome {
@@ -94,7 +98,7 @@ impl Delta<'_> {
         origin: Origin,
         staged: &Staged,
     ) -> Result<(), Error> {
-        self.progress.send_modify(|progress| progress.phase = Phase::Writing);
+        self.progress.send_modify(|now| (now.phase, now.reusing) = (Phase::Writing, true));
         let head = spawn(move || {
             assembly.slot.erase_head()?;
             reuse::move_within_idle_slot(&mut assembly, moves)?;
@@ -118,8 +122,7 @@ impl Delta<'_> {
 
     async fn origin(&self, index: &Index) -> Result<Origin, Error> {
         let reached = lookup::reach_image(self.client, self.source, index, self.progress);
-        let seekable = self.cancel.run_until_cancelled(reached).await.ok_or(Error::Cancelled)??;
-        let (image_url, index_url) = (self.source.url.clone(), self.link.url.clone());
-        Ok(Origin { client: self.client.clone(), image_url, index_url, seekable })
+        let image = self.cancel.run_until_cancelled(reached).await.ok_or(Error::Cancelled)??;
+        Ok(Origin { client: self.client.clone(), image, index_url: self.link.url.clone() })
     }
 }

@@ -28,8 +28,9 @@ impl Pieces {
         cancel: &CancellationToken,
     ) -> Self {
         let total: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        progress
-            .send_modify(|progress| progress.download_total = Some(progress.downloaded + total));
+        progress.send_modify(|now| {
+            (now.reusing, now.download_total) = (false, Some(now.downloaded + total));
+        });
         let (stop, count) = (cancel.child_token(), downloads.len());
         let lane = |(lane, download)| {
             let (sender, receiver) = mpsc::channel(1);

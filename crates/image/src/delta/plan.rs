@@ -65,23 +65,25 @@ impl<'a, F: Fn(u32) -> bool> Need<'a, F> {
     /// Each segment is weighed by itself: after a power cut, most are needed no more.
     fn patching(&self, patch: &'a Patch) -> Patching<'a> {
         let mut by_frames = vec![0; patch.segments.len()];
-        let mut paid_until = 0;
+        let mut patching = Patching { patch, segments: Vec::new(), saving: 0 };
         for (frame, missing) in self.frames() {
             let Some(block) = missing else { continue };
-            let start = if self.seekable { frame.bytes.start } else { paid_until };
             let segment = patch.segments.partition_point(|segment| segment.end <= block);
-            if let Some(cost) = by_frames.get_mut(segment) {
-                *cost += frame.bytes.end - start;
+            match by_frames.get_mut(segment) {
+                Some(cost) => *cost += frame.bytes.end - frame.bytes.start,
+                // All the frames that the patch would replace come before this one.
+                None if !self.seekable => return patching,
+                None => {}
             }
-            paid_until = frame.bytes.end;
         }
-        let mut patching = Patching { patch, segments: Vec::new(), saving: 0 };
         let mut start = 0;
         for (segment, by_frames) in patch.segments.iter().zip(by_frames) {
-            let length = u64::from(segment.length);
-            if by_frames > length || (by_frames > 0 && !self.seekable) {
+            // A patch from a later image may fit too, and lack much of what is missing.
+            let (length, replaced) =
+                (u64::from(segment.length), by_frames.min(segment.replaces.into()));
+            if replaced > length || (replaced > 0 && !self.seekable) {
                 patching.segments.push((segment, start..start + length));
-                patching.saving += by_frames.saturating_sub(length);
+                patching.saving += replaced.saturating_sub(length);
             }
             start += length;
         }
@@ -108,7 +110,12 @@ mod tests {
     /// Frames of two blocks each.
     fn index(lengths: &[u32], patches: &[&[(u32, u32)]]) -> Index {
         let checksum = [0; 32].into();
-        let segment = |&(end, length): &(u32, u32)| SegmentEntry { end, length, checksum };
+        let segment = |&(end, length): &(u32, u32)| SegmentEntry {
+            end,
+            length,
+            replaces: u32::MAX,
+            checksum,
+        };
         let patch = |(number, segments): (usize, &&[_])| Patch {
             name: number.to_string(),
             checksum,
@@ -140,6 +147,15 @@ mod tests {
     fn no_request_outgrows_its_limit() {
         let index = index(&[400_000; 3], &[]);
         assert_eq!(requests(&index, &[0, 2, 4], true), [(0, 800_000), (800_000, 1_200_000)]);
+    }
+
+    #[test]
+    fn without_ranges_a_patch_is_no_use_if_a_later_frame_is_needed() {
+        let index = index(&[1000; 3], &[&[(4, 100)]]);
+        for (last, is_used) in [(3, true), (4, false)] {
+            let need = Need { index: &index, lacks: |block| block <= last, seekable: false };
+            assert_eq!(need.best(index.patches.iter()).is_some(), is_used);
+        }
     }
 
     #[test]

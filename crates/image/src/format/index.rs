@@ -65,6 +65,8 @@ pub(crate) struct SegmentEntry {
     /// Its blocks lie before this one, and not before the end of the previous segment.
     pub end: u32,
     pub length: u32,
+    /// The bytes of the frames that hold its blocks.
+    pub replaces: u32,
     pub checksum: Checksum,
 }
 
@@ -160,7 +162,12 @@ impl Patch {
             let end = fields.amount("a segment's end", header.blocks())?;
             let limit = packed_limit(MAX_SEGMENT_BLOCKS as u32);
             let length = fields.amount("a segment's length", limit)?;
-            Ok(SegmentEntry { end, length, checksum: fields.array()?.into() })
+            Ok(SegmentEntry {
+                end,
+                length,
+                replaces: fields.u32()?,
+                checksum: fields.array()?.into(),
+            })
         })?;
         require(segments.is_sorted_by(|a, b| a.end < b.end), || "its segments are out of order")?;
         Ok(Self { name, checksum, samples, segments })
@@ -174,7 +181,8 @@ impl Patch {
             out.extend(sample.fingerprint.to_le_bytes());
         });
         put_list(out, &self.segments, |out, segment| {
-            out.extend([segment.end, segment.length].map(u32::to_le_bytes).as_flattened());
+            let numbers = [segment.end, segment.length, segment.replaces];
+            out.extend(numbers.map(u32::to_le_bytes).as_flattened());
             out.extend(segment.checksum.as_bytes());
         });
     }

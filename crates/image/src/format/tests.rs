@@ -17,7 +17,7 @@ fn index() -> Index {
         name: "v2-0123.patch".into(),
         checksum,
         samples: vec![Sample { block: 3, fingerprint: 4 }],
-        segments: vec![SegmentEntry { end: 9, length: 100, checksum }],
+        segments: vec![SegmentEntry { end: 9, length: 100, replaces: 550, checksum }],
     };
     Index {
         header: Header { size: 9 * BLOCK as u64 + 1, digest: [1; 32].into(), checksum },

@@ -26,6 +26,21 @@ pub(super) struct Framed {
     pub frames: Vec<Frame>,
 }
 
+impl Framed {
+    /// The bytes of the frames that hold any of `blocks`, which ascend.
+    pub(super) fn cost_of(&self, mut blocks: &[u32]) -> u32 {
+        let (mut end, mut cost) = (0, 0_u32);
+        for frame in &self.frames {
+            end += frame.blocks;
+            if blocks.first().is_some_and(|block| *block < end) {
+                blocks = &blocks[blocks.partition_point(|block| *block < end)..];
+                cost = cost.saturating_add(frame.length);
+            }
+        }
+        cost
+    }
+}
+
 pub(super) fn write(image: &Path, out: &mut Draft) -> Result<Framed, PackError> {
     let (mut input, mut hasher) = (Input::open(image)?, Hasher::new());
     let (mut fingerprints, mut frames) = (Vec::new(), Vec::new());

@@ -61,16 +61,17 @@ pub fn pack(
     }
     let directory = Directory::create(directory, version)?;
     let mut draft = directory.draft()?;
-    let frames::Framed { size, digest, fingerprints, frames } = frames::write(image, &mut draft)?;
+    let framed = frames::write(image, &mut draft)?;
     let packed_image = draft.publish("img.zst")?;
 
     let (mut patches, mut patch_files) = (Vec::new(), Vec::new());
     for old in old_images {
-        let (patch, file) = patch::write(old, image, &fingerprints, directory.draft()?)?;
+        let (patch, file) = patch::write(old, image, &framed, directory.draft()?)?;
         patches.push(patch);
         patch_files.push(file);
     }
 
+    let frames::Framed { size, digest, fingerprints, frames } = framed;
     let header = Header { size, digest, checksum: packed_image.checksum };
     let mut draft = directory.draft()?;
     draft.write(&Index { header, fingerprints, frames, patches }.to_bytes()?)?;

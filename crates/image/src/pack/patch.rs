@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use super::frames::Framed;
 use super::output::{Draft, PackedFile};
 use super::pool::{Blocks, Pool};
 use super::{Input, PackError, in_parallel};
@@ -14,14 +15,14 @@ use crate::hash::sha256;
 
 const SAMPLES: usize = 32;
 
-/// `fingerprints` are those of `new`.
+/// `framed` is what `new` was packed into.
 pub(super) fn write(
     old: &Path,
     new: &Path,
-    fingerprints: &[u64],
+    framed: &Framed,
     mut out: Draft,
 ) -> Result<(Patch, PackedFile), PackError> {
-    let mut lacking: HashSet<u64> = fingerprints.iter().copied().collect();
+    let mut lacking: HashSet<u64> = framed.fingerprints.iter().copied().collect();
     let pool = read_old(old, &mut lacking)?;
 
     let mut new = Reader::open(new)?;
@@ -31,7 +32,7 @@ pub(super) fn write(
             && let Some((number, block)) = new.next()?
         {
             let print = fingerprint(block);
-            if fingerprints.get(number as usize) != Some(&print) {
+            if framed.fingerprints.get(number as usize) != Some(&print) {
                 return Err(PackError::Changed(new.input.path.to_owned()));
             }
             if lacking.contains(&print) {
@@ -42,11 +43,13 @@ pub(super) fn write(
     };
     let encode = |(end, new): (u32, Blocks)| {
         let old = pool.most_like(&new.bytes);
-        Ok((end, Segment::encode(&old.numbers, &old.bytes, &new.numbers, &new.bytes)?, old))
+        let bytes = Segment::encode(&old.numbers, &old.bytes, &new.numbers, &new.bytes)?;
+        let (length, replaces) = (bytes.len() as u32, framed.cost_of(&new.numbers));
+        Ok((SegmentEntry { end, length, replaces, checksum: sha256(&bytes) }, bytes, old))
     };
     let (mut segments, mut drawn_on) = (Vec::new(), BTreeMap::new());
-    in_parallel(next, encode, |(end, bytes, old)| {
-        segments.push(SegmentEntry { end, length: bytes.len() as u32, checksum: sha256(&bytes) });
+    in_parallel(next, encode, |(entry, bytes, old)| {
+        segments.push(entry);
         drawn_on.extend(old.numbers.into_iter().zip(old.bytes.chunks(BLOCK).map(fingerprint)));
         out.write(&bytes)
     })?;

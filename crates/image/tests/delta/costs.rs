@@ -37,6 +37,17 @@ async fn the_patch_that_fits_the_running_slot_is_all_that_is_downloaded() {
 }
 
 #[tokio::test]
+async fn a_smaller_patch_that_fits_too_does_not_win_over_the_one_with_all_that_is_new() {
+    let [first, second, third] = [1, 2, 3].map(|seed| file(seed, 64));
+    let old = [&first[..], &second, &third].concat();
+    let between = [&rebuilt(&first)[..], &second, &third].concat();
+    let new = [&rebuilt(&first)[..], &rebuilt(&second), &third].concat();
+    let site = Site::new(&new, &[&old, &between]).await;
+    site.assert_stages().await;
+    assert_eq!(site.downloaded(), (0, 0));
+}
+
+#[tokio::test]
 async fn from_any_other_version_only_the_frames_with_new_blocks_are_downloaded() {
     let (old, new) = versions();
     let site = Site::new(&new, &[&old]).await;

@@ -29,9 +29,12 @@ async fn a_server_that_ignores_ranges_sends_each_file_once() {
 #[tokio::test]
 async fn a_range_that_breaks_off_is_resumed() {
     let site = Site::new(&file(1, 40), &[]).await;
-    site.server.set(Mood::CutsAfter(30 * BLOCK));
-    site.assert_stages().await;
-    assert_eq!((site.downloaded().0, site.server.answers(".img.zst").len()), (40, 3));
+    for mood in [Mood::CutsAfter(30 * BLOCK), Mood::CapsRanges(30 * BLOCK)] {
+        site.server.set(mood);
+        site.set_idle(&[]);
+        site.assert_stages().await;
+        assert_eq!((site.downloaded().0, site.server.answers(".img.zst").len()), (40, 3));
+    }
 }
 
 #[tokio::test]
@@ -74,6 +77,10 @@ async fn the_way_back_is_kept_when_the_files_do_not_belong_together() {
     site.assert_refused("IndexInvalid", "that of another image").await;
 
     site.edit(&index, |bytes| bytes[100] ^= 1);
+    site.assert_refused("ChecksumMismatch", "the index has the checksum").await;
+    site.source.checksum = site.packed.image.checksum;
+    site.set_idle(&[]);
+    site.edit(&index, |bytes| bytes.truncate(200));
     site.assert_refused("ChecksumMismatch", "the index has the checksum").await;
     for (name, reason, words) in
         [("other", "IndexInvalid", "another kind of file"), ("none", "DownloadFailed", "404")]
@@ -145,6 +152,14 @@ async fn a_signature_on_the_index_is_enough_and_an_index_without_one_is_not_used
     site.set_idle(&[]);
     site.assert_stages().await;
     assert_eq!(site.downloaded().0, 0);
+}
+
+#[tokio::test]
+async fn a_signed_index_does_not_pass_for_an_image() {
+    let mut site = wary_site().await;
+    let IndexLink { url, checksum, .. } = site.source.index.take().unwrap();
+    site.source = Source { url, checksum, signature: sign(1, checksum), ..site.source };
+    site.assert_refused("ImageFormatUnsupported", "is an index").await;
 }
 
 #[tokio::test]

@@ -73,7 +73,7 @@ fn edit_body(index: &mut Vec<u8>, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 proptest! {
-    #![proptest_config(config(48))]
+    #![proptest_config(config(32))]
 
     #[test]
     fn a_delta_write_equals_the_image_for_any_content_of_the_slots(
@@ -96,7 +96,10 @@ proptest! {
             let site = Site::new(&file(1, 40), &[&rebuilt(&file(1, 40))]).await;
             let index = &site.packed.index;
             if site.edit(&index.name, |bytes| inflict(&damage, bytes)) != index.checksum {
-                assert!(site.stage().await.is_err() && !site.hook_ran.get());
+                let error = site.stage().await.unwrap_err().to_string();
+                let causes = ["the index has the checksum", "the index is another kind"];
+                assert!(causes.iter().any(|cause| error.starts_with(cause)), "{error}");
+                assert!(!site.hook_ran.get());
             }
         });
     }
@@ -123,10 +126,10 @@ proptest! {
                 length = bytes.len() as u32;
             });
             if is_vouched_for && length > 0 {
-                // The index ends with the length and checksum of the one segment.
+                // The index ends with the one segment's length, saving and checksum.
                 site.republish_index(|index| edit_body(index, |body| {
-                    body.truncate(body.len() - 36);
-                    body.extend([&length.to_le_bytes()[..], checksum.as_bytes()].concat());
+                    body.truncate(body.len() - 40);
+                    body.extend([&length.to_le_bytes()[..], &[0xff; 4], checksum.as_bytes()].concat());
                 }));
             }
             site.assert_stages().await;

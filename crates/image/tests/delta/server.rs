@@ -13,6 +13,8 @@ pub(crate) enum Mood {
     IgnoresRanges,
     /// Closes the connection after so many bytes of each answer.
     CutsAfter(usize),
+    /// Sends so many bytes of a range at most, and does not say how long the file is.
+    CapsRanges(usize),
     /// Never answers for a byte of the image from this offset on.
     HangsFrom(usize),
 }
@@ -88,7 +90,11 @@ async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State
         (Ok(file), None) => ("200 OK\r\nAccept-Ranges: bytes".to_owned(), &file[..]),
         (Ok(file), Some(range)) if range.start >= file.len() => ("416 No".to_owned(), &[][..]),
         (Ok(file), Some(range)) => {
-            let (start, end, length) = (range.start, range.end.min(file.len()), file.len());
+            let (start, mut end) = (range.start, range.end.min(file.len()));
+            let mut length = file.len().to_string();
+            if let Mood::CapsRanges(most) = mood {
+                (end, length) = (end.min(start + most), "*".to_owned());
+            }
             if matches!(mood, Mood::HangsFrom(offset) if end > offset && name.ends_with(".zst")) {
                 std::future::pending::<()>().await;
             }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use osupgrade_image::{Phase, Progress, Source};
 use tokio::sync::watch;
 
-use crate::system::System;
+use crate::{machine::Witness, system::System};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ pub async fn write(config: &Path, source: Source) -> Result<()> {
     let staged = system.stage(&source, &sender, &interrupted).await;
     showing.abort();
     match staged {
-        Ok(record) if record.index.is_some() => {
+        Ok(record) if record.witness != Witness::File => {
             let Progress { downloaded, written, .. } = *sender.borrow();
             println!(
                 "Verified {} bytes in {slot}. That took {downloaded} bytes of download and \
@@ -51,7 +51,7 @@ async fn show(progress: watch::Receiver<Progress>) {
         match (now.phase, &now.retrying) {
             (Phase::Verifying, _) => eprintln!("verified {read} of {total} MiB"),
             (_, Some(fault)) => eprintln!("retrying: {fault}"),
-            _ if now.is_searching() => eprintln!("searched {read} of {total} MiB of the slots"),
+            _ if now.reusing => eprintln!("searched {read} of {total} MiB of the slots"),
             _ => eprintln!(
                 "downloaded {} MiB, wrote {} MiB",
                 now.downloaded >> 20,

@@ -139,11 +139,6 @@ fn activity_of(progress: &Progress) -> Activity {
         image::Phase::Writing => Phase::Writing,
         image::Phase::Verifying => Phase::Verifying,
     };
-    let searching = progress.is_searching();
-    let (done, total) = if searching || phase == Phase::Verifying {
-        (progress.read, Some(progress.read_total))
-    } else {
-        (progress.downloaded, progress.download_total)
-    };
-    Activity { phase, done, total, searching, retrying: progress.retrying.clone() }
+    let (done, total) = progress.step();
+    Activity { phase, done, total, reusing: progress.reusing, retrying: progress.retrying.clone() }
 }

@@ -69,8 +69,8 @@ pub struct Activity {
     pub phase: Phase,
     pub done: u64,
     pub total: Option<u64>,
-    /// Whether those are bytes of the slots, searched for blocks to reuse.
-    pub searching: bool,
+    /// Whether those are bytes of the slots, in which it looks for blocks to reuse.
+    pub reusing: bool,
     /// The fault that the download is waiting out.
     pub retrying: Option<String>,
 }

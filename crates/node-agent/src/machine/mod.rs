@@ -27,7 +27,7 @@ use jiff::Timestamp;
 pub use memory::{Activity, Job, Memory, Outcome, Task};
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::Change;
-pub use snapshot::{Child, Failure, Host, NodeView, Record, Slots, Snapshot};
+pub use snapshot::{Child, Failure, Host, NodeView, Record, Slots, Snapshot, Witness};
 pub use target::Target;
 pub(crate) use trial::{give_up, spell, way_back};
 

@@ -129,7 +129,7 @@ fn arm(
     if let Err(failure) = seen.host.trusts(record.checksum, signed) {
         return failed(failure.reason, failure.message);
     }
-    let is_it = |staged: &Record| Record { index: None, ..staged.clone() } == record;
+    let is_it = |staged: &Record| Record { witness: record.witness, ..*staged } == record;
     if slots.staged.as_ref().is_some_and(|s| is_it(s) && seen.host.trusts_record(s, signed)) {
         return (None, seen.memory.running.is_none().then_some(Step::Boot(Change::Try(attempt))));
     }

@@ -63,8 +63,19 @@ pub struct Record {
     /// Of the slot's first `size` bytes.
     pub digest: Checksum,
     pub size: u64,
-    /// The checksum of the index that gave the digest, if one did.
-    pub index: Option<Checksum>,
+    pub witness: Witness,
+}
+
+/// On whose word the digest is that of the image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Witness {
+    /// The whole file was downloaded.
+    #[default]
+    File,
+    /// The index with this checksum.
+    Index(Checksum),
+    /// A child's status, which nobody signs.
+    Status,
 }
 
 /// The signatures that a child brings for its image.
@@ -132,9 +143,10 @@ impl Host {
     /// Whether the very file is signed that the slot was verified by. An index can claim to be of
     /// any image, so the signature of one does not do for another, nor for the image.
     pub(super) fn trusts_record(&self, record: &Record, signed: Signatures) -> bool {
-        let (checksum, signature) = match record.index {
-            Some(index) => (index, signed.index.and_then(|index| index.signature.as_deref())),
-            None => (record.checksum, signed.file),
+        let (checksum, signature) = match record.witness {
+            Witness::File => (record.checksum, signed.file),
+            Witness::Index(index) => (index, signed.index.and_then(|i| i.signature.as_deref())),
+            Witness::Status => (record.checksum, None),
         };
         self.keys.as_ref().is_ok_and(|keys| keys.check(checksum, signature).is_ok())
     }

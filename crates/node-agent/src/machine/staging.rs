@@ -4,8 +4,8 @@ use osupgrade_api::{Attempt, Hold, OSUpgradeProgressStatus, Phase, Staged, condi
 use osupgrade_boot::Slot;
 
 use super::{
-    Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Target, Task, finished, reason,
-    report::Verdict,
+    Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Target, Task, Witness, finished,
+    reason, report::Verdict,
 };
 
 /// Hands the idle slot to one child at a time, in the order in which they are decided.
@@ -170,7 +170,7 @@ impl<'a> Queue<'a> {
             _ => (Phase::Downloading, reason::DOWNLOADING, "downloading"),
         };
         let mut message = format!("{doing} {version} for slot {idle}");
-        if activity.is_some_and(|activity| activity.searching) {
+        if activity.is_some_and(|activity| activity.reusing) {
             message = format!("{message}; looking for blocks that the node has");
         }
         if let Some(fault) = activity.and_then(|activity| activity.retrying.as_ref()) {
@@ -215,7 +215,12 @@ pub(super) fn record_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<
         .as_ref()
         .filter(|staged| staged.slot == slot.to_string() && staged.size > 0)?;
     let checksum = status.observed_checksum.parse().ok()?;
-    Some(Record { checksum, digest: staged.digest.parse().ok()?, size: staged.size, index: None })
+    Some(Record {
+        checksum,
+        digest: staged.digest.parse().ok()?,
+        size: staged.size,
+        witness: Witness::Status,
+    })
 }
 
 fn staged(record: &Record, slot: Slot) -> Option<Staged> {

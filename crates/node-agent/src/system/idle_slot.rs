@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Disk, Setback, System};
 use crate::{
     blocking,
-    machine::{Failure, Record},
+    machine::{Failure, Record, Witness},
 };
 
 impl System {
@@ -47,7 +47,8 @@ impl System {
         let slots = Slots { idle: disk.idle_path(), running: disk.slots.path(disk.boot.slot) };
         let record = match stager.stage(source, slots, progress, cancel, before_write).await {
             Ok(Staged { digest, length, index }) => {
-                Record { checksum: source.checksum, digest, size: length, index }
+                let witness = index.map_or(Witness::File, Witness::Index);
+                Record { checksum: source.checksum, digest, size: length, witness }
             }
             Err(StageError::Image(error)) => return Err(error.into()),
             Err(StageError::Hook(error)) => return Err(error.into()),
@@ -64,7 +65,7 @@ impl System {
         cancel: &CancellationToken,
     ) -> Result<(), Setback> {
         let (disk, lock) = self.claim_idle_slot().await?;
-        let staged = Staged { digest: record.digest, length: record.size, index: record.index };
+        let staged = Staged { digest: record.digest, length: record.size, index: None };
         osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
         Ok(disk.put_on_record(&lock, record)?)
     }
@@ -97,7 +98,11 @@ impl Disk {
             checksum: record.checksum.to_string(),
             digest: record.digest.to_string(),
             size: record.size,
-            index: record.index.map(|index| index.to_string()),
+            witness: match record.witness {
+                Witness::File => None,
+                Witness::Index(checksum) => Some(checksum.to_string()),
+                Witness::Status => Some("status".to_owned()),
+            },
         })
     }
 }

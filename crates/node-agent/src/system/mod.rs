@@ -14,7 +14,7 @@ use osupgrade_image::{Stager, TrustedKeys};
 
 use crate::{
     config::{Config, DEFAULT_CONFIG},
-    machine::{self, Failure, Record, reason},
+    machine::{self, Failure, Record, Witness, reason},
     notes,
 };
 
@@ -145,8 +145,11 @@ impl System {
     fn record(&self, boot: &Boot) -> Option<Record> {
         let staged = self.host.staged().filter(|staged| staged.slot == boot.slot.other())?;
         let (checksum, digest) = (staged.checksum.parse().ok()?, staged.digest.parse().ok()?);
-        let index = staged.index.map(|index| index.parse()).transpose().ok()?;
-        Some(Record { checksum, digest, size: staged.size, index })
+        let witness = match staged.witness {
+            Some(text) => text.parse().map_or(Witness::Status, Witness::Index),
+            None => Witness::File,
+        };
+        Some(Record { checksum, digest, size: staged.size, witness })
     }
 }
 

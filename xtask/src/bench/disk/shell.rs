@@ -7,8 +7,9 @@ use std::process::Command;
 use anyhow::Result;
 use osupgrade_testbed::tools::{self, Debian};
 
-const PACKAGES: &str = "casync rauc bmap-tools zstd curl openssl nginx mmdebstrap e2fsprogs \
-    squashfs-tools dbus-daemon dbus-session-bus-common \
+/// The libraries are those that must be of their program's very version.
+const PACKAGES: &str = "casync rauc bmap-tools zstd curl libcurl4 openssl libssl3 nginx mmdebstrap \
+    e2fsprogs libext2fs2 squashfs-tools dbus-daemon dbus-session-bus-common libdbus-1-3 \
     qemu-system-x86 qemu-system-common qemu-system-data seabios socat";
 
 pub(super) struct Shell {
