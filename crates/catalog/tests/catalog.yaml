@@ -21,3 +21,7 @@ images:
           matchLabels: {nic: igc}
           matchExpressions:
             - {key: site, operator: NotIn, values: [lab]}
+    index:
+      url: https://images.example.com/1.10.index
+      checksum: sha256:efefefefefefefefefefefefefefefefefefefefefefefefefefefefefefefef
+      signature: MEQCIA==

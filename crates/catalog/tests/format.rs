@@ -37,6 +37,10 @@ fn every_field_is_read() {
     assert_eq!(image.signature.as_deref(), Some("MEUCIQ=="));
     assert_eq!(image.min_version, Some(v("1.1")));
     assert_eq!(image.kubernetes_version.unwrap().to_string(), "1.35");
+    let index = image.index.as_ref().unwrap();
+    assert_eq!(index.url, "https://images.example.com/1.10.index");
+    assert_eq!(index.checksum.as_bytes(), &[0xef; 32]);
+    assert_eq!(index.signature.as_deref(), Some("MEQCIA=="));
 
     let concerns = |labels: &[(&str, &str)]| {
         let labels = BTreeMap::from_iter(labels.iter().map(|&(k, v)| (k.into(), v.into())));
@@ -96,6 +100,7 @@ fn errors_give_the_line_and_the_field() {
         ("minVersion: 1.1", "minVersion: 2", "line 15: images[1].minVersion: must be older"),
         ("v1.35.3+k3s2", "latest", "line 16: images[1].kubernetesVersion: expected"),
         ("matchLabels: {nic: igc}", "nic: igc", "line 21: images[1].risks[0].nodeSelector.nic: "),
+        ("sha256:ef", "sha256:", "line 26: images[1].index.checksum: expected sha256:"),
         ("    url: https", "    uri: https", "line 5: images[0]: `url` is missing"),
         ("variant: rock5b", "arch: amd64", "line 12: images[1].arch: given twice"),
         ("[1.9]", "1.9", "line 3: blocked: expected a list"),

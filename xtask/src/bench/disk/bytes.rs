@@ -95,8 +95,9 @@ fn casync(lab: &Lab, name: &str) -> Result<Traffic> {
 }
 
 fn rauc(lab: &Lab, name: &str) -> Result<Traffic> {
-    let guest = tools::cached("bench-rauc-guest", |root| {
-        let script = r#"mmdebstrap --quiet --variant=essential bookworm "$1" \
+    let guest = tools::cached("bench-rauc-trixie", |root| {
+        // Bookworm's RAUC is built without streaming.
+        let script = r#"mmdebstrap --quiet --variant=essential trixie "$1" \
             --include=rauc,rauc-service,dbus-daemon,iproute2,kmod,mawk,mount,linux-image-cloud-amd64"#;
         lab.shell.run(script, &[&root]).map(drop)
     })?;
