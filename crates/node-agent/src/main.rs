@@ -1,5 +1,7 @@
 //! The `osupgrade-agent` program.
 
+mod allocator;
+
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
@@ -73,6 +75,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::return_large_buffers();
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
