@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -90,6 +91,37 @@ impl Daemon {
 
     pub fn pid(&self) -> Option<u32> {
         self.process().as_ref().map(Process::id)
+    }
+
+    /// The bytes of memory that the running daemon has resident.
+    pub fn memory(&self) -> u64 {
+        self.kernel_status("VmRSS:")
+    }
+
+    /// The most that it has had, in this run.
+    pub fn peak_memory(&self) -> u64 {
+        self.kernel_status("VmHWM:")
+    }
+
+    /// The user and system time of this run.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = self.kernel_file("stat");
+        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks = after_name.skip(11).take(2).map(|n| n.parse::<u64>().expect("a number"));
+        // Linux shows these in hundredths of a second, whatever its own tick.
+        Duration::from_millis(10 * ticks.sum::<u64>())
+    }
+
+    fn kernel_status(&self, field: &str) -> u64 {
+        let status = self.kernel_file("status");
+        let value = status.lines().find_map(|line| line.strip_prefix(field));
+        let kib = value.and_then(|value| value.trim_end_matches("kB").trim().parse::<u64>().ok());
+        kib.unwrap_or_else(|| panic!("{} has no {field}", self.name)) << 10
+    }
+
+    fn kernel_file(&self, name: &str) -> String {
+        let pid = self.pid().unwrap_or_else(|| panic!("{} is not running", self.name));
+        read_log(format!("/proc/{pid}/{name}").as_ref())
     }
 
     pub async fn wait_for_exit(&self) -> ExitStatus {

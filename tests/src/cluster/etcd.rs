@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::Setup;
 use crate::process::{Port, Process, blocking};
 use crate::{http, tools};
 
@@ -20,10 +22,10 @@ pub(super) struct Etcd {
 }
 
 impl Etcd {
-    pub(super) async fn start(directory: &Path) -> Result<Self> {
+    pub(super) async fn start(directory: &Path, setup: Setup) -> Result<Self> {
         let (port, _peer_port) = (Port::reserve(), Port::reserve());
         let [url, peer] = [&port, &_peer_port].map(|port| format!("http://{}", port.address()));
-        let mut command = blocking(|| tools::ETCD.command("etcd")).await?;
+        let mut command = blocking(move || program(setup)).await?;
         command.env_clear().current_dir(directory).args([
             "--data-dir=etcd",
             "--unsafe-no-fsync",
@@ -73,4 +75,15 @@ impl Etcd {
         let response = post.body(request.to_string()).send().await?.error_for_status()?;
         Ok(serde_json::from_slice(&response.bytes().await?)?)
     }
+}
+
+/// With conda-forge's etcd 3.4, the API server cannot answer a consistent list from its cache, and
+/// reads every pod to find those of one node. Kubernetes 1.32 itself comes with 3.5.16.
+fn program(setup: Setup) -> Result<Command> {
+    if setup != Setup::Large {
+        return tools::ETCD.command("etcd");
+    }
+    let mut etcd = tools::Debian::unpack_from("trixie", "etcd-server")?.command("usr/bin/etcd");
+    etcd.arg(format!("--quota-backend-bytes={}", 8_u64 << 30));
+    Ok(etcd)
 }

@@ -47,9 +47,13 @@ pub enum Setup {
     Empty,
     /// Nothing of ours, and every controller, node lifecycle too: for real kubelets.
     RealNodes,
+    /// As `Simulated`, for thousands of nodes: the API server alone, with its usual storage and a
+    /// current etcd. It has no [`Cluster::history`], and no namespace has an account for its pods.
+    Large,
 }
 
 pub struct Cluster {
+    setup: Setup,
     api_server: Mutex<Option<Process>>,
     had_outage: AtomicBool,
     components: Vec<Process>,
@@ -65,10 +69,11 @@ impl Cluster {
     pub(crate) async fn start(setup: Setup) -> Result<Self> {
         let directory = scratch();
         let mut cluster = Self {
+            setup,
             api_server: Mutex::default(),
             had_outage: AtomicBool::new(false),
             components: Vec::new(),
-            etcd: Etcd::start(directory.path()).await?,
+            etcd: Etcd::start(directory.path(), setup).await?,
             pristine: BTreeSet::new(),
             authority: pki::Authority::new()?,
             port: Port::reserve(),
@@ -77,10 +82,13 @@ impl Cluster {
         cluster.write_files()?;
         cluster.start_api_server().await?;
         let client = cluster.client().await?;
-        if setup == Setup::Simulated {
+        if matches!(setup, Setup::Simulated | Setup::Large) {
             // First, as the garbage collector looks for new kinds only every 30 seconds.
             objects::install_crds(&client).await?;
             accounts::install(&client).await?;
+        }
+        if setup == Setup::Large {
+            return Ok(cluster);
         }
 
         let controllers = if setup == Setup::RealNodes { "*" } else { CONTROLLERS };
@@ -143,13 +151,14 @@ impl Cluster {
             // With simulated nodes, no controller would lift the not-ready taint that this adds.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
-            // So that `history` can read all that was ever stored.
-            "--storage-media-type=application/json",
-            "--etcd-compaction-interval=0",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=0",
         ]);
+        if self.setup != Setup::Large {
+            // So that `history` can read all that was ever stored.
+            command.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"]);
+        }
         let mut process = Process::spawn(command, &self.path("kube-apiserver.log"))?;
         let (client, url) = (self.http_client(), format!("{}/readyz", self.url()));
         until_healthy(&mut process, async || {
@@ -236,16 +245,24 @@ impl Cluster {
         connect(&self.kubeconfig()).await
     }
 
+    /// A client with no identity, for requests that each bring a token.
+    pub async fn anonymous_client(&self) -> Result<Client> {
+        let path = self.path("anonymous-kubeconfig");
+        fs::write(&path, self.endpoint(None).kubeconfig(&json!({})))?;
+        connect(&path).await
+    }
+
     pub(crate) fn http_client(&self) -> reqwest::Client {
         http::client_trusting(reqwest::Certificate::from_pem(self.ca_pem().as_bytes()))
     }
 
     /// The calls that the audit log records from byte `offset` on.
-    pub(crate) fn calls(&self, offset: usize) -> Vec<Call> {
+    pub fn calls(&self, offset: usize) -> Vec<Call> {
         read_log(&self.path("audit.log"))[offset..].lines().filter_map(audit::parse).collect()
     }
 
-    pub(crate) fn audit_offset(&self) -> usize {
+    /// Where the audit log ends now.
+    pub fn audit_offset(&self) -> usize {
         read_log(&self.path("audit.log")).rfind('\n').unwrap_or(0)
     }
 

@@ -1,6 +1,7 @@
 //! Debian packages, unpacked into the cache. This needs no root and leaves apt's own state alone.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +12,8 @@ use tempfile::TempDir;
 
 use super::{cached, run, sha256};
 use crate::process::scratch;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A tree of unpacked packages, at the versions that the machine's apt sources offer.
 pub struct Debian {
@@ -26,6 +29,26 @@ impl Debian {
     /// Unpacks these packages, and those of their dependencies that the machine lacks.
     pub fn unpack_with_dependencies(packages: &[&str]) -> Result<Self> {
         Self::install(packages, true)
+    }
+
+    /// Unpacks one package of another release of Debian, from the mirror that the machine uses.
+    pub fn unpack_from(release: &str, package: &str) -> Result<Self> {
+        let root = cached(&format!("debian-{package}-{release}"), |root| {
+            eprintln!("unpacking {package} of Debian {release}");
+            let state = scratch();
+            fs::create_dir_all(state.path().join("lists/partial"))?;
+            let sources = state.path().join("sources.list");
+            fs::write(&sources, format!("deb [signed-by={KEYRING}] {} {release} main", mirror()?))?;
+            let apt = || {
+                let mut apt = apt_get(state.path());
+                apt.arg(format!("-oDir::Etc::SourceList={}", sources.display()));
+                apt.arg("-oDir::Etc::SourceParts=-");
+                apt
+            };
+            run(apt().args(["update", "--error-on=any"]))?;
+            extract(apt(), [package], root)
+        })?;
+        Ok(Self { root })
     }
 
     /// A path in the tree, such as `usr/lib/grub`.
@@ -49,21 +72,37 @@ impl Debian {
         let name = format!("debian-{}-{}", packages.first().unwrap_or(&""), &key[..8]);
         let root = cached(&name, |root| {
             eprintln!("unpacking Debian's {}", packages.join(", "));
-            let (state, downloads) = (package_lists()?, scratch());
+            let state = package_lists()?;
             let apt = || apt_get(&state);
             let mut wanted: BTreeSet<String> = packages.iter().map(|&name| name.into()).collect();
             if dependencies {
                 let simulate = ["--simulate", "--no-install-recommends", "install"];
                 wanted.extend(new_packages(&run(apt().args(simulate).args(packages))?));
             }
-            run(apt().arg("download").args(&wanted).current_dir(&downloads))?;
-            for package in fs::read_dir(&downloads)? {
-                run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;
-            }
-            Ok(())
+            extract(apt(), wanted, root)
         })?;
         Ok(Self { root })
     }
+}
+
+fn extract(
+    mut apt: Command,
+    packages: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    root: &Path,
+) -> Result<()> {
+    let downloads = scratch();
+    run(apt.arg("download").args(packages).current_dir(&downloads))?;
+    for package in fs::read_dir(&downloads)? {
+        run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;
+    }
+    Ok(())
+}
+
+/// Where the machine gets Debian's main archive.
+fn mirror() -> Result<String> {
+    let query = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];
+    let found = run(apt_get(&package_lists()?).args(query))?;
+    Ok(found.lines().next().context("apt has no source for Debian's main archive")?.to_owned())
 }
 
 /// A directory of apt's package lists, which are fetched once a process.

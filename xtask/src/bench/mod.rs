@@ -1,5 +1,7 @@
 //! The benchmarks. docs/performance.md gives their method.
 
+mod fleet;
+mod outage;
 mod table;
 
 use std::path::PathBuf;
@@ -25,7 +27,8 @@ pub(crate) fn run(parts: &[Part]) -> Result<()> {
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         eprintln!("==> {part:?}");
         let found: Vec<Row> = match part {
-            Part::Outage | Part::Fleet => runtime.block_on(async { Vec::new() }),
+            Part::Outage => runtime.block_on(outage::run())?,
+            Part::Fleet => runtime.block_on(fleet::run())?,
         };
         rows.extend(found);
     }

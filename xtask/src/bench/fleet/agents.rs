@@ -1,0 +1,145 @@
+//! Connects the simulated machines to the API server. Each writes with its own node's token, so
+//! the admission policy runs; they share one watch and a few connections.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow};
+use futures::StreamExt;
+use kube::api::PostParams;
+use kube::core::Request;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use osupgrade_api::OSUpgradeProgress;
+use osupgrade_testbed::Bed;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::is_progress_report;
+use super::machine::{Machine, Need};
+use super::objects::{self, Registration};
+
+const CONNECTIONS: usize = 32;
+const WORK_TIME: Duration = Duration::from_millis(500);
+const BOOT_TIME: Duration = Duration::from_secs(2);
+
+pub(super) struct Agents {
+    shared: Arc<Shared>,
+    tasks: JoinSet<Result<()>>,
+}
+
+struct Shared {
+    admin: Client,
+    anonymous: Client,
+    connections: Semaphore,
+    progress_reports: AtomicUsize,
+    finished: AtomicUsize,
+}
+
+type Inbox = mpsc::UnboundedSender<Box<OSUpgradeProgress>>;
+
+impl Agents {
+    pub(super) async fn start(bed: &Bed, nodes: Vec<Registration>) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            admin: bed.client(),
+            anonymous: bed.cluster().anonymous_client().await?,
+            connections: Semaphore::new(CONNECTIONS),
+            progress_reports: AtomicUsize::new(0),
+            finished: AtomicUsize::new(0),
+        });
+        let (mut tasks, mut inboxes) = (JoinSet::new(), HashMap::new());
+        for node in nodes {
+            let (inbox, changes) = mpsc::unbounded_channel();
+            inboxes.insert(node.name.clone(), inbox);
+            tasks.spawn(run(Arc::clone(&shared), node, changes));
+        }
+        tasks.spawn(deliver(bed.api(), inboxes));
+        Ok(Self { shared, tasks })
+    }
+
+    /// Returns only if an agent cannot go on.
+    pub(super) async fn failure(&mut self) -> Error {
+        match self.tasks.join_next().await {
+            Some(Ok(Err(error))) => error,
+            Some(Err(panic)) => panic.into(),
+            _ => anyhow!("a simulated agent has ended"),
+        }
+    }
+
+    /// How many run the new version, were released, and have nothing more to report.
+    pub(super) fn finished(&self) -> usize {
+        self.shared.finished.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn progress_reports(&self) -> usize {
+        self.shared.progress_reports.load(Ordering::Relaxed)
+    }
+}
+
+async fn deliver(api: Api<OSUpgradeProgress>, inboxes: HashMap<String, Inbox>) -> Result<()> {
+    let watch = watcher(api, watcher::Config::default()).default_backoff();
+    let mut children = watch.applied_objects().boxed();
+    while let Some(child) = children.next().await {
+        // After an error the watcher catches up by itself.
+        let Ok(child) = child else { continue };
+        inboxes.get(&child.spec.node_name).context("an unknown node")?.send(Box::new(child))?;
+    }
+    Ok(())
+}
+
+async fn run(
+    shared: Arc<Shared>,
+    Registration { name, uid, token }: Registration,
+    mut changes: mpsc::UnboundedReceiver<Box<OSUpgradeProgress>>,
+) -> Result<()> {
+    let mut machine = Machine::new(name.clone(), uid);
+    let mut child = changes.recv().await.context("the watch has ended")?;
+    let mut finished = false;
+    loop {
+        match machine.advance(&child)? {
+            Need::Report(report) => *child = shared.report(&report, &token).await?,
+            Need::Work => sleep(WORK_TIME).await,
+            Need::Reboot => sleep(BOOT_TIME).await,
+            Need::NodeReady(boot_id) => {
+                let _connection = shared.connections.acquire().await?;
+                objects::report_node(&shared.admin, &name, Some(&boot_id)).await?;
+            }
+            Need::Nothing => {
+                if !finished && machine.is_upgraded() && child.spec.hold_at.is_some() {
+                    finished = true;
+                    shared.finished.fetch_add(1, Ordering::Relaxed);
+                }
+                // The replies to its own reports overtake the watch.
+                let seen = revision(&child);
+                while revision(&child) <= seen {
+                    child = changes.recv().await.context("the watch has ended")?;
+                }
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Returns the child as it is afterwards, as the agent does.
+    async fn report(&self, child: &OSUpgradeProgress, token: &str) -> Result<OSUpgradeProgress> {
+        let _connection = self.connections.acquire().await?;
+        self.progress_reports.fetch_add(is_progress_report(child).into(), Ordering::Relaxed);
+        let (name, body) = (child.name_any(), serde_json::to_vec(child)?);
+        let mut request = Request::new(OSUpgradeProgress::url_path(&(), None))
+            .replace_subresource("status", &name, &PostParams::default(), body)?;
+        request.headers_mut().insert("authorization", format!("Bearer {token}").parse()?);
+        match self.anonymous.request(request).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() => {
+                Ok(Api::all(self.admin.clone()).get(&name).await?)
+            }
+            written => Ok(written?),
+        }
+    }
+}
+
+fn revision(child: &OSUpgradeProgress) -> Option<u64> {
+    child.resource_version()?.parse().ok()
+}

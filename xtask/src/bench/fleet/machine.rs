@@ -1,0 +1,132 @@
+//! A machine with no disk and no process, around the agent's real state machine. So it reports
+//! what a real agent would, and when.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use osupgrade_agent::machine::{
+    Activity, Child, Host, Memory, NodeView, Now, Outcome, Record, Slots, Snapshot, Step, Target,
+    Task, decide,
+};
+use osupgrade_api::{OSUpgradeProgress, Phase};
+use osupgrade_boot::{Boot, BootState, Change, Slot};
+
+pub(super) const FIRST_BOOT: &str = "00000000-0000-4000-8000-000000000001";
+const SECOND_BOOT: &str = "00000000-0000-4000-8000-000000000002";
+
+pub(super) struct Machine {
+    name: String,
+    node: NodeView,
+    variables: BootState,
+    boot: Boot,
+    booted: Instant,
+    staged: Option<Record>,
+    memory: Memory,
+}
+
+/// What a machine needs of the world, to get any further.
+pub(super) enum Need {
+    Report(Box<OSUpgradeProgress>),
+    /// Time for a phase of its staging.
+    Work,
+    /// Time for its reboot.
+    Reboot,
+    /// Its kubelet's report of this boot.
+    NodeReady(String),
+    /// Another spec.
+    Nothing,
+}
+
+impl Machine {
+    pub(super) fn new(name: String, uid: String) -> Self {
+        Self {
+            name,
+            node: NodeView { uid, ready_on: Some(FIRST_BOOT.into()), is_fresh: true },
+            variables: BootState::installed(Slot::A),
+            boot: Boot { slot: Slot::A, id: FIRST_BOOT.into() },
+            booted: Instant::now(),
+            staged: None,
+            memory: Memory::default(),
+        }
+    }
+
+    /// Takes the agent's steps up to the next need, which the caller then meets.
+    pub(super) fn advance(&mut self, child: &OSUpgradeProgress) -> Result<Need> {
+        loop {
+            let now = Now { uptime: self.booted.elapsed(), wall: jiff::Timestamp::now() };
+            match decide(&self.snapshot(child)?, now).into_iter().next() {
+                Some(Step::Report(child)) => return Ok(Need::Report(child)),
+                Some(Step::Start(job)) => self.memory.running = Some((job, Activity::default())),
+                Some(Step::CheckHealth) => self.memory.health = Some(Ok(())),
+                Some(Step::Boot(change)) => self.change(&change)?,
+                Some(Step::Reboot(change)) => return self.reboot(&change).map(|()| Need::Reboot),
+                Some(step) => bail!("the agent of {} asks for {step:?}", self.name),
+                None if self.memory.running.is_some() => return Ok(self.work()),
+                // The agent comes up before the Node is Ready, which costs it one more report.
+                None if self.node.ready_on.as_ref() != Some(&self.boot.id) => {
+                    self.node.ready_on = Some(self.boot.id.clone());
+                    return Ok(Need::NodeReady(self.boot.id.clone()));
+                }
+                None => return Ok(Need::Nothing),
+            }
+        }
+    }
+
+    /// Whether it runs the new slot, and has confirmed it.
+    pub(super) fn is_upgraded(&self) -> bool {
+        self.boot.slot == Slot::B && self.variables.open_trial(&self.boot).is_none()
+    }
+
+    fn work(&mut self) -> Need {
+        if let Some((job, activity)) = &mut self.memory.running {
+            match (&job.task, activity.phase) {
+                (Task::Stage(_), Phase::Pending) => activity.phase = Phase::Writing,
+                (Task::Stage(_), Phase::Writing) => activity.phase = Phase::Verifying,
+                (Task::Stage(Target { checksum, .. }), _) => {
+                    self.staged = Some(Record { checksum: *checksum, digest: *checksum, size: 1 });
+                    self.memory.finish_job(Outcome::Done);
+                }
+                _ => self.memory.finish_job(Outcome::Done),
+            }
+        }
+        Need::Work
+    }
+
+    fn change(&mut self, change: &Change) -> Result<()> {
+        self.variables = self.variables.apply(&self.boot, change)?;
+        self.memory.changed(change);
+        Ok(())
+    }
+
+    fn reboot(&mut self, change: &Change) -> Result<()> {
+        self.change(change)?;
+        let slot = self.variables.power_on().context("no slot boots")?;
+        self.boot = Boot { slot, id: SECOND_BOOT.into() };
+        (self.booted, self.staged, self.memory) = (Instant::now(), None, Memory::default());
+        Ok(())
+    }
+
+    fn snapshot(&self, child: &OSUpgradeProgress) -> Result<Snapshot> {
+        let spec = &child.spec;
+        let target = spec.image.as_ref().map(|i| Target::from_image(&spec.target_version, i));
+        let version = if self.boot.slot == Slot::A { "v1.0.0" } else { &spec.target_version };
+        Ok(Snapshot {
+            node_name: self.name.clone(),
+            node: self.node.clone(),
+            children: Some(vec![Child { object: child.clone(), target }]),
+            host: Host {
+                boot_id: self.boot.id.clone(),
+                version: Ok(version.parse()?),
+                slots: Ok(Slots {
+                    boot: self.boot.clone(),
+                    state: self.variables.clone(),
+                    staged: self.staged.clone(),
+                }),
+                try_is_spent: false,
+                keys: Ok(Default::default()),
+                confirm_timeout: Duration::from_secs(600),
+            },
+            memory: self.memory.clone(),
+        })
+    }
+}
