@@ -132,12 +132,12 @@ async fn conclude<T: Cached>(
     reply: Result<Option<T::Object>, CallError>,
 ) -> Result<Outcome, SyncError> {
     let kind = T::Object::kind(&());
-    let (written, object) = match reply.map_err(SyncError::to(format!("{verb} {kind} {name}"))) {
+    let (written, item) = match reply.map_err(SyncError::to(format!("{verb} {kind} {name}"))) {
         Err(error) if error.is_stale() => (false, get(client, name).await?),
-        reply => (true, reply?),
+        reply => (true, reply?.map(T::trim)),
     };
     let name = name.to_owned();
-    Ok(Outcome { written, learn: Box::new(move |fleet| cache::store::<T>(fleet, &name, object)) })
+    Ok(Outcome { written, learn: Box::new(move |fleet| cache::store::<T>(fleet, &name, item)) })
 }
 
 fn finalizers(all: &[String], with_ours: bool) -> Value {

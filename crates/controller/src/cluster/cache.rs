@@ -29,8 +29,15 @@ pub(super) trait Cached: Sized + Send + 'static {
         self
     }
 
-    /// Called for each copy that a watch delivers.
-    fn delivered(&self, _fleet: &mut Fleet) {}
+    /// Whether a plan would come out the same with this copy as with `earlier`.
+    fn repeats(&self, earlier: &Self) -> bool {
+        self.identity() == earlier.identity()
+    }
+
+    /// Called for each copy that a watch delivers. Returns whether that in itself is news.
+    fn delivered(&self, _fleet: &mut Fleet) -> bool {
+        false
+    }
 }
 
 impl Cached for Upgrade {
@@ -84,18 +91,24 @@ impl Cached for Node {
         (&self.name, &self.revision)
     }
 
-    fn delivered(&self, fleet: &mut Fleet) {
-        match &self.marks.claim {
-            Some(mark) => fleet.echoes.insert(self.name.clone(), mark.id.clone()),
-            None => fleet.echoes.remove(&self.name),
+    /// Most changes of a Node are its kubelet's heartbeat.
+    fn repeats(&self, earlier: &Self) -> bool {
+        *earlier == Self { revision: earlier.revision.clone(), ..self.clone() }
+    }
+
+    fn delivered(&self, fleet: &mut Fleet) -> bool {
+        let Some(mark) = &self.marks.claim else {
+            fleet.echoes.remove(&self.name);
+            return false;
         };
+        fleet.echoes.insert(self.name.clone(), mark.id.clone()).as_ref() != Some(&mark.id)
     }
 }
 
 /// Stores what the API server has just said of this name: an object, or that there is none.
-pub(super) fn store<T: Cached>(fleet: &mut Fleet, name: &str, object: Option<T::Object>) {
-    match object {
-        Some(object) => insert(fleet, T::trim(object)),
+pub(super) fn store<T: Cached>(fleet: &mut Fleet, name: &str, item: Option<T>) {
+    match item {
+        Some(item) => insert(fleet, item),
         None => drop(T::shelf(fleet).remove(name)),
     }
 }
@@ -118,7 +131,19 @@ fn is_overtaken<T: Cached>(fleet: &mut Fleet, item: &T) -> bool {
     held.zip(order(revision)).is_some_and(|(held, delivered)| held > delivered)
 }
 
-type Update = Box<dyn FnOnce(&mut Fleet) + Send>;
+/// Stores a copy that a watch has delivered. Returns whether it calls for a new plan.
+fn receive<T: Cached>(fleet: &mut Fleet, item: T) -> bool {
+    let is_echo = item.delivered(fleet);
+    if is_overtaken(fleet, &item) {
+        return is_echo;
+    }
+    let repeats = T::shelf(fleet).get(item.identity().0).is_some_and(|held| item.repeats(held));
+    insert(fleet, item);
+    is_echo || !repeats
+}
+
+/// Returns whether it calls for a new plan.
+type Update = Box<dyn FnOnce(&mut Fleet) -> bool + Send>;
 
 /// The watches of Nodes, children and upgrades. They end when this is dropped.
 pub(super) struct Watches {
@@ -139,12 +164,14 @@ impl Watches {
         Self { updates, _tasks: tasks }
     }
 
-    /// Waits for one change.
+    /// Stores changes until one calls for a new plan.
     pub(super) async fn next(&mut self, fleet: &mut Fleet) {
-        match self.updates.recv().await {
-            Some(update) => update(fleet),
-            None => std::future::pending().await,
+        while let Some(update) = self.updates.recv().await {
+            if update(fleet) {
+                return;
+            }
         }
+        std::future::pending().await
     }
 
     pub(super) fn catch_up(&mut self, fleet: &mut Fleet) {
@@ -171,24 +198,21 @@ async fn follow<T: Cached>(
             Event::InitApply(object) => listed.extend(decoded::<T>(object)),
             Event::InitDone => {
                 let listed = std::mem::take(&mut listed);
-                send(Box::new(move |fleet| replace_all(fleet, listed)));
+                send(Box::new(move |fleet| {
+                    replace_all(fleet, listed);
+                    true
+                }));
                 listing.take();
             }
             Event::Apply(object) => {
                 let Some(item) = decoded::<T>(object) else { continue };
-                send(Box::new(move |fleet| {
-                    item.delivered(fleet);
-                    if !is_overtaken(fleet, &item) {
-                        insert(fleet, item);
-                    }
-                }));
+                send(Box::new(move |fleet| receive(fleet, item)));
             }
             Event::Delete(object) => {
                 let Some(item) = decoded::<T>(object) else { continue };
                 send(Box::new(move |fleet| {
-                    if !is_overtaken(fleet, &item) {
-                        T::shelf(fleet).remove(item.identity().0);
-                    }
+                    !is_overtaken(fleet, &item)
+                        && T::shelf(fleet).remove(item.identity().0).is_some()
                 }));
             }
         }
@@ -211,4 +235,36 @@ fn decoded<T: Cached>(object: DeserializeGuard<T::Object>) -> Option<T> {
         tracing::warn!(error = invalid.error, "cannot decode {kind} {name}; ignoring this change");
     };
     object.0.map(T::trim).map_err(complain).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::{ClaimMark, Health};
+
+    fn node(revision: &str) -> Node {
+        Node { name: "a".into(), revision: revision.into(), ..Node::default() }
+    }
+
+    #[test]
+    fn a_heartbeat_is_stored_and_calls_for_no_plan() {
+        let mut fleet = Fleet::default();
+        assert!(receive(&mut fleet, node("1")));
+
+        assert!(!receive(&mut fleet, node("2")));
+        assert_eq!(fleet.nodes["a"].revision, "2");
+        assert!(receive(&mut fleet, Node { health: Health::Ready, ..node("3") }));
+    }
+
+    #[test]
+    fn the_echo_of_a_claim_calls_for_a_plan_even_behind_a_reply() {
+        for replied in ["1", "2"] {
+            let (mut fleet, mut marked) = (Fleet::default(), node("1"));
+            marked.marks.claim = Some(ClaimMark::default());
+            insert(&mut fleet, Node { revision: replied.into(), ..marked.clone() });
+
+            assert!(receive(&mut fleet, marked.clone()));
+            assert!(!receive(&mut fleet, marked));
+        }
+    }
 }

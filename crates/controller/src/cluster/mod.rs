@@ -12,11 +12,10 @@ pub(crate) mod prometheus;
 mod read;
 pub(crate) mod reconcile;
 
-use std::fmt::Debug;
-
 use kube::{Api, Client, Resource};
 use osupgrade_service::{CallError, deadline};
-use serde::de::DeserializeOwned;
+
+use self::cache::Cached;
 
 /// How many calls are in flight at once.
 const CONCURRENCY: usize = 16;
@@ -46,10 +45,8 @@ impl SyncError {
 }
 
 /// Reads one cluster-scoped object, past any cache.
-async fn get<K>(client: &Client, name: &str) -> Result<Option<K>, SyncError>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let found = deadline(Api::<K>::all(client.clone()).get_opt(name)).await;
-    found.map_err(SyncError::to(format!("read {} {name}", K::kind(&()))))
+async fn get<T: Cached>(client: &Client, name: &str) -> Result<Option<T>, SyncError> {
+    let found = deadline(Api::all(client.clone()).get_opt(name)).await;
+    let found = found.map_err(SyncError::to(format!("read {} {name}", T::Object::kind(&()))))?;
+    Ok(found.map(T::trim))
 }

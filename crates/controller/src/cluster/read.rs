@@ -62,9 +62,9 @@ async fn make_live(
         get_each::<Child>(client, children),
         get_each::<Upgrade>(client, upgrades),
     )?;
-    store_each::<Node>(fleet, nodes_read);
-    store_each::<Child>(fleet, children);
-    store_each::<Upgrade>(fleet, upgrades);
+    store_each(fleet, nodes_read);
+    store_each(fleet, children);
+    store_each(fleet, upgrades);
 
     // If the ledger has not moved since we last saw it, it stood still through those reads.
     let ledger = ledger::read(client).await?;
@@ -77,7 +77,7 @@ async fn make_live(
     Ok(())
 }
 
-type Found<T> = Vec<(String, Option<<T as Cached>::Object>)>;
+type Found<T> = Vec<(String, Option<T>)>;
 
 async fn get_each<T: Cached>(
     client: &Client,
@@ -89,7 +89,7 @@ async fn get_each<T: Cached>(
 }
 
 fn store_each<T: Cached>(fleet: &mut Fleet, found: Found<T>) {
-    found.into_iter().for_each(|(name, object)| cache::store::<T>(fleet, &name, object));
+    found.into_iter().for_each(|(name, item)| cache::store(fleet, &name, item));
 }
 
 async fn pods_of(client: &Client, node: &str, at: Timestamp) -> Result<Pods, SyncError> {
