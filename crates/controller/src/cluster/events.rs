@@ -11,7 +11,7 @@ use osupgrade_service::deadline;
 use tokio::sync::mpsc;
 
 use crate::fleet::Fleet;
-use crate::status::events::Event;
+use crate::status::events::{Event, digest};
 
 /// The API server's limit on a note, in bytes.
 const NOTE_LIMIT: usize = 1024;
@@ -38,12 +38,18 @@ impl Publisher {
         Self { queue, identity }
     }
 
-    pub(super) fn publish(&self, fleet: &Fleet, event: Event) {
-        let Event { upgrade, node, warning, reason, mut note } = event;
-        match warning {
-            true => tracing::warn!(upgrade, reason, "{note}"),
-            false => tracing::info!(upgrade, reason, "{note}"),
+    pub(super) fn publish(&self, fleet: &Fleet, events: Vec<Event>) {
+        for Event { upgrade, warning, reason, note, .. } in &events {
+            match warning {
+                true => tracing::warn!(upgrade, reason, "{note}"),
+                false => tracing::info!(upgrade, reason, "{note}"),
+            }
         }
+        digest(events).into_iter().for_each(|event| self.post(fleet, event));
+    }
+
+    fn post(&self, fleet: &Fleet, event: Event) {
+        let Event { upgrade, node, warning, reason, mut note } = event;
         let Some(upgrade) = fleet.upgrades.get(&upgrade) else { return };
         note.truncate(note.floor_char_boundary(NOTE_LIMIT));
         let reference = |api_version: &str, kind: &str, name| ObjectReference {

@@ -18,7 +18,7 @@ use super::prometheus::Prometheus;
 use super::{CONCURRENCY, SyncError, apply, ledger, read};
 use crate::fleet::Fleet;
 use crate::plan::{Action, Plan, Report, plan};
-use crate::status::events;
+use crate::status::{self, events};
 
 /// How often the two things that no watch covers are read: the ledger, and the server's version.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -28,6 +28,8 @@ const ROUNDS: usize = 16;
 const BATCH: Duration = Duration::from_millis(10);
 /// The pause after a pass whose every write met a changed object.
 const CONTENTION: Duration = Duration::from_millis(250);
+/// How long a routine change of a status may wait, while one pass follows another.
+const STATUS_LAG: Duration = Duration::from_secs(1);
 /// How long lists of pods and the answers to evictions and gates are kept.
 const MEMORY: SignedDuration = SignedDuration::from_secs(30);
 
@@ -51,6 +53,7 @@ pub(crate) async fn lead(context: &Context) -> Infallible {
         publisher: Publisher::start(context.client.clone(), context.identity.clone()),
         failures: HashMap::new(),
         resync: Instant::now(),
+        reported: Instant::now(),
         planning: Duration::ZERO,
         writes: Writes::default(),
     };
@@ -98,6 +101,8 @@ struct Leader<'a> {
     /// By upgrade UID, the nodes whose failure has been told.
     failures: HashMap<String, HashSet<String>>,
     resync: Instant,
+    /// When the statuses were last brought up to date.
+    reported: Instant,
     /// The time spent planning since the last pause.
     planning: Duration,
     writes: Writes,
@@ -213,6 +218,11 @@ impl Leader<'_> {
     }
 
     async fn report(&mut self, reports: BTreeMap<String, Report>) -> Result<(), SyncError> {
+        // The writes of this pass have outdated its reports, and bring on another pass at once.
+        let is_busy = self.writes.landed > 0 && self.reported.elapsed() < STATUS_LAG;
+        if !is_busy {
+            self.reported = Instant::now();
+        }
         let mut result = Ok(());
         for (name, report) in reports {
             self.count(&name, &report);
@@ -222,6 +232,9 @@ impl Leader<'_> {
             };
             // A conflict earlier in this pass may have brought a spec that the report is not about.
             if report.status.observed_generation != Some(upgrade.generation) {
+                continue;
+            }
+            if is_busy && status::is_routine(&upgrade.status, &report.status) {
                 continue;
             }
             match apply::status(&self.context.client, upgrade, &report.status).await {
@@ -252,7 +265,7 @@ impl Leader<'_> {
         series.status.clone_from(&report.status);
         for failure in report.failures.iter().filter(|failure| !told.contains(&failure.node)) {
             *series.failures.entry(failure.reason.clone()).or_default() += 1;
-            self.publisher.publish(&self.fleet, events::of_failure(name, failure));
+            self.publisher.publish(&self.fleet, vec![events::of_failure(name, failure)]);
         }
     }
 
@@ -262,6 +275,6 @@ impl Leader<'_> {
     }
 
     fn publish(&self, events: Vec<events::Event>) {
-        events.into_iter().for_each(|event| self.publisher.publish(&self.fleet, event));
+        self.publisher.publish(&self.fleet, events);
     }
 }

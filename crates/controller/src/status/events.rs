@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use osupgrade_api::{Failure, OSUpgradeStatus, UpgradePhase};
 
 use crate::fleet::{Claim, Step};
+use crate::plan::listing;
+
+/// Up to so many nodes that take a step together get an Event each.
+const TOLD_APART: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Event {
@@ -79,4 +83,48 @@ pub(crate) fn ended<'a>(
     new: &'a BTreeMap<String, Claim>,
 ) -> impl Iterator<Item = &'a Claim> {
     old.iter().filter(|(uid, _)| !new.contains_key(*uid)).map(|(_, claim)| claim)
+}
+
+/// Merges the same news of many nodes, which would be a write each, into one Event.
+pub(crate) fn digest(events: Vec<Event>) -> Vec<Event> {
+    let mut alike: BTreeMap<_, Vec<Event>> = BTreeMap::new();
+    for event in events {
+        let news = event.note.strip_prefix(event.node.as_deref().unwrap_or_default());
+        let key = (event.upgrade.clone(), event.reason.clone(), news.map(str::to_owned));
+        alike.entry(key).or_default().push(event);
+    }
+    let merge = |mut events: Vec<Event>| {
+        if events.len() > TOLD_APART {
+            let others: Vec<_> = events.drain(1..).filter_map(|event| event.node).collect();
+            events[0].note += &format!(", as are {}", listing(&others));
+        }
+        events
+    };
+    alike.into_values().flat_map(merge).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn notes(draining: usize, rebooting: usize) -> Vec<String> {
+        let claim = |index| {
+            let step = if index < draining { Step::Draining } else { Step::Rebooting };
+            (format!("{index:02}"), Claim { node: format!("n{index}"), step, ..Claim::default() })
+        };
+        let claims = (0..draining + rebooting).map(claim).collect();
+        digest(of_ledger(&BTreeMap::new(), &claims)).into_iter().map(|event| event.note).collect()
+    }
+
+    #[test]
+    fn many_nodes_that_take_a_step_together_share_an_event() {
+        assert_eq!(notes(5, 5).len(), 10);
+        assert_eq!(
+            notes(50, 1),
+            [
+                "n0 is cordoned and draining, as are n1, n2, n3 and 46 more",
+                "n50 is rebooting into its new slot"
+            ]
+        );
+    }
 }

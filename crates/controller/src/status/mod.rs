@@ -75,6 +75,18 @@ pub(crate) fn report(
     Report { status, failures }
 }
 
+/// Whether `new` only moves counts and messages on, so that nothing is lost if a later status takes
+/// its place. The rest is news, or is what the next status is worked out from.
+pub(crate) fn is_routine(old: &OSUpgradeStatus, new: &OSUpgradeStatus) -> bool {
+    fn gist(status: &OSUpgradeStatus) -> impl PartialEq {
+        let conditions = status.conditions.iter().map(|c| (&c.type_, &c.status));
+        let groups = status.groups.iter().map(|g| (&g.name, &g.last_known_good_version));
+        let lists = (Vec::from_iter(conditions), Vec::from_iter(groups));
+        (status.observed_generation, status.phase, &status.version, &status.failures, lists)
+    }
+    gist(old) == gist(new)
+}
+
 /// A channel that cannot be read stays where it was last seen, which may have been another channel.
 fn is_target_sure(roster: &Roster<'_>) -> bool {
     let (status, generation) = (&roster.upgrade.status, roster.upgrade.generation);
