@@ -62,12 +62,11 @@ impl<'a> Draft<'a> {
         live
     }
 
-    /// The pods of a node that has been waited for `since` then. The longer that is, the less
-    /// often they are listed again.
+    /// The pods of a node that has been waited for `since` then.
     pub(super) fn pods(&mut self, node: &str, since: Timestamp) -> Option<&'a [Pod]> {
         let pods = self.fleet.pods.get(node).filter(|pods| {
             let waited = Duration::try_from(pods.at.duration_since(since)).unwrap_or_default();
-            let pause = (waited / 8).clamp(Duration::from_millis(200), Duration::from_secs(5));
+            let pause = pause_between_lists(waited, self.fleet.ledger.claims.len());
             !self.clock.has_reached(after(pods.at, pause))
         });
         if pods.is_none() {
@@ -153,4 +152,12 @@ impl<'a> Draft<'a> {
     pub(super) fn remarks(&self) -> &BTreeMap<String, Remark> {
         &self.remarks
     }
+}
+
+/// How long a list of a node's pods is good for. The node stays out of service for up to that much
+/// longer than it must, so this is under a second through any usual drain or boot. It grows for a
+/// node that is stuck, and when so many are out that their lists would pass 200 a second.
+fn pause_between_lists(waited: Duration, claims: usize) -> Duration {
+    let share = Duration::from_millis(5 * claims as u64);
+    (waited / 128).max(share).clamp(Duration::from_millis(200), Duration::from_secs(5))
 }

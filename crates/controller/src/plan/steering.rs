@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::draft::Draft;
-use super::member::State;
+use super::member::{Member, State};
 use super::roster::Roster;
 use super::wait::Wait;
 use super::{BATCH, marks, order};
@@ -34,20 +34,17 @@ pub(super) fn steer(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) -> bool {
 /// Only while nodes may be drained: through a soak or a wait for approval, the taint would send
 /// every new pod to the canary.
 fn due<'a>(roster: &'a Roster<'a>) -> impl Iterator<Item = &'a Node> {
-    let is_draining = order::turn(roster).is_ok_and(|group| {
-        group.is_some_and(|group| {
-            roster.members_of(group).any(|member| member.state == State::Staged)
-        })
-    });
+    let is_waiting =
+        |m: &&Member<'_>| matches!(m.state, State::Checked | State::Staging | State::Staged);
+    let turn = order::turn(roster).ok().flatten().filter(|_| roster.spec.drain.enabled);
+    let mut next = turn.into_iter().flat_map(|group| roster.members_of(group)).filter(is_waiting);
+    // Neither a wait for the next download nor a catalog that is away for a moment is a reason to
+    // write to every Node twice.
+    let is_suspended =
+        next.clone().next().is_some() || roster.stop.as_ref().is_some_and(Wait::lets_drains_finish);
     let has_refuge = roster.members.iter().any(|member| member.state == State::Done);
-    let is_active = is_draining && has_refuge && roster.spec.drain.enabled;
-    // A catalog that is away for a moment is no reason to write to every Node twice.
-    let is_suspended = roster.stop.as_ref().is_some_and(Wait::lets_drains_finish);
-    let waiting = roster
-        .members
-        .iter()
-        .filter(|m| matches!(m.state, State::Checked | State::Staging | State::Staged));
-    waiting
+    let is_active = has_refuge && next.any(|member| member.state == State::Staged);
+    (roster.members.iter().filter(is_waiting))
         .map(|member| member.node)
         .filter(move |node| is_active || (is_suspended && node.marks.outdated))
 }

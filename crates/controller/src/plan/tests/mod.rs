@@ -2,6 +2,7 @@
 //! in the end-to-end suites and the model.
 
 mod admission;
+mod pace;
 mod retries;
 mod settling;
 mod world;

@@ -13,6 +13,8 @@ pub(super) struct World {
     pub(super) now: Timestamp,
     /// Every node has these.
     pub(super) pods: Vec<Pod>,
+    /// The nodes whose download does not end.
+    pub(super) downloading: Vec<&'static str>,
     /// Each node that began a reboot, in order.
     pub(super) reboots: Vec<String>,
 }
@@ -21,8 +23,13 @@ impl World {
     /// Nodes on v1, with an upgrade to v2. It is a Friday, at noon.
     pub(super) fn new(nodes: &[&str], spec: Value) -> Self {
         let now = "2027-01-01T12:00Z".parse().unwrap();
-        let mut world =
-            Self { fleet: Fleet::default(), now, pods: Vec::new(), reboots: Vec::new() };
+        let mut world = Self {
+            fleet: Fleet::default(),
+            now,
+            pods: Vec::new(),
+            downloading: Vec::new(),
+            reboots: Vec::new(),
+        };
         for name in nodes.iter().map(ToString::to_string) {
             let node = Node {
                 name: name.clone(),
@@ -217,6 +224,7 @@ impl World {
             let phase = match child.spec.hold_at {
                 _ if *runs == child.spec.target_version => Phase::Completed,
                 Some(Hold::Download) => Phase::Pending,
+                Some(_) if self.downloading.contains(&&*child.spec.node_name) => Phase::Writing,
                 Some(_) => Phase::Staged,
                 None => Phase::Rebooting,
             };
