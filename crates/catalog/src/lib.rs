@@ -19,7 +19,7 @@ pub use image::{Image, Platform, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
 pub use location::{InvalidUrl, parse_url, redact_url};
 pub use parse::{MAX_CATALOG_BYTES, Problem};
-pub use path::{NoPath, Obstacle, Route, Skew, Standing};
+pub use path::{MAX_KUBELET_LAG, NoPath, Obstacle, Route, Skew, Standing};
 pub use risk::{Operator, Requirement, Risk, Selector};
 pub use text::{decode_text, looks_like_html};
 pub use version::{InvalidVersion, Version};

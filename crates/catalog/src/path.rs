@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::{Catalog, Image, KubernetesVersion, LookupError, Platform, Version};
 
 /// How many minor releases a kubelet may be behind the API server.
-const MAX_KUBELET_LAG: u32 = 3;
+pub const MAX_KUBELET_LAG: u32 = 3;
 
 /// What decides where a node can go next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

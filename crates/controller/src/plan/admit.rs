@@ -17,13 +17,13 @@ const LOOK_AHEAD: usize = 8;
 pub(super) fn claim_next<'a>(
     draft: &mut Draft<'a>,
     roster: &'a Roster<'a>,
+    mut budget: Budget<'a>,
     outages: &'a Outages<'a>,
 ) -> Option<Wait> {
     let group = match order::turn(roster) {
         Ok(group) => group?,
         Err(wait) => return Some(wait),
     };
-    let mut budget = Budget::new(roster, outages);
     for (uid, claim) in &draft.claims {
         if !draft.fleet.ledger.claims.contains_key(uid) {
             draft.fleet.nodes.get(&claim.node).into_iter().for_each(|node| budget.note_claim(node));

@@ -15,6 +15,7 @@ use crate::fleet::{Child, Claim, Node, Notes, Release, Step, Verdict};
 pub(super) fn advance_all<'a>(
     draft: &mut Draft<'a>,
     rosters: &'a [Roster<'a>],
+    budgets: &'a [Budget<'a>],
     outages: &'a Outages<'a>,
 ) {
     let fleet = draft.fleet;
@@ -23,8 +24,6 @@ pub(super) fn advance_all<'a>(
     }
     let children: HashMap<&str, &Child> =
         fleet.children.values().map(|c| (c.uid.as_str(), c)).collect();
-    let budgets: Vec<Budget<'_>> =
-        rosters.iter().map(|roster| Budget::new(roster, outages)).collect();
     for (uid, claim) in &fleet.ledger.claims {
         let Some(node) = fleet.nodes.get(&claim.node).filter(|node| node.uid == *uid) else {
             if draft.is_live(&claim.node) {
@@ -33,7 +32,7 @@ pub(super) fn advance_all<'a>(
             continue;
         };
         let child = children.get(claim.child_uid.as_str()).copied();
-        let owner = rosters.iter().zip(&budgets).find_map(|(roster, budget)| {
+        let owner = rosters.iter().zip(budgets).find_map(|(roster, budget)| {
             let member = roster.member(node).filter(|member| member.is_owned())?;
             let child = child.filter(|child| !child.deleting && !roster.upgrade.deleting)?;
             (member.child?.uid == child.uid).then_some(Owner { roster, budget, member, child })

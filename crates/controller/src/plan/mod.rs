@@ -85,17 +85,18 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> Plan {
     let clock = Clock::new(now);
     let rosters = roster::assemble(fleet, &clock);
     let outages = Outages::of(fleet);
+    let budgets: Vec<_> = rosters.iter().map(|roster| Budget::new(roster, &outages)).collect();
     let mut draft = Draft::new(fleet, &clock);
 
-    claim::advance_all(&mut draft, &rosters, &outages);
+    claim::advance_all(&mut draft, &rosters, &budgets, &outages);
     tidy::sweep(&mut draft, &rosters);
 
     let mut reports = BTreeMap::new();
-    for roster in rosters.iter().filter(|roster| roster.upgrade.source != Source::Loading) {
+    let loaded = rosters.iter().zip(&budgets).filter(|(r, _)| r.upgrade.source != Source::Loading);
+    for (roster, budget) in loaded {
         children::sync(&mut draft, roster);
-        let wait = admit::claim_next(&mut draft, roster, &outages);
-        let budget = Budget::new(roster, &outages);
-        let report = status::report(fleet, roster, &budget, wait.as_ref(), draft.remarks(), now);
+        let wait = admit::claim_next(&mut draft, roster, budget.clone(), &outages);
+        let report = status::report(fleet, roster, budget, wait.as_ref(), draft.remarks(), now);
         reports.insert(roster.upgrade.name.clone(), report);
     }
     draft.finish(reports)

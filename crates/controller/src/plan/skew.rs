@@ -1,14 +1,12 @@
 //! Kubernetes' version skew, for images that carry a kubelet: it may be up to three minor releases
 //! older than the control plane, and never newer.
 
-use osupgrade_catalog::{Image, KubernetesVersion, Skew};
+use osupgrade_catalog::{Image, KubernetesVersion, MAX_KUBELET_LAG, Skew};
 
 use super::member::Member;
 use super::target::Target;
 use super::wait::Wait;
 use crate::fleet::{Fleet, Node};
-
-const MAX_KUBELET_LAG: u32 = 3;
 
 /// Which rule the path of each node must keep.
 pub(super) fn rule(fleet: &Fleet, members: &[Member<'_>]) -> Skew {
