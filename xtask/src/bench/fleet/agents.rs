@@ -99,6 +99,8 @@ async fn run(
     let mut child = changes.recv().await.context("the watch has ended")?;
     let mut finished = false;
     loop {
+        // Half of the object, which a debug build is slow to copy and the API server has anyway.
+        child.metadata.managed_fields = None;
         match machine.advance(&child)? {
             Need::Report(report) => *child = shared.report(&report, &token).await?,
             Need::Work => sleep(WORK_TIME).await,
