@@ -47,7 +47,7 @@ pub enum Setup {
     Empty,
     /// Nothing of ours, and every controller, node lifecycle too: for real kubelets.
     RealNodes,
-    /// As `Simulated`, for thousands of nodes: the API server alone, with its usual storage and a
+    /// As `Simulated`, for thousands of nodes: the API server alone, with its usual encoding and a
     /// current etcd. It has no [`Cluster::history`], and no namespace has an account for its pods.
     Large,
 }
@@ -151,13 +151,15 @@ impl Cluster {
             // With simulated nodes, no controller would lift the not-ready taint that this adds.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
+            // So that `history` has all that was ever stored.
+            "--etcd-compaction-interval=0",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=0",
         ]);
         if self.setup != Setup::Large {
-            // So that `history` can read all that was ever stored.
-            command.args(["--storage-media-type=application/json", "--etcd-compaction-interval=0"]);
+            // So that `history` can read it.
+            command.arg("--storage-media-type=application/json");
         }
         let mut process = Process::spawn(command, &self.path("kube-apiserver.log"))?;
         let (client, url) = (self.http_client(), format!("{}/readyz", self.url()));

@@ -23,8 +23,9 @@ use super::machine::{Machine, Need};
 use super::objects::{self, Registration};
 
 const CONNECTIONS: usize = 32;
-const WORK_TIME: Duration = Duration::from_millis(500);
+const WORK_TIME: Duration = Duration::from_secs(1);
 const BOOT_TIME: Duration = Duration::from_secs(2);
+const ATTEMPTS: usize = 10;
 
 pub(super) struct Agents {
     shared: Arc<Shared>,
@@ -102,12 +103,12 @@ async fn run(
         // Half of the object, which a debug build is slow to copy and the API server has anyway.
         child.metadata.managed_fields = None;
         match machine.advance(&child)? {
-            Need::Report(report) => *child = shared.report(&report, &token).await?,
+            Need::Report(report) => *child = persist(|| shared.report(&report, &token)).await?,
             Need::Work => sleep(WORK_TIME).await,
             Need::Reboot => sleep(BOOT_TIME).await,
             Need::NodeReady(boot_id) => {
                 let _connection = shared.connections.acquire().await?;
-                objects::report_node(&shared.admin, &name, Some(&boot_id)).await?;
+                persist(|| objects::report_node(&shared.admin, &name, Some(&boot_id))).await?;
             }
             Need::Nothing => {
                 if !finished && machine.is_upgraded() && child.spec.hold_at.is_some() {
@@ -122,6 +123,18 @@ async fn run(
             }
         }
     }
+}
+
+/// An API server that is short of CPU time fails a request now and then.
+async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match call().await {
+            Ok(reply) => return Ok(reply),
+            Err(error) => eprintln!("retrying: {error}"),
+        }
+        sleep(Duration::from_secs(2)).await;
+    }
+    call().await
 }
 
 impl Shared {

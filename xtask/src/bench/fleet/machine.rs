@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use osupgrade_agent::machine::{
-    Activity, Child, Host, Memory, NodeView, Now, Outcome, Record, Slots, Snapshot, Step, Target,
-    Task, decide,
+    Activity, Child, Host, Job, Memory, NodeView, Now, Outcome, Record, Slots, Snapshot, Step,
+    Target, Task, decide,
 };
-use osupgrade_api::{OSUpgradeProgress, Phase};
+use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::{Boot, BootState, Change, Slot};
 
 pub(super) const FIRST_BOOT: &str = "00000000-0000-4000-8000-000000000001";
@@ -27,7 +27,7 @@ pub(super) struct Machine {
 /// What a machine needs of the world, to get any further.
 pub(super) enum Need {
     Report(Box<OSUpgradeProgress>),
-    /// Time for a phase of its staging.
+    /// Time for its preflight, or its staging.
     Work,
     /// Time for its reboot.
     Reboot,
@@ -61,7 +61,10 @@ impl Machine {
                 Some(Step::Boot(change)) => self.change(&change)?,
                 Some(Step::Reboot(change)) => return self.reboot(&change).map(|()| Need::Reboot),
                 Some(step) => bail!("the agent of {} asks for {step:?}", self.name),
-                None if self.memory.running.is_some() => return Ok(self.work()),
+                None if self.memory.running.is_some() => {
+                    self.finish_job();
+                    return Ok(Need::Work);
+                }
                 // The agent comes up before the Node is Ready, which costs it one more report.
                 None if self.node.ready_on.as_ref() != Some(&self.boot.id) => {
                     self.node.ready_on = Some(self.boot.id.clone());
@@ -77,19 +80,13 @@ impl Machine {
         self.boot.slot == Slot::B && self.variables.open_trial(&self.boot).is_none()
     }
 
-    fn work(&mut self) -> Need {
-        if let Some((job, activity)) = &mut self.memory.running {
-            match (&job.task, activity.phase) {
-                (Task::Stage(_), Phase::Pending) => activity.phase = Phase::Writing,
-                (Task::Stage(_), Phase::Writing) => activity.phase = Phase::Verifying,
-                (Task::Stage(Target { checksum, .. }), _) => {
-                    self.staged = Some(Record { checksum: *checksum, digest: *checksum, size: 1 });
-                    self.memory.finish_job(Outcome::Done);
-                }
-                _ => self.memory.finish_job(Outcome::Done),
-            }
+    fn finish_job(&mut self) {
+        if let Some((Job { task: Task::Stage(Target { checksum, .. }), .. }, _)) =
+            self.memory.running
+        {
+            self.staged = Some(Record { checksum, digest: checksum, size: 1 });
         }
-        Need::Work
+        self.memory.finish_job(Outcome::Done);
     }
 
     fn change(&mut self, change: &Change) -> Result<()> {

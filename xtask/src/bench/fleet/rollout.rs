@@ -113,7 +113,7 @@ async fn completion(bed: &Bed) -> Result<()> {
     let mut states = watch.default_backoff().applied_objects().boxed();
     let (mut shown, mut last) = (Instant::now(), String::new());
     loop {
-        let next = tokio::time::timeout(TIMEOUT, states.next()).await;
+        let next = tokio::time::timeout(3 * TIMEOUT, states.next()).await;
         let next = next.with_context(|| format!("the rollout is stuck at {last}"))?;
         let Some(Ok(OSUpgrade { status: Some(status), .. })) = next else { continue };
         last = format!("{}: {}", status.summary, status.message);
