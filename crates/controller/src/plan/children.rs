@@ -3,19 +3,18 @@
 
 use osupgrade_api::{Hold, reason};
 
-use super::BATCH;
 use super::assign::assign;
 use super::draft::Draft;
 use super::member::{Member, State};
 use super::roster::Roster;
 use crate::fleet::{Child, FINALIZER, Fleet, Step, Verdict};
 
-pub(super) fn sync(draft: &mut Draft<'_>, roster: &Roster<'_>) {
+pub(super) fn sync(draft: &mut Draft<'_>, roster: &Roster<'_>, mut batch: usize) {
     let upgrade = roster.upgrade;
     if upgrade.deleting || !upgrade.finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
         return;
     }
-    let (mut batch, mut checked) = (BATCH, Vec::new());
+    let mut checked = Vec::new();
     let fleet = draft.fleet;
     for member in roster.members.iter().filter(|member| is_at_rest(fleet, roster, member)) {
         let child = member.child;

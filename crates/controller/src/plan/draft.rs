@@ -10,6 +10,10 @@ use super::clock::{Clock, after};
 use super::{Action, Plan, Read, Report};
 use crate::fleet::{Child, Claim, Fleet, Marks, Node, Notes, Pod, Step, Verdict};
 
+/// The bounds of [`Draft::batch`].
+const LEAST_BATCH: usize = 16;
+const FULL_BATCH: usize = 256;
+
 /// What a claimed node waits for.
 #[derive(Clone, Debug)]
 pub(crate) struct Remark {
@@ -47,6 +51,15 @@ impl<'a> Draft<'a> {
             self.actions.insert(0, Action::WriteLedger { revision, claims: self.claims });
         }
         Plan { reads: self.reads, actions: self.actions, reports, wake: self.clock.wake() }
+    }
+
+    /// How many writes of a kind may go to nodes in service, once the claimed ones are planned. The
+    /// next step of those waits for all of them.
+    pub(super) fn batch(&self) -> usize {
+        match self.actions.is_empty() && self.claims == self.fleet.ledger.claims {
+            true => FULL_BATCH,
+            false => self.actions.len().clamp(LEAST_BATCH, FULL_BATCH),
+        }
     }
 
     pub(super) fn ask(&mut self, read: Read) {

@@ -59,9 +59,6 @@ pub(crate) use self::wait::{Wait, listing};
 use crate::fleet::{Fleet, Source};
 use crate::status;
 
-/// How many writes of a kind one plan makes, so that a large fleet's status and drains keep moving.
-const BATCH: usize = 256;
-
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// What to find out before planning again.
@@ -89,12 +86,13 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> Plan {
     let mut draft = Draft::new(fleet, &clock);
 
     claim::advance_all(&mut draft, &rosters, &budgets, &outages);
-    tidy::sweep(&mut draft, &rosters);
+    let batch = draft.batch();
+    tidy::sweep(&mut draft, &rosters, batch);
 
     let mut reports = BTreeMap::new();
     let loaded = rosters.iter().zip(&budgets).filter(|(r, _)| r.upgrade.source != Source::Loading);
     for (roster, budget) in loaded {
-        children::sync(&mut draft, roster);
+        children::sync(&mut draft, roster, batch);
         let wait = admit::claim_next(&mut draft, roster, budget.clone(), &outages);
         let report = status::report(fleet, roster, budget, wait.as_ref(), draft.remarks(), now);
         reports.insert(roster.upgrade.name.clone(), report);

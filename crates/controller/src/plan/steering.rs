@@ -7,11 +7,11 @@ use super::draft::Draft;
 use super::member::{Member, State};
 use super::roster::Roster;
 use super::wait::Wait;
-use super::{BATCH, marks, order};
+use super::{marks, order};
 use crate::fleet::{Marks, Node};
 
 /// Returns whether a taint is left that should not be.
-pub(super) fn steer(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) -> bool {
+pub(super) fn steer(draft: &mut Draft<'_>, rosters: &[Roster<'_>], batch: usize) -> bool {
     let fleet = draft.fleet;
     let due: HashSet<&str> = rosters.iter().flat_map(due).map(|node| node.uid.as_str()).collect();
     let is_free =
@@ -24,7 +24,7 @@ pub(super) fn steer(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) -> bool {
     let mut has_strays = false;
     for (index, node) in wrong.enumerate() {
         has_strays |= node.marks.outdated;
-        if index < BATCH {
+        if index < batch {
             draft.mark(node, Marks { outdated: !node.marks.outdated, ..node.marks.clone() });
         }
     }

@@ -8,20 +8,20 @@ use super::roster::Roster;
 use super::{Action, marks, steering};
 use crate::fleet::{Child, FINALIZER, Node, Step};
 
-pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) {
+pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>], batch: usize) {
     let fleet = draft.fleet;
     let by_uid: HashMap<&str, &Roster<'_>> =
         rosters.iter().map(|r| (r.upgrade.uid.as_str(), r)).collect();
-    let mut parents = HashSet::new();
+    let (mut parents, mut discards) = (HashSet::new(), batch);
     for child in fleet.children.values() {
         let roster = child.owner.as_deref().and_then(|owner| by_uid.get(owner).copied());
         if roster.is_some() || child.has_finalizer() {
             parents.extend(child.owner.as_deref());
-            sweep_child(draft, child, roster);
+            sweep_child(draft, child, roster, &mut discards);
         }
     }
 
-    let mut strays = steering::steer(draft, rosters);
+    let mut strays = steering::steer(draft, rosters, batch);
     for node in fleet.nodes.values().filter(|node| marks::any(&node.marks)) {
         if !fleet.ledger.claims.contains_key(&node.uid) {
             strays = true;
@@ -42,7 +42,12 @@ pub(super) fn sweep(draft: &mut Draft<'_>, rosters: &[Roster<'_>]) {
     }
 }
 
-fn sweep_child(draft: &mut Draft<'_>, child: &Child, roster: Option<&Roster<'_>>) {
+fn sweep_child(
+    draft: &mut Draft<'_>,
+    child: &Child,
+    roster: Option<&Roster<'_>>,
+    discards: &mut usize,
+) {
     let (fleet, spec) = (draft.fleet, &child.spec);
     let Some(node) = fleet.nodes.get(&spec.node_name).filter(|node| node.uid == spec.node_uid)
     else {
@@ -70,7 +75,11 @@ fn sweep_child(draft: &mut Draft<'_>, child: &Child, roster: Option<&Roster<'_>>
         !roster.upgrade.deleting && (roster.member(node).is_some_and(|m| m.is_owned()) || is_kept())
     };
     if child.deleting || roster.is_some_and(|roster| !is_wanted(roster)) {
-        draft.discard(child);
+        // One that only others hold takes no write, and must not keep the rest waiting.
+        if *discards > 0 && (!child.deleting || child.has_finalizer()) {
+            *discards -= 1;
+            draft.discard(child);
+        }
     } else if child.owner.is_none() {
         // Orphaned on purpose, by `kubectl delete --cascade=orphan`.
         let (name, revision) = (child.name.clone(), child.revision.clone());

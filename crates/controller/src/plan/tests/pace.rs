@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::world::World;
-use crate::fleet::{Pod, PodKind};
+use crate::fleet::{Node, Pod, PodKind};
 use crate::plan::plan;
 
 #[test]
@@ -37,4 +37,32 @@ fn a_slow_node_is_looked_at_every_second_and_a_stuck_one_less_often() {
 
     assert!(pause_after(2) < SignedDuration::from_secs(1));
     assert_eq!(pause_after(10), SignedDuration::from_secs(5));
+}
+
+#[test]
+fn a_node_that_is_out_of_service_waits_for_few_other_writes() {
+    let mut world = World::new(&["a"], json!({}));
+    world.run();
+    for name in (0..300).map(|number| format!("n{number}")) {
+        let node = Node { name: name.clone(), uid: name.clone(), ..world.node("a").clone() };
+        world.fleet.nodes.insert(name, Node { marks: Default::default(), ..node });
+    }
+    world.pass();
+    assert_eq!(world.fleet.children.len(), 1 + 256);
+
+    world.child("a").rebooting = false;
+    world.pass();
+    assert_eq!(world.fleet.children.len(), 1 + 256 + 16);
+}
+
+#[test]
+fn a_deleted_upgrade_loses_its_children_in_batches() {
+    let names: Vec<_> = (0..300).map(|number| format!("n{number}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let mut world = World::new(&names, json!({"paused": true}));
+    world.run();
+
+    world.upgrade().deleting = true;
+    world.pass();
+    assert_eq!(world.fleet.children.values().filter(|child| child.deleting).count(), 256);
 }
