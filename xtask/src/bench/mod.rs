@@ -1,6 +1,8 @@
 //! The benchmarks. docs/performance.md gives their method.
 
 mod disk;
+mod fleet;
+mod outage;
 mod table;
 
 use std::path::PathBuf;
@@ -35,7 +37,8 @@ pub(crate) fn run(parts: &[Part]) -> Result<()> {
             Part::Bytes => disk::bytes::run()?,
             Part::Staging => disk::staging::run()?,
             Part::Memory => runtime.block_on(disk::memory::run())?,
-            Part::Outage | Part::Fleet => runtime.block_on(async { Vec::new() }),
+            Part::Outage => runtime.block_on(outage::run())?,
+            Part::Fleet => runtime.block_on(fleet::run())?,
         };
         rows.extend(found);
     }

@@ -59,9 +59,6 @@ pub(crate) use self::wait::{Wait, listing};
 use crate::fleet::{Fleet, Source};
 use crate::status;
 
-/// How many writes of a kind one plan makes, so that a large fleet's status and drains keep moving.
-const BATCH: usize = 256;
-
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// What to find out before planning again.
@@ -85,17 +82,19 @@ pub fn plan(fleet: &Fleet, now: Timestamp) -> Plan {
     let clock = Clock::new(now);
     let rosters = roster::assemble(fleet, &clock);
     let outages = Outages::of(fleet);
+    let budgets: Vec<_> = rosters.iter().map(|roster| Budget::new(roster, &outages)).collect();
     let mut draft = Draft::new(fleet, &clock);
 
-    claim::advance_all(&mut draft, &rosters, &outages);
-    tidy::sweep(&mut draft, &rosters);
+    claim::advance_all(&mut draft, &rosters, &budgets, &outages);
+    let batch = draft.batch();
+    tidy::sweep(&mut draft, &rosters, batch);
 
     let mut reports = BTreeMap::new();
-    for roster in rosters.iter().filter(|roster| roster.upgrade.source != Source::Loading) {
-        children::sync(&mut draft, roster);
-        let wait = admit::claim_next(&mut draft, roster, &outages);
-        let budget = Budget::new(roster, &outages);
-        let report = status::report(fleet, roster, &budget, wait.as_ref(), draft.remarks(), now);
+    let loaded = rosters.iter().zip(&budgets).filter(|(r, _)| r.upgrade.source != Source::Loading);
+    for (roster, budget) in loaded {
+        children::sync(&mut draft, roster, batch);
+        let wait = admit::claim_next(&mut draft, roster, budget.clone(), &outages);
+        let report = status::report(fleet, roster, budget, wait.as_ref(), draft.remarks(), now);
         reports.insert(roster.upgrade.name.clone(), report);
     }
     draft.finish(reports)

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use osupgrade_testbed::{Bed, status};
 use serde_json::{Value, json};
 
@@ -69,9 +69,7 @@ async fn stage(bed: &Bed, name: &str, host: &Host, image: Value) -> Result<Usage
         }
     }
     tokio::time::sleep(SETTLING).await;
-    let status = format!("/proc/{}/status", machine.agent().pid().context("the agent has ended")?);
-    let read = |name| super::kilobytes(&status, name);
-    Ok(Usage { peak: read("VmHWM")?, after: read("VmRSS")? })
+    Ok(Usage { peak: machine.agent().peak_memory(), after: machine.agent().memory() })
 }
 
 /// The image, and then blocks that all differ: the most that an index of that size can hold.

@@ -87,11 +87,3 @@ impl Lab {
         self.shell.run(r#"cmp -n "$(stat -Lc %s "$2")" "$1" "$2""#, &[&slot, &image]).map(drop)
     }
 }
-
-/// A line such as `VmRSS: 5 kB` of a file in `/proc`, in bytes.
-fn kilobytes(file: &str, name: &str) -> Result<u64> {
-    let text = fs::read_to_string(file)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let value = value.with_context(|| format!("{file} has no {name}"))?;
-    Ok(value.trim_end_matches("kB").trim().parse::<u64>()? << 10)
-}

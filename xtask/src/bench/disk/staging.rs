@@ -10,7 +10,7 @@ use super::Lab;
 use super::host::Host;
 use crate::bench::table::{Row, mib};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 /// As much as the agent itself may take.
 const MAX_CACHE_GROWTH: u64 = 64 << 20;
 
@@ -107,7 +107,10 @@ fn watch<T>(work: impl FnOnce() -> Result<T>) -> Result<Run> {
 
 /// Of files and of block devices, on the whole machine.
 fn page_cache() -> Result<u64> {
-    Ok(super::kilobytes("/proc/meminfo", "Cached")? + super::kilobytes("/proc/meminfo", "Buffers")?)
+    let text = fs::read_to_string("/proc/meminfo")?;
+    let sizes =
+        text.lines().filter_map(|l| l.strip_prefix("Cached:").or(l.strip_prefix("Buffers:")));
+    sizes.map(|size| Ok(size.trim_end_matches("kB").trim().parse::<u64>()? << 10)).sum()
 }
 
 fn median(mut runs: Vec<Run>) -> Run {
