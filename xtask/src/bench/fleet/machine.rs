@@ -84,7 +84,8 @@ impl Machine {
         if let Some((Job { task: Task::Stage(Target { checksum, .. }), .. }, _)) =
             self.memory.running
         {
-            self.staged = Some(Record { checksum, digest: checksum, size: 1 });
+            self.staged =
+                Some(Record { checksum, digest: checksum, size: 1, witness: Default::default() });
         }
         self.memory.finish_job(Outcome::Done);
     }
