@@ -49,7 +49,8 @@ fn an_index_reads_back_whatever_a_later_release_has_added_at_its_end() {
 
 #[test]
 fn an_index_that_contradicts_itself_is_refused_by_name() {
-    let cases: [(fn(&mut Index), &str); 8] = [
+    type Change = fn(&mut Index);
+    let cases: [(Change, &str); 8] = [
         (|index| index.header.size = MAX_IMAGE + 1, "its image has 34359738369 bytes"),
         (|index| index.fingerprints.truncate(9), "some blocks have no fingerprint"),
         (|index| index.fingerprints.resize(1 << 22, 0), "4194304 fingerprints, over the limit"),

@@ -129,7 +129,7 @@ async fn run(
 }
 
 fn source(Target { url, checksum, size, signature, index, .. }: Target) -> Source {
-    Source { url, checksum, size, signature, index }
+    Source { url, checksum, size, signature, index: index.map(|index| *index) }
 }
 
 fn activity_of(progress: &Progress) -> Activity {

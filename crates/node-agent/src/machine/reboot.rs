@@ -156,7 +156,7 @@ fn signature_of(child: &Child) -> Option<&str> {
 fn index_of(child: &Child) -> Option<IndexLink> {
     match (&child.object.spec.image, &child.target) {
         (Some(image), _) => index_link(image.index.as_ref()?).ok(),
-        (None, target) => target.as_ref()?.as_ref().ok()?.index.clone(),
+        (None, target) => target.as_ref()?.as_ref().ok()?.index.as_deref().cloned(),
     }
 }
 

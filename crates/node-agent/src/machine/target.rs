@@ -15,7 +15,7 @@ pub struct Target {
     pub checksum: Checksum,
     pub size: Option<u64>,
     pub signature: Option<String>,
-    pub index: Option<IndexLink>,
+    pub index: Option<Box<IndexLink>>,
     /// Known only from a catalog. For its own children the controller plans the hops.
     pub min_version: Option<Version>,
 }
@@ -31,7 +31,7 @@ impl Target {
             checksum: parse_checksum("checksum", &image.checksum)?,
             size: image.size,
             signature: given(&image.signature),
-            index: image.index.as_ref().map(index_link).transpose()?,
+            index: image.index.as_ref().map(index_link).transpose()?.map(Box::new),
             min_version: None,
         })
     }
@@ -67,13 +67,13 @@ impl Target {
             checksum: image.checksum,
             size: image.size,
             signature: image.signature.clone(),
-            index: image.index.clone(),
+            index: image.index.clone().map(Box::new),
             min_version: image.min_version.clone(),
         })
     }
 
     pub(super) fn signatures(&self) -> Signatures<'_> {
-        Signatures { file: self.signature.as_deref(), index: self.index.as_ref() }
+        Signatures { file: self.signature.as_deref(), index: self.index.as_deref() }
     }
 
     /// Refuses a move that must not be made from `current`.

@@ -24,6 +24,8 @@ const DD: &str = r#"dd if="$2" of="$3" bs=4M oflag=direct conv=fsync status=none
 const RAUC: &str = r#"unshare --mount dbus-run-session --config-file="$TOOLS/usr/share/dbus-1/session.conf" \
     sh -e rauc-install.sh plain.raucb "$1" "$2""#;
 
+type Contender<'a> = &'a dyn Fn(&Host) -> Result<Run>;
+
 #[derive(Clone, Copy)]
 struct Run {
     seconds: f64,
@@ -47,7 +49,7 @@ pub(crate) fn run() -> Result<Vec<Row>> {
         let run = watch(|| lab.shell.run(RAUC, &[&host.running(), &host.idle()]))?;
         Ok(Run { seconds: fs::read_to_string(lab.path("seconds"))?.trim().parse()?, ..run })
     };
-    let contenders: [&dyn Fn(&Host) -> Result<Run>; 6] = [
+    let contenders: [Contender; 6] = [
         &|host| watch(|| host.write(&entry)),
         &|host| watch(|| host.write(&packed)),
         &script(PIPELINE),
