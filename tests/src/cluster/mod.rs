@@ -155,7 +155,8 @@ impl Cluster {
             "--etcd-compaction-interval=0",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
-            "--audit-log-maxsize=0",
+            // In MB. With 0, as with no limit given, the log is rotated at 100.
+            "--audit-log-maxsize=100000",
         ]);
         if self.setup != Setup::Large {
             // So that `history` can read it.

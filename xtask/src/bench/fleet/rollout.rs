@@ -167,6 +167,8 @@ impl Cost {
         for Call { account, verb, resource, code, .. } in &self.calls {
             *counts.entry((account.name(), resource, verb, code)).or_default() += 1;
         }
+        let Self { time, cpu, peak_memory, .. } = self;
+        eprintln!("{time:.0?}; the controller took {cpu:.1?} of CPU and {peak_memory} bytes");
         eprintln!("requests per node:");
         for ((account, resource, verb, code), count) in counts {
             eprintln!("{:8.3}  {account}: {verb} {resource}, {code}", self.per_node(count));
