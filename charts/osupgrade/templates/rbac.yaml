@@ -62,19 +62,41 @@ rules:
     resources: [leases]
     resourceNames: [osupgrade-controller]
     verbs: [get, update]
+  - {apiGroups: [""], resources: [secrets], resourceNames: [osupgrade-image-urls], verbs: [update]}
   # RBAC cannot limit a create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: Role
 metadata:
-  name: osupgrade-controller
+  name: osupgrade-agent
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: osupgrade-controller}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [osupgrade-image-urls], verbs: [get]}
+{{- range $component := list "controller" "agent" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: osupgrade-{{ $component }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: osupgrade-{{ $component }}}
 subjects:
-  - {kind: ServiceAccount, name: osupgrade-controller, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: osupgrade-{{ $component }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+---
+# The controller keeps here the image URLs that have a password or a query, for the agents to read.
+# The chart creates it, because the right to create Secrets would let the controller mint tokens.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: osupgrade-image-urls
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+type: Opaque
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-//! Keys of the labels and annotations that admins set or read.
+//! Keys of the labels, annotations and finalizers that admins set or read.
 
 /// On an OSUpgradeProgress: the name of its OSUpgrade, shortened if it is past 63 characters.
 pub const UPGRADE: &str = "osupgrade.dev/upgrade";
@@ -8,3 +8,10 @@ pub const SKIP: &str = "osupgrade.dev/skip";
 pub const VARIANT: &str = "osupgrade.dev/variant";
 /// An annotation on a Node that the controller cordoned: the name of the OSUpgrade.
 pub const CORDONED_BY: &str = "osupgrade.dev/cordoned-by";
+/// An annotation on a catalog's Secret, set by an admin: the hosts that it may be sent to, as a
+/// list with commas.
+pub const HOSTS: &str = "osupgrade.dev/hosts";
+/// An annotation on an OSUpgradeProgress: what the controller remembers about it, as JSON.
+pub const CONTROLLER_NOTES: &str = "osupgrade.dev/controller-notes";
+/// The finalizer that holds an OSUpgrade or an OSUpgradeProgress until its nodes are back in service.
+pub const FINALIZER: &str = "osupgrade.dev/release";

@@ -33,14 +33,14 @@ pub use amount::Amount;
 pub use crd::crds;
 pub use duration::Duration;
 pub use progress::{
-    Abort, Attempt, Hold, ImageRef, IndexRef, OSUpgradeProgress, OSUpgradeProgressSpec,
-    OSUpgradeProgressStatus, Phase, SourceRef, Staged,
+    Abort, Attempt, Hold, IMAGE_URLS_SECRET, ImageRef, IndexRef, OSUpgradeProgress,
+    OSUpgradeProgressSpec, OSUpgradeProgressStatus, Phase, SourceRef, Staged,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use upgrade::drain::{Drain, OnTimeout};
 pub use upgrade::rollout::{Day, Freeze, Gate, Group, Rollout, Window};
 pub use upgrade::status::{
     ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,
-    HistoryState, NodeCounts, OSUpgradeStatus, Risk, UpgradePhase, VersionStatus,
+    HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase, VersionStatus,
 };
 pub use upgrade::{CatalogSource, ConfigMapRef, OSUpgrade, OSUpgradeSpec, SecretRef};

@@ -5,6 +5,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::label;
+
+/// The Secret, in the operator's namespace, in which the controller keeps the URLs that have a
+/// password or a query. [`ImageRef::url_key`] and [`IndexRef::url_key`] name its keys.
+pub const IMAGE_URLS_SECRET: &str = "osupgrade-image-urls";
+
 /// What one node should install, and how far it may go. The controller writes it; so can you, to
 /// upgrade one node with no drain and no budget.
 #[derive(
@@ -90,6 +96,11 @@ pub struct ImageRef {
     /// Where the image is: an http, https, oci or file URL.
     #[schemars(length(min = 1))]
     pub url: String,
+    /// If set, url is shown without its password and query. The whole URL is under this key of
+    /// the Secret osupgrade-image-urls, in the operator's namespace.
+    #[serde(default, rename = "urlKey", skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253))]
+    pub url_key: String,
     /// The SHA-256 of the file as downloaded: "sha256:" and 64 hex digits.
     #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
     pub checksum: String,
@@ -113,6 +124,11 @@ pub struct IndexRef {
     /// Where the index is: an http, https, oci or file URL.
     #[schemars(length(min = 1))]
     pub url: String,
+    /// If set, url is shown without its password and query. The whole URL is under this key of
+    /// the Secret osupgrade-image-urls, in the operator's namespace.
+    #[serde(default, rename = "urlKey", skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253))]
+    pub url_key: String,
     /// The SHA-256 of the index: "sha256:" and 64 hex digits.
     #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
     pub checksum: String,
@@ -273,6 +289,20 @@ impl OSUpgradeProgress {
                     || status.observed_target_version == spec.target_version)
                 && spec.image.as_ref().is_none_or(|i| i.checksum == status.observed_checksum)
         })
+    }
+
+    /// Whether the controller made this object, and not a person. That stays true of a copy that
+    /// was restored from a backup, which has no owner.
+    pub fn is_made_by_controller(&self) -> bool {
+        let metadata = &self.metadata;
+        metadata.annotations.as_ref().is_some_and(|all| all.contains_key(label::CONTROLLER_NOTES))
+            || metadata.finalizers.iter().flatten().any(|name| name == label::FINALIZER)
+    }
+
+    /// The UID of the OSUpgrade that controls this object, if one does.
+    pub fn owner_uid(&self) -> Option<&str> {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.as_str())
     }
 
     /// Whether the node is past the point of no return. Only its agent may change the object then.

@@ -5,6 +5,8 @@
 pub const ALREADY_AT_VERSION: &str = "AlreadyAtVersion";
 /// The node runs a later version than the target. Its OSUpgrade counts it as skipped.
 pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
+/// The node tried the image and fell back to its old slot.
+pub const ROLLED_BACK: &str = "RolledBack";
 /// No trusted key signed the image.
 pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
 /// The node's pods did not leave within `drain.timeout`.

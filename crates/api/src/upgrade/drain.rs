@@ -22,6 +22,12 @@ pub struct Drain {
     /// How long to wait between taking a node out of external load balancers and the first
     /// eviction.
     pub load_balancer_delay: Duration,
+    /// Evict pods that have no controller, which nothing creates again. If false, a node with such
+    /// a pod waits. This is kubectl drain's --force.
+    pub evict_unowned_pods: bool,
+    /// Evict pods that have an emptyDir volume on disk, whose data is then lost. If false, a node
+    /// with such a pod waits. The pods of a ReplicaSet go either way.
+    pub delete_empty_dir_data: bool,
     /// Pods that are neither evicted nor waited for, as a label selector. Absent selects none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_pods: Option<LabelSelector>,
@@ -38,6 +44,8 @@ impl Default for Drain {
             timeout: Duration::from_secs(15 * 60),
             on_timeout: OnTimeout::Fail,
             load_balancer_delay: Duration::default(),
+            evict_unowned_pods: false,
+            delete_empty_dir_data: false,
             skip_pods: None,
             wait_for_pods: None,
         }

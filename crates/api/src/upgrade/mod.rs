@@ -56,7 +56,8 @@ pub struct OSUpgradeSpec {
     /// label osupgrade.dev/skip is left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
-    /// Which OSUpgrade gets a node that several select: the highest priority, then the newest.
+    /// Which OSUpgrade gets a node that several select: the one with the highest priority. In a
+    /// tie none of them moves the node.
     #[serde(default)]
     #[schemars(range(min = -2_147_483_648_i32, max = 2_147_483_647))]
     pub priority: i32,
@@ -72,6 +73,11 @@ pub struct OSUpgradeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     pub allow_downgrade_to: String,
+    /// While this version is the target, nodes that go back to it pass every gate. `kubectl
+    /// osupgrade rollback --skip-gates` sets it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub skip_gates_on_rollback_to: String,
     /// Names of the catalog's risks that you accept. An image with another risk that applies to
     /// a selected node is held.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -109,15 +115,19 @@ pub struct CatalogSource {
     /// A ConfigMap in the operator's namespace that holds the catalog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_map_ref: Option<ConfigMapRef>,
-    /// An http or https URL of the catalog.
+    /// The https URL of the catalog. Plain http needs insecure, except on loopback.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 4096), pattern("^([Hh][Tt][Tt][Pp][Ss]?://.+)?$"))]
     pub url: String,
+    /// Allow a plain http url. Anyone on the network path can then choose the nodes' operating
+    /// system, unless the agents have trustedKeys.
+    pub insecure: bool,
     /// A Secret in the operator's namespace with credentials for url: the key "token", or the
-    /// keys "username" and "password".
+    /// keys "username" and "password". Its annotation osupgrade.dev/hosts must list the url's host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
-    /// How often a catalog at a url is read again. A ConfigMap is read at least every 10 seconds.
+    /// How often a catalog at a url is read again. A ConfigMap is read at least every 10 seconds,
+    /// and so is a url while nodes are being taken out of service.
     pub refresh_interval: Duration,
 }
 
@@ -127,6 +137,7 @@ impl Default for CatalogSource {
             inline: String::new(),
             config_map_ref: None,
             url: String::new(),
+            insecure: false,
             secret_ref: None,
             refresh_interval: Duration::from_secs(600),
         }

@@ -56,8 +56,8 @@ pub struct Rollout {
         "message": "each group needs a name of its own",
     }]))]
     pub groups: Vec<Group>,
-    /// Prometheus queries that must all pass before each node is taken out of service, except on
-    /// the way back to allowDowngradeTo. They need the controller's --prometheus-url.
+    /// Prometheus queries that must all pass before each node is taken out of service, on the way
+    /// back to allowDowngradeTo as well. They need the controller's --prometheus-url.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -193,4 +193,8 @@ pub struct Gate {
     /// For how long the result must have been non-empty.
     #[serde(default, rename = "for")]
     pub for_: Duration,
+    /// Let nodes that go back to allowDowngradeTo pass this gate. Set it on a gate that the bad
+    /// release itself would close, such as one on alerts.
+    #[serde(default, rename = "skipOnRollback")]
+    pub skip_on_rollback: bool,
 }

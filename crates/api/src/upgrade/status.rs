@@ -30,6 +30,9 @@ pub struct OSUpgradeStatus {
     /// The first 20 nodes that failed, were rejected or timed out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
+    /// The first 100 selected nodes that are left alone, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<SkippedNode>,
     /// The target, the way there, and the versions before and after it.
     pub version: VersionStatus,
     /// The last version that every node completed.
@@ -147,6 +150,15 @@ pub struct Failure {
     pub message: String,
 }
 
+/// A selected node that is left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SkippedNode {
+    /// The node's name.
+    pub node: String,
+    /// Why it is left alone.
+    pub message: String,
+}
+
 /// The target, the way there, and the versions before and after it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -176,6 +188,9 @@ pub struct HistoryEntry {
     pub version: String,
     /// Completed if every node reached it, else Partial.
     pub state: HistoryState,
+    /// True if every node already ran it when it became the target, so that none was upgraded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub already_at_version: bool,
     /// When it became the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_time: Option<Time>,

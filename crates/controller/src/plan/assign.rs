@@ -23,12 +23,14 @@ pub(super) fn assign(
         target_version: image.version.to_string(),
         image: Some(ImageRef {
             url: image.url.clone(),
+            url_key: String::new(),
             checksum: image.checksum.to_string(),
             size: image.size,
             signature: image.signature.clone().unwrap_or_default(),
             requires: image.requires.clone(),
             index: image.index.as_ref().map(|index| IndexRef {
                 url: index.url.clone(),
+                url_key: String::new(),
                 checksum: index.checksum.to_string(),
                 signature: index.signature.clone().unwrap_or_default(),
             }),

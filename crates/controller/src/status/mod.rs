@@ -68,6 +68,7 @@ pub(crate) fn report(
             .map(|(d, _)| d.clone())
             .collect(),
         failures: failures.iter().take(FAILURES_LISTED).cloned().collect(),
+        skipped: Vec::new(),
         version: versions::status(&rollup),
         last_known_good_version: rollup
             .reached(is_complete, &upgrade.status.last_known_good_version),
