@@ -99,6 +99,12 @@ spec:
                         description: "Where the index is: an http, https, oci or file URL."
                         minLength: 1
                         type: string
+                      urlKey:
+                        description: >-
+                          If set, url is shown without its password and query. The whole URL is under
+                          this key of the Secret osupgrade-image-urls, in the operator's namespace.
+                        maxLength: 253
+                        type: string
                     required:
                     - checksum
                     - url
@@ -119,6 +125,12 @@ spec:
                   url:
                     description: "Where the image is: an http, https, oci or file URL."
                     minLength: 1
+                    type: string
+                  urlKey:
+                    description: >-
+                      If set, url is shown without its password and query. The whole URL is under
+                      this key of the Secret osupgrade-image-urls, in the operator's namespace.
+                    maxLength: 253
                     type: string
                 required:
                 - checksum

@@ -88,11 +88,17 @@ spec:
                   inline:
                     description: "The catalog itself, as YAML or JSON text: under \"images\", a list of version, url and checksum (the SHA-256 of the file as downloaded)."
                     type: string
+                  insecure:
+                    default: false
+                    description: >-
+                      Allow a plain http url. Anyone on the network path can then choose the nodes'
+                      operating system, unless the agents have trustedKeys.
+                    type: boolean
                   refreshInterval:
                     default: 10m
                     description: >-
                       How often a catalog at a url is read again. A ConfigMap is read at least every
-                      10 seconds.
+                      10 seconds, and so is a url while nodes are being taken out of service.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -101,7 +107,7 @@ spec:
                         self != '' &&
                         self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
                   secretRef:
-                    description: "A Secret in the operator's namespace with credentials for url: the key \"token\", or the keys \"username\" and \"password\"."
+                    description: "A Secret in the operator's namespace with credentials for url: the key \"token\", or the keys \"username\" and \"password\". Its annotation osupgrade.dev/hosts must list the url's host."
                     properties:
                       name:
                         description: The Secret's name.
@@ -112,7 +118,7 @@ spec:
                     - name
                     type: object
                   url:
-                    description: An http or https URL of the catalog.
+                    description: The https URL of the catalog. Plain http needs insecure, except on loopback.
                     maxLength: 4096
                     pattern: ^([Hh][Tt][Tt][Pp][Ss]?://.+)?$
                     type: string
@@ -136,17 +142,31 @@ spec:
                 type: string
               drain:
                 default:
+                  deleteEmptyDirData: false
                   enabled: true
+                  evictUnownedPods: false
                   loadBalancerDelay: 0s
                   onTimeout: Fail
                   timeout: 15m
                 description: How pods are moved off a node before it reboots.
                 properties:
+                  deleteEmptyDirData:
+                    default: false
+                    description: >-
+                      Evict pods that have an emptyDir volume on disk, whose data is then lost. If
+                      false, a node with such a pod waits. The pods of a ReplicaSet go either way.
+                    type: boolean
                   enabled:
                     default: true
                     description: >-
                       Evict pods before the reboot, honouring their PodDisruptionBudgets. DaemonSet,
                       static and finished pods stay. If false, the node is only cordoned.
+                    type: boolean
+                  evictUnownedPods:
+                    default: false
+                    description: >-
+                      Evict pods that have no controller, which nothing creates again. If false, a
+                      node with such a pod waits. This is kubectl drain's --force.
                     type: boolean
                   loadBalancerDelay:
                     default: 0s
@@ -338,7 +358,7 @@ spec:
                 type: boolean
               priority:
                 default: 0
-                description: "Which OSUpgrade gets a node that several select: the highest priority, then the newest."
+                description: "Which OSUpgrade gets a node that several select: the one with the highest priority. In a tie none of them moves the node."
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
@@ -390,7 +410,7 @@ spec:
                   gates:
                     description: >-
                       Prometheus queries that must all pass before each node is taken out of service,
-                      except on the way back to allowDowngradeTo. They need the controller's
+                      on the way back to allowDowngradeTo as well. They need the controller's
                       --prometheus-url.
                     items:
                       description: A Prometheus query that must return something.
@@ -417,6 +437,12 @@ spec:
                           maxLength: 4096
                           minLength: 1
                           type: string
+                        skipOnRollback:
+                          default: false
+                          description: >-
+                            Let nodes that go back to allowDowngradeTo pass this gate. Set it on a gate
+                            that the bad release itself would close, such as one on alerts.
+                          type: boolean
                       required:
                       - name
                       - promQL
@@ -629,6 +655,12 @@ spec:
                   rule: "type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%'"
                 - message: progressDeadline must be at least 1s
                   rule: duration(self.progressDeadline) >= duration('1s')
+              skipGatesOnRollbackTo:
+                description: >-
+                  While this version is the target, nodes that go back to it pass every gate.
+                  `kubectl osupgrade rollback --skip-gates` sets it.
+                maxLength: 128
+                type: string
             required:
             - catalog
             type: object
@@ -933,6 +965,22 @@ spec:
                 - Halted
                 - Completed
                 type: string
+              skipped:
+                description: The first 100 selected nodes that are left alone, and why.
+                items:
+                  description: A selected node that is left alone.
+                  properties:
+                    message:
+                      description: Why it is left alone.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                  required:
+                  - message
+                  - node
+                  type: object
+                type: array
               summary:
                 description: Done nodes out of configured ones, as 3/5.
                 type: string
@@ -987,6 +1035,11 @@ spec:
                     items:
                       description: A version that was the target.
                       properties:
+                        alreadyAtVersion:
+                          description: >-
+                            True if every node already ran it when it became the target, so that none was
+                            upgraded.
+                          type: boolean
                         completionTime:
                           description: When every node had reached it, or another target replaced it.
                           format: date-time
