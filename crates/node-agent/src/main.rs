@@ -28,6 +28,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Carry out this node's upgrades, as the cluster asks for them
+    // The agent's pod is on the host's network, and its metrics tell the OS version.
+    #[command(mut_arg("listen", |listen| listen.default_value("127.0.0.1:8080")))]
     Run {
         /// The name of this machine's Node
         #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -113,4 +115,16 @@ fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     let result = runtime.block_on(work);
     runtime.shutdown_timeout(EXIT_GRACE);
     Ok(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agent_listens_on_loopback_unless_told_otherwise() {
+        let cli = Cli::parse_from(["osupgrade-agent", "run", "--node-name", "edge-1"]);
+        let Command::Run { flags, .. } = cli.command else { panic!("another command was parsed") };
+        assert_eq!(flags.listen.to_string(), "127.0.0.1:8080");
+    }
 }
