@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 
 use base64::prelude::*;
-use osupgrade_api::Phase;
-use osupgrade_testbed::{Fault, Image, condition, tools};
+use osupgrade_api::{IMAGE_URLS_SECRET, Phase};
+use osupgrade_testbed::{Fault, Image, NAMESPACE, condition, tools};
 use rcgen::{KeyPair, SigningKey};
 
 use super::*;
@@ -171,6 +171,39 @@ async fn a_server_that_is_down_is_waited_for_in_the_open_and_its_token_kept_secr
     bed.images().heal(&image);
     ends(&bed, "completed", "Upgraded").await;
     assert!(!format!("{status:?}{}", machine.agent().logs()).contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_url_in_the_secret_is_waited_for_and_read_again_when_it_has_expired() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    let image = bed.publish("v2.0.0");
+    let expiring = bed.images().publish_bytes("v2.0.0", "expiring", image.bytes.clone());
+    let store = async |url: &str| {
+        let value = BASE64_STANDARD.encode(format!("{url}?token=hunter2"));
+        bed.apply(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": IMAGE_URLS_SECRET, "namespace": NAMESPACE},
+            "data": {"waited-for": value},
+        }))
+        .await;
+    };
+    let mut spec = target(&image);
+    spec["image"]["url"] = format!("http://{}/redacted", bed.images().address()).into();
+    spec["image"]["urlKey"] = "waited-for".into();
+
+    ask_for(&bed, &image, spec).await;
+    assert_has(&says(&bed, "URLUnavailable").await.message, IMAGE_URLS_SECRET);
+
+    bed.images().fault(&expiring, Fault::CutAt(image.bytes.len() * 3 / 4));
+    store(&expiring.url).await;
+    bed.wait_for_child_phase(NODE, "writing").await;
+    store(&image.url).await;
+    bed.images().fault(&expiring, Fault::Status(403));
+
+    ends(&bed, "completed", "Upgraded").await;
+    assert!(!machine.agent().logs().contains("hunter2"));
 }
 
 #[tokio::test]

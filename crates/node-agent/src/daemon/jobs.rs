@@ -7,13 +7,13 @@ use std::{
 
 use futures::{FutureExt, future::MaybeDone};
 use osupgrade_api::Phase;
-use osupgrade_image::{self as image, Backoff, Progress, Source};
+use osupgrade_image::{self as image, Backoff, Progress};
 use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use super::Metrics;
+use super::{metrics::Metrics, urls::ImageUrls};
 use crate::{
-    machine::{Activity, Job, Memory, Outcome, Target, Task},
+    machine::{Activity, Job, Memory, Outcome, Task},
     system::{Setback, System},
 };
 
@@ -23,6 +23,7 @@ const BYTES_INTERVAL: Duration = Duration::from_secs(3);
 pub(super) struct Jobs {
     running: Option<Running>,
     backoff: Backoff,
+    urls: ImageUrls,
     metrics: Metrics,
 }
 
@@ -38,15 +39,15 @@ struct Running {
 pub(super) struct Ended(Option<Result<(), Setback>>);
 
 impl Jobs {
-    pub(super) fn new(metrics: Metrics) -> Self {
-        Self { running: None, backoff: Backoff::default(), metrics }
+    pub(super) fn new(urls: ImageUrls, metrics: Metrics) -> Self {
+        Self { running: None, backoff: Backoff::default(), urls, metrics }
     }
 
     pub(super) fn start(&mut self, system: Arc<System>, job: Job, memory: &mut Memory) {
         let (sender, progress) = watch::channel(Progress::default());
         let cancel = CancellationToken::new();
-        let task =
-            MaybeDone::Future(tokio::spawn(run(system, job.task.clone(), sender, cancel.clone())));
+        let work = run(system, self.urls.clone(), job.task.clone(), sender, cancel.clone());
+        let task = MaybeDone::Future(tokio::spawn(work));
         let (counted, shown) = (Progress::default(), Instant::now());
         self.running = Some(Running { task, cancel, progress, counted, shown });
         memory.running = Some((job, Activity::default()));
@@ -114,22 +115,23 @@ impl Jobs {
 
 async fn run(
     system: Arc<System>,
+    urls: ImageUrls,
     task: Task,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
 ) -> Result<(), Setback> {
     match task {
         Task::Probe(target) => {
-            let probed = cancel.run_until_cancelled(system.probe(&source(target))).await;
+            let probe = |source| async move { system.probe(&source).await };
+            let probed = cancel.run_until_cancelled(urls.with_source(&target, probe)).await;
             probed.unwrap_or(Err(image::Error::Cancelled.into()))
         }
-        Task::Stage(target) => system.stage(&source(target), &progress, &cancel).await.map(drop),
+        Task::Stage(target) => {
+            let stage = |source| async move { system.stage(&source, &progress, &cancel).await };
+            urls.with_source(&target, stage).await.map(drop)
+        }
         Task::Verify(record) => system.verify(&record, &progress, &cancel).await,
     }
-}
-
-fn source(Target { url, checksum, size, signature, index, .. }: Target) -> Source {
-    Source { url, checksum, size, signature, index: index.map(|index| *index) }
 }
 
 fn activity_of(progress: &Progress) -> Activity {

@@ -4,6 +4,7 @@ mod act;
 mod cluster;
 mod jobs;
 mod metrics;
+mod urls;
 
 use std::{
     path::PathBuf,
@@ -23,6 +24,7 @@ use crate::{
 use cluster::Cluster;
 use jobs::Jobs;
 use metrics::Metrics;
+use urls::ImageUrls;
 
 /// How soon to look again when no event comes: in a trial, with work in hand, and otherwise.
 const TRIAL_POLL: Duration = Duration::from_millis(500);
@@ -57,9 +59,10 @@ pub async fn run(node_name: String, config: PathBuf, flags: &Flags) -> Result<()
     service::serve(flags.listen, registry, readiness.clone()).await?;
     tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), "starting");
 
+    let client = service::connect(flags).await?;
     let mut agent = Agent {
-        cluster: Cluster::new(service::connect(flags).await?, &node_name),
-        jobs: Jobs::new(metrics.clone()),
+        cluster: Cluster::new(client.clone(), &node_name),
+        jobs: Jobs::new(ImageUrls(client), metrics.clone()),
         memory: Memory::default(),
         presence: None,
         started: Instant::now(),

@@ -7,6 +7,7 @@ pub const CHECKING: &str = "Checking";
 pub const HELD: &str = "Held";
 pub const QUEUED: &str = "Queued";
 pub const TRIAL_IN_PROGRESS: &str = "TrialInProgress";
+pub const URL_UNAVAILABLE: &str = "URLUnavailable";
 pub const DOWNLOADING: &str = "Downloading";
 pub const WRITING: &str = "Writing";
 pub const VERIFYING: &str = "Verifying";

@@ -12,10 +12,14 @@ pub struct Target {
     pub version: Version,
     /// It may hold secrets.
     pub url: String,
+    /// If set, `url` is redacted, and the whole URL is under this key of the controller's Secret.
+    pub url_key: Option<String>,
     pub checksum: Checksum,
     pub size: Option<u64>,
     pub signature: Option<String>,
     pub index: Option<Box<IndexLink>>,
+    /// The same as `url_key`, for the URL of the index.
+    pub index_url_key: Option<String>,
     /// Known only from a catalog. For its own children the controller plans the hops.
     pub min_version: Option<Version>,
 }
@@ -28,10 +32,12 @@ impl Target {
         Ok(Self {
             version: parse_version(version)?,
             url: image.url.clone(),
+            url_key: given(&image.url_key),
             checksum: parse_checksum("checksum", &image.checksum)?,
             size: image.size,
             signature: given(&image.signature),
             index: image.index.as_ref().map(index_link).transpose()?.map(Box::new),
+            index_url_key: image.index.as_ref().and_then(|index| given(&index.url_key)),
             min_version: None,
         })
     }
@@ -64,10 +70,12 @@ impl Target {
         Ok(Self {
             version,
             url: image.url.clone(),
+            url_key: None,
             checksum: image.checksum,
             size: image.size,
             signature: image.signature.clone(),
             index: image.index.clone().map(Box::new),
+            index_url_key: None,
             min_version: image.min_version.clone(),
         })
     }
