@@ -75,6 +75,11 @@ impl Catalog {
         self.blocked.contains(version)
     }
 
+    /// The versions that the catalog blocks, in no particular order.
+    pub fn blocked(&self) -> impl Iterator<Item = &Version> {
+        self.blocked.iter()
+    }
+
     /// Every version, blocked ones too, newest first.
     pub fn versions(&self) -> &[Version] {
         &self.versions

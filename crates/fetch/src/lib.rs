@@ -2,7 +2,6 @@
 //!
 //! No error of this crate holds a password, a token or a URL's query. Internal to osupgrade.
 
-mod backoff;
 mod client;
 mod credentials;
 mod document;
@@ -15,7 +14,6 @@ mod settings;
 mod throttle;
 mod tls;
 
-pub use backoff::Backoff;
 pub use client::Client;
 pub use credentials::Credentials;
 pub use document::{Document, DocumentRequest};

@@ -23,11 +23,12 @@ mod write;
 pub use error::{Error, IndexError, SetupError, StageError};
 pub use format::Header as IndexHeader;
 pub use measure::{Measured, measure, measure_index};
-pub use osupgrade_fetch::{Backoff, Settings as DownloadSettings};
+pub use osupgrade_fetch::Settings as DownloadSettings;
 pub use pack::{PackError, Packed, PackedFile, pack};
 pub use progress::{Phase, Progress};
+pub use retry::RETRY_DELAYS;
 pub use signature::{SignatureError, Trust, TrustedKeys, is_signature};
-pub use stage::{Slots, Source, Staged, Stager};
+pub use stage::{SlotContent, SlotPaths, Source, Stager};
 pub use verify::verify;
 
 /// Starts blocking work at once. The future gives its result.

@@ -1,12 +1,22 @@
 //! A download that waits out faults, and shows how far it is.
 
 use std::ops::Range;
+use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
-use osupgrade_fetch::{Backoff, Download, Remote};
+use osupgrade_fetch::{Download, Remote};
 use tokio::sync::watch;
 
 use crate::{Error, Progress};
+
+/// The delays between attempts at a download. The jitter, which keeps a fleet from retrying in
+/// step, adds up to as much again: the first delay is at most half a second, the longest a minute.
+pub const RETRY_DELAYS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(30))
+    .with_jitter()
+    .without_max_times();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Retry {
@@ -39,7 +49,7 @@ impl Persistent {
 
     /// The next bytes, or `None` at the end.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        let mut backoff = Backoff::default();
+        let mut delays = RETRY_DELAYS.build();
         loop {
             let error = match self.download.chunk().await {
                 Ok(chunk) => return Ok(chunk.inspect(|chunk| self.count(chunk))),
@@ -54,7 +64,7 @@ impl Persistent {
                 tracing::warn!("{cause}; retrying");
                 self.progress.send_modify(|progress| progress.retrying = Some(cause));
             }
-            tokio::time::sleep(backoff.next_delay()).await;
+            tokio::time::sleep(delays.next().unwrap_or(Duration::MAX)).await;
         }
     }
 

@@ -40,7 +40,7 @@ impl fmt::Debug for Source {
 
 /// What a slot holds: the digest and length of the decoded image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Staged {
+pub struct SlotContent {
     pub digest: Checksum,
     pub length: u64,
     /// The checksum of the index whose word the digest is, if it is not the file's own.
@@ -48,7 +48,7 @@ pub struct Staged {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Slots<'a> {
+pub struct SlotPaths<'a> {
     pub idle: &'a Path,
     /// It is only ever read.
     pub running: &'a Path,
@@ -105,11 +105,11 @@ impl Stager {
     pub async fn stage<E>(
         &self,
         source: &Source,
-        slots: Slots<'_>,
+        slots: SlotPaths<'_>,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
         before_write: impl Future<Output = Result<(), E>>,
-    ) -> Result<Staged, StageError<E>> {
+    ) -> Result<SlotContent, StageError<E>> {
         let (trust, idle) = self.admit(source, slots.idle, Access::Write)?;
         let idle = &Arc::new(idle);
         progress.send_replace(Progress::default());
@@ -144,7 +144,7 @@ impl Stager {
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
         before_write: impl Future<Output = Result<(), E>>,
-    ) -> Result<Staged, StageError<E>> {
+    ) -> Result<SlotContent, StageError<E>> {
         let mut before_write = Some(before_write);
         let mut restarts = 0;
         let (staged, head) = loop {

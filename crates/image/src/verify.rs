@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::hash::Hasher;
 use crate::slot::{Access, Buffer, Slot, TRANSFER};
-use crate::{Error, Phase, Progress, Staged, spawn};
+use crate::{Error, Phase, Progress, SlotContent, spawn};
 
 /// Checks that a slot still holds what was staged there.
 pub async fn verify(
     slot: &Path,
-    staged: &Staged,
+    staged: &SlotContent,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {
@@ -24,7 +24,7 @@ pub async fn verify(
 pub(crate) async fn read_back(
     slot: &Arc<Slot>,
     head: &[u8],
-    staged: &Staged,
+    staged: &SlotContent,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {
@@ -64,7 +64,7 @@ pub(crate) async fn read_back(
 pub(crate) async fn seal(
     slot: &Arc<Slot>,
     head: Buffer,
-    staged: &Staged,
+    staged: &SlotContent,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {

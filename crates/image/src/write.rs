@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::decode::Decoder;
 use crate::hash::Hasher;
 use crate::slot::{Buffer, Slot, TRANSFER};
-use crate::{Error, Progress, Staged, sniff, spawn};
+use crate::{Error, Progress, SlotContent, sniff, spawn};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
@@ -45,7 +45,7 @@ pub(crate) async fn write(
     slot: &Arc<Slot>,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
-) -> Result<(Staged, Buffer), Error> {
+) -> Result<(SlotContent, Buffer), Error> {
     // The digest of a raw image is its checksum.
     let mut hasher = (!decoder.is_raw()).then(Hasher::new);
     let image = Transfers { decoder, length: 0, ended: false };
@@ -76,7 +76,7 @@ pub(crate) async fn write(
     slot.check_fit(image.length, true)?;
     on(slot, Slot::sync).await?;
     let digest = hasher.map_or(checksum, Hasher::finish);
-    Ok((Staged { digest, length: image.length, index: None }, head))
+    Ok((SlotContent { digest, length: image.length, index: None }, head))
 }
 
 /// Side by side. Gives back the hasher and the buffer.

@@ -1,19 +1,30 @@
+//! How long a loop that never gives up waits after a failure.
+
 use std::time::Duration;
 
-/// Delays that double up to a limit. They are jittered, so that a fleet does not retry in step.
-#[derive(Clone, Debug)]
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// For calls to the API server. The jitter, which keeps a fleet from retrying in step, adds up to
+/// as much again: the first delay is at most 200 ms, and the longest 10 s.
+const API_SERVER: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .with_jitter();
+
+/// Delays from `backon` that never run out, and that can start over after a success.
+#[derive(Debug)]
 pub struct Backoff {
-    next: Duration,
+    policy: ExponentialBuilder,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_millis(200);
-    const LONGEST: Duration = Duration::from_secs(10);
+    pub fn new(policy: ExponentialBuilder) -> Self {
+        Self { policy, delays: policy.without_max_times().build() }
+    }
 
     pub fn next_delay(&mut self) -> Duration {
-        let delay = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(Self::LONGEST);
-        delay
+        self.delays.next().unwrap_or(Duration::MAX)
     }
 
     pub async fn wait(&mut self) {
@@ -21,13 +32,13 @@ impl Backoff {
     }
 
     pub fn reset(&mut self) {
-        *self = Self::default();
+        *self = Self::new(self.policy);
     }
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { next: Self::FIRST }
+        Self::new(API_SERVER)
     }
 }
 
@@ -39,9 +50,9 @@ mod tests {
     fn delays_grow_to_the_limit_and_start_over_after_a_reset() {
         let mut backoff = Backoff::default();
         let delays: Vec<_> = (0..100).map(|_| backoff.next_delay()).collect();
-        assert!(delays[0] <= Backoff::FIRST);
-        assert!(delays[10..].iter().all(|d| (Backoff::LONGEST / 2..=Backoff::LONGEST).contains(d)));
+        assert!(delays[0].as_millis() <= 200);
+        assert!(delays[10..].iter().all(|d| (5..=10).contains(&d.as_secs())));
         backoff.reset();
-        assert!(backoff.next_delay() <= Backoff::FIRST);
+        assert!(backoff.next_delay().as_millis() <= 200);
     }
 }

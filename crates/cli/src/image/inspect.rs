@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail};
-use osupgrade_catalog::{Version, decode_text};
+use osupgrade_catalog::{Version, decode_text, os_release_value};
 use osupgrade_image::{Measured, measure};
 use tempfile::NamedTempFile;
 
@@ -98,24 +98,6 @@ fn from_squashfs(image: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 fn value(os_release: &str, key: &str) -> Result<Version> {
-    let mut assignments = os_release.lines().filter_map(|line| line.split_once('='));
-    let (_, value) = assignments
-        .rfind(|(name, _)| name.trim().trim_start_matches("export ").eq_ignore_ascii_case(key))
-        .with_context(|| format!("its os-release has no {key}"))?;
-    let value = value.split_once(" #").map_or(value, |(value, _comment)| value);
-    Ok(value.trim().trim_matches(['"', '\'']).parse()?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_version_is_read_however_it_is_quoted() {
-        for line in ["IMAGE_VERSION=1.10", "IMAGE_VERSION=\"1.10\"\r", "image_version = '1.10' # x"]
-        {
-            let text = format!("VERSION_ID=12\n{line}\n# IMAGE_VERSION=0\n");
-            assert_eq!(value(&text, "IMAGE_VERSION").unwrap().as_str(), "1.10");
-        }
-    }
+    let value = os_release_value(os_release, key);
+    Ok(value.map_err(|error| anyhow!("its os-release {error}"))?.parse()?)
 }

@@ -26,7 +26,7 @@ use self::reuse::Move;
 use crate::format::Index;
 use crate::slot::Slot;
 use crate::verify::{read_back, seal};
-use crate::{Error, Phase, Progress, Source, Staged, spawn};
+use crate::{Error, Phase, Progress, SlotContent, Source, spawn};
 
 pub(crate) struct Delta<'a> {
     pub client: &'a Client,
@@ -64,10 +64,10 @@ impl Delta<'_> {
     }
 
     /// Fills the idle slot and verifies it.
-    pub(crate) async fn finish(&self, survey: Survey) -> Result<Staged, Error> {
+    pub(crate) async fn finish(&self, survey: Survey) -> Result<SlotContent, Error> {
         let Survey { assembly, moves, origin } = survey;
         let index = assembly.index.clone();
-        let staged = Staged {
+        let staged = SlotContent {
             digest: index.header.digest,
             length: index.header.size,
             index: Some(self.link.checksum),
@@ -96,7 +96,7 @@ impl Delta<'_> {
         moves: Vec<Move>,
         running: Option<Arc<Slot>>,
         origin: Origin,
-        staged: &Staged,
+        staged: &SlotContent,
     ) -> Result<(), Error> {
         self.progress.send_modify(|now| (now.phase, now.reusing) = (Phase::Writing, true));
         let head = spawn(move || {

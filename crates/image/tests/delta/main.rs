@@ -13,8 +13,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::{Checksum, IndexLink};
-use osupgrade_image::{DownloadSettings, Error, Packed, Progress, Slots, Source, StageError};
-use osupgrade_image::{Staged, Stager, pack};
+use osupgrade_image::{DownloadSettings, Error, Packed, Progress, SlotPaths, Source, StageError};
+use osupgrade_image::{SlotContent, Stager, pack};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -117,7 +117,7 @@ impl Site {
         self.stager().probe(&self.source, &self.path("idle")).await
     }
 
-    async fn stage(&self) -> Result<Staged, Error> {
+    async fn stage(&self) -> Result<SlotContent, Error> {
         let (idle, running) = (self.path("idle"), self.path("running"));
         let before = (self.idle(), fs::read(&running).ok());
         self.server.forget();
@@ -127,7 +127,7 @@ impl Site {
             self.hook_ran.set(true);
             Ok::<_, Infallible>(())
         };
-        let (stager, slots) = (self.stager(), Slots { idle: &idle, running: &running });
+        let (stager, slots) = (self.stager(), SlotPaths { idle: &idle, running: &running });
         let staged = stager.stage(&self.source, slots, &self.progress, &self.cancel, hook).await;
         assert!(fs::read(&running).ok() == before.1, "the running slot was written");
         assert!(self.hook_ran.get() || self.idle() == before.0);
@@ -136,7 +136,7 @@ impl Site {
         staged.map_err(|StageError::Image(error)| error)
     }
 
-    async fn assert_stages(&self) -> Staged {
+    async fn assert_stages(&self) -> SlotContent {
         let staged = self.stage().await.unwrap();
         assert_eq!((staged.digest, staged.length), (sha256(&self.image), self.image.len() as u64));
         assert!(self.hook_ran.get() && self.idle().starts_with(&self.image));

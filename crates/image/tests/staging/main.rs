@@ -12,7 +12,7 @@ use std::path::Path;
 
 use osupgrade_catalog::Checksum;
 use osupgrade_image::{
-    DownloadSettings, Error, Progress, Slots, Source, StageError, Staged, Stager,
+    DownloadSettings, Error, Progress, SlotContent, SlotPaths, Source, StageError, Stager,
 };
 use tempfile::NamedTempFile;
 use tokio::sync::watch;
@@ -69,15 +69,15 @@ impl Bench {
         Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
     }
 
-    fn slots(&self) -> Slots<'_> {
-        Slots { idle: self.slot.path(), running: Path::new("unused without an index") }
+    fn slots(&self) -> SlotPaths<'_> {
+        SlotPaths { idle: self.slot.path(), running: Path::new("unused without an index") }
     }
 
     async fn probe(&self) -> Result<(), Error> {
         self.stager().probe(&self.source, self.slot.path()).await
     }
 
-    async fn stage(&self) -> Result<Staged, Error> {
+    async fn stage(&self) -> Result<SlotContent, Error> {
         let hook = async {
             assert!(self.untouched(), "the hook must run before the first write");
             self.hook_ran.set(true);
@@ -93,7 +93,7 @@ impl Bench {
         let staged = self.stage().await.unwrap();
         assert_eq!(
             staged,
-            Staged { digest: sha256(image), length: image.len() as u64, index: None }
+            SlotContent { digest: sha256(image), length: image.len() as u64, index: None }
         );
         assert!(self.hook_ran.get());
         assert!(self.content().starts_with(image));

@@ -7,7 +7,8 @@ use std::{
 
 use futures::{FutureExt, future::MaybeDone};
 use osupgrade_api::Phase;
-use osupgrade_image::{self as image, Backoff, Progress};
+use osupgrade_image::{self as image, Progress};
+use osupgrade_service::Backoff;
 use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -40,7 +41,7 @@ pub(super) struct Ended(Option<Result<(), Setback>>);
 
 impl Jobs {
     pub(super) fn new(urls: ImageUrls, metrics: Metrics) -> Self {
-        Self { running: None, backoff: Backoff::default(), urls, metrics }
+        Self { running: None, backoff: Backoff::new(image::RETRY_DELAYS), urls, metrics }
     }
 
     pub(super) fn start(&mut self, system: Arc<System>, job: Job, memory: &mut Memory) {
@@ -109,7 +110,7 @@ impl Jobs {
             Some(Err(Setback::Lasting(failure))) => memory.finish_job(Outcome::Failed(failure)),
             Some(Ok(())) => memory.finish_job(Outcome::Done),
         }
-        self.backoff = Backoff::default();
+        self.backoff.reset();
     }
 }
 

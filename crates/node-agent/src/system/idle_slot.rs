@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use osupgrade_boot::{Change, Lock, Severity};
-use osupgrade_image::{Progress, Slots, Source, StageError, Staged};
+use osupgrade_image::{Progress, SlotContent, SlotPaths, Source, StageError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -44,9 +44,9 @@ impl System {
                 disk.bootloader.apply(&lock, &disk.boot, &disable).map(drop)
             })
         };
-        let slots = Slots { idle: disk.idle_path(), running: disk.slots.path(disk.boot.slot) };
+        let slots = SlotPaths { idle: disk.idle_path(), running: disk.slots.path(disk.boot.slot) };
         let record = match stager.stage(source, slots, progress, cancel, before_write).await {
-            Ok(Staged { digest, length, index }) => {
+            Ok(SlotContent { digest, length, index }) => {
                 let witness = index.map_or(Witness::File, Witness::Index);
                 Record { checksum: source.checksum, digest, size: length, witness }
             }
@@ -65,7 +65,7 @@ impl System {
         cancel: &CancellationToken,
     ) -> Result<(), Setback> {
         let (disk, lock) = self.claim_idle_slot().await?;
-        let staged = Staged { digest: record.digest, length: record.size, index: None };
+        let staged = SlotContent { digest: record.digest, length: record.size, index: None };
         osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
         Ok(disk.put_on_record(&lock, record)?)
     }
