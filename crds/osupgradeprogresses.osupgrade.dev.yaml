@@ -165,6 +165,12 @@ spec:
                 description: The version to reach. If absent, the OSUpgrade's desiredVersion.
                 maxLength: 128
                 type: string
+              verifyNonce:
+                description: >-
+                  Change this to have the agent read its staged slot back once more. The
+                  controller does so when the node's turn comes, before it cordons the node.
+                maxLength: 128
+                type: string
             required:
             - nodeName
             - sourceRef
@@ -282,6 +288,9 @@ spec:
                 type: string
               observedTargetVersion:
                 description: The target that this status is about.
+                type: string
+              observedVerifyNonce:
+                description: The last verifyNonce for which the staged slot was read back.
                 type: string
               phase:
                 description: >-

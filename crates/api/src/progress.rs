@@ -79,6 +79,11 @@ pub struct OSUpgradeProgressSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     pub retry_nonce: String,
+    /// Change this to have the agent read its staged slot back once more. The controller does so
+    /// when the node's turn comes, before it cordons the node.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub verify_nonce: String,
 }
 
 /// An OSUpgrade, by name.
@@ -194,6 +199,9 @@ pub struct OSUpgradeProgressStatus {
     /// The retryNonce that this status is about.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub observed_retry_nonce: String,
+    /// The last verifyNonce for which the staged slot was read back.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub observed_verify_nonce: String,
     /// How much of the step in hand is done, for people: 45%.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub progress: String,

@@ -7,13 +7,15 @@ pub const ALREADY_AT_VERSION: &str = "AlreadyAtVersion";
 pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
 /// The node tried the image and fell back to its old slot.
 pub const ROLLED_BACK: &str = "RolledBack";
+/// The node's boot script did not spend the try of a trial, so a kernel panic would not fall back.
+pub const NO_FALLBACK: &str = "NoFallback";
 /// No trusted key signed the image.
 pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
 /// The node's pods did not leave within `drain.timeout`.
 pub const DRAIN_TIMEOUT: &str = "DrainTimeout";
 /// The node showed no progress for `rollout.progressDeadline`.
 pub const PROGRESS_DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
-/// The node was upgraded, then stopped being Ready within its group's soak time.
+/// The node was upgraded, then restarted or stopped being Ready within its group's soak time.
 pub const SOAK_FAILED: &str = "SoakFailed";
 /// What a condition rests on is missing or cannot be read.
 pub const STATUS_UNKNOWN: &str = "StatusUnknown";

@@ -147,6 +147,7 @@ spec:
                   evictUnownedPods: false
                   loadBalancerDelay: 0s
                   onTimeout: Fail
+                  skipWaitForDeleteTimeout: 0s
                   timeout: 15m
                 description: How pods are moved off a node before it reboots.
                 properties:
@@ -238,6 +239,73 @@ spec:
                     x-kubernetes-validations:
                     - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
                       rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                  skipPodsAnyOf:
+                    description: >-
+                      Several selectors, for pods that no single one describes. A pod that matches
+                      any of them is treated as one in skipPods.
+                    items:
+                      description: A label selector. An empty one selects everything.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present, with these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                        rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                    maxItems: 8
+                    type: array
+                  skipWaitForDeleteTimeout:
+                    default: 0s
+                    description: >-
+                      Do not wait for a pod whose deletionTimestamp is longer ago than this, as when
+                      a finalizer holds it. 0s waits for every pod. This is kubectl drain's
+                      --skip-wait-for-delete-timeout.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
                   timeout:
                     default: 15m
                     description: How long pods have to leave, and their volumes to be detached.
@@ -298,6 +366,60 @@ spec:
                     x-kubernetes-validations:
                     - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
                       rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                  waitForPodsAnyOf:
+                    description: >-
+                      Several selectors, for pods that no single one describes. A pod that matches
+                      any of them is treated as one in waitForPods.
+                    items:
+                      description: A label selector. An empty one selects everything.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present, with these values.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                        rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                    maxItems: 8
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: "timeout must be at least 1s; to wait for ever, set onTimeout: Wait"
@@ -432,8 +554,9 @@ spec:
                           type: string
                         promQL:
                           description: >-
-                            The query. It passes when its result is not empty, as
-                            absent(ALERTS{alertstate="firing"}) does when no alert fires. One that cannot be evaluated blocks.
+                            The query. It passes when its result is not empty, so write one that returns
+                            nothing when there is no data. One that cannot be evaluated, or is answered with
+                            warnings, blocks.
                           maxLength: 4096
                           minLength: 1
                           type: string

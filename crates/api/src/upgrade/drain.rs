@@ -31,10 +31,23 @@ pub struct Drain {
     /// Pods that are neither evicted nor waited for, as a label selector. Absent selects none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_pods: Option<LabelSelector>,
+    /// Several selectors, for pods that no single one describes. A pod that matches any of them is
+    /// treated as one in skipPods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub skip_pods_any_of: Vec<LabelSelector>,
     /// Pods that may finish before any pod is evicted, as a label selector. Absent selects none.
     /// The timeout does not run meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_pods: Option<LabelSelector>,
+    /// Several selectors, for pods that no single one describes. A pod that matches any of them is
+    /// treated as one in waitForPods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub wait_for_pods_any_of: Vec<LabelSelector>,
+    /// Do not wait for a pod whose deletionTimestamp is longer ago than this, as when a finalizer
+    /// holds it. 0s waits for every pod. This is kubectl drain's --skip-wait-for-delete-timeout.
+    pub skip_wait_for_delete_timeout: Duration,
 }
 
 impl Default for Drain {
@@ -47,7 +60,10 @@ impl Default for Drain {
             evict_unowned_pods: false,
             delete_empty_dir_data: false,
             skip_pods: None,
+            skip_pods_any_of: Vec::new(),
             wait_for_pods: None,
+            wait_for_pods_any_of: Vec::new(),
+            skip_wait_for_delete_timeout: Duration::default(),
         }
     }
 }

@@ -1,7 +1,8 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crd::NAME_PATTERN;
 use crate::{Amount, Duration, LabelSelector};
@@ -138,9 +139,23 @@ pub struct Freeze {
     #[schemars(length(max = 63), pattern(NAME_PATTERN))]
     pub name: String,
     /// When it starts, as 2026-12-20T00:00:00Z.
+    #[serde(deserialize_with = "time_or_latest")]
+    #[schemars(with = "Time")]
     pub start: Time,
     /// When it ends, as 2027-01-04T00:00:00Z.
+    #[serde(deserialize_with = "time_or_latest")]
+    #[schemars(with = "Time")]
     pub end: Time,
+}
+
+/// People write 9999-12-31 for "until further notice", which is a day later than a [`Timestamp`] can be.
+fn time_or_latest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    match text.parse() {
+        Ok(at) => Ok(Time(at)),
+        Err(_) if text.starts_with("9999-12-") => Ok(crate::condition::time(Timestamp::MAX)),
+        Err(error) => Err(D::Error::custom(error)),
+    }
 }
 
 impl Default for Freeze {
@@ -185,8 +200,8 @@ pub struct Gate {
     /// What the status calls it.
     #[schemars(length(max = 63), pattern(NAME_PATTERN))]
     pub name: String,
-    /// The query. It passes when its result is not empty, as absent(ALERTS{alertstate="firing"})
-    /// does when no alert fires. One that cannot be evaluated blocks.
+    /// The query. It passes when its result is not empty, so write one that returns nothing
+    /// when there is no data. One that cannot be evaluated, or is answered with warnings, blocks.
     #[serde(rename = "promQL")]
     #[schemars(length(min = 1, max = 4096))]
     pub prom_ql: String,
@@ -197,4 +212,21 @@ pub struct Gate {
     /// release itself would close, such as one on alerts.
     #[serde(default, rename = "skipOnRollback")]
     pub skip_on_rollback: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_freeze_may_end_on_the_last_day_of_the_year_9999() {
+        let freeze = |end| {
+            let freeze =
+                format!(r#"{{"name": "f", "start": "2027-01-01T00:00:00Z", "end": "{end}"}}"#);
+            serde_json::from_str::<Freeze>(&freeze).map(|freeze| freeze.end.0.to_string())
+        };
+        assert_eq!(freeze("9999-12-31T23:59:59Z").unwrap(), "9999-12-30T22:00:00Z");
+        assert_eq!(freeze("2027-01-02T01:00:00+01:00").unwrap(), "2027-01-02T00:00:00Z");
+        assert!(freeze("next week").is_err());
+    }
 }

@@ -38,6 +38,7 @@ pub(super) fn assign(
         allow_downgrade: roster.allows_downgrade(),
         hold_at: Some(Hold::Download),
         abort: None,
+        verify_nonce: String::new(),
         retry_nonce: upgrade.spec.retry_nonce.clone(),
     };
     let notes = Notes {
