@@ -5,7 +5,7 @@ on:
     branches: [main]
   pull_request:
   schedule:
-    - cron: "17 3 * * 1"
+    - cron: "17 3 * * *"
 
 permissions:
   contents: read
@@ -32,7 +32,18 @@ jobs:
       - run: git config --global --add safe.directory "$PWD"
       - run: apt-get update && apt-get install --yes --no-install-recommends iproute2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      # The weekly run adds the slow tests.
+      - name: Cache the compiled dependencies
+        uses: Swatinem/rust-cache@v2
+        with:
+          # The nightly run also has a release build, which the others need not download.
+          key: ${{ github.event_name == 'schedule' && 'all' || 'quick' }}
+          cache-on-failure: true
+      - name: Cache the test bed's tools
+        uses: actions/cache@v4
+        with:
+          path: ~/.cache/osupgrade-testbed
+          key: tools-${{ github.event_name == 'schedule' && 'all' || 'quick' }}-${{ hashFiles('tests/src/tools/**', 'tests/src/vm/packages.rs', 'examples/debian/packages') }}
+      # The nightly run adds the slow tests.
       - name: Test
         env:
           ALL: ${{ github.event_name == 'schedule' && '--all' || '' }}

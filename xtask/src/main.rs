@@ -5,6 +5,7 @@ mod crds;
 mod demo;
 mod test;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -22,9 +23,12 @@ enum Task {
     },
     /// Run the lints, the unit tests and the end-to-end tests
     Test {
-        /// Run the slow tests too
+        /// Then run the slow tests too
         #[arg(long)]
         all: bool,
+        /// Run only these steps, quick or slow, such as clippy, rollout or power-cuts-grub
+        #[arg(conflicts_with = "all")]
+        steps: Vec<String>,
     },
     /// Measure the release binaries beside their peers, and print the table
     Bench {
@@ -53,10 +57,10 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => demo::run(keep),
         Task::DemoCluster => demo::cluster::serve(),
-        Task::Test { all } => test::run(all),
+        Task::Test { all, steps } => test::run(all, &steps),
         Task::Bench { parts } => bench::run(&parts),
         Task::Crds { check } => crds::run(check),
-        Task::Audit => test::cargo_deny(&["advisories"]),
+        Task::Audit => cargo_deny(&["advisories"]),
         Task::Dist { targets } => {
             let dist = dist::build(&tools::repository().join("dist"), &targets)?;
             dist.files()?.iter().for_each(|file| println!("dist/{file}"));
@@ -73,8 +77,23 @@ fn execute(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds the product, and returns the directory of its binaries.
-fn build_binaries() -> Result<std::path::PathBuf> {
-    execute(tools::cargo().args(["build", "--locked", "--workspace", "--bins"]))?;
+fn cargo_deny(checks: &[&str]) -> Result<()> {
+    let mut deny = tools::CARGO_DENY.command("cargo-deny")?;
+    execute(deny.current_dir(tools::repository()).args(["--locked", "check"]).args(checks))
+}
+
+/// The directory of the product's binaries: the one that the environment names, or a debug build.
+fn debug_binaries() -> Result<PathBuf> {
+    if std::env::var_os(tools::BINARIES_VARIABLE).is_none() {
+        execute(tools::cargo().args(["build", "--locked", "--workspace", "--bins"]))?;
+    }
     Ok(tools::binary("osupgrade-agent")?.with_file_name(""))
+}
+
+/// The directory of the product's binaries: the one that the environment names, or a release build.
+fn release_binaries() -> Result<PathBuf> {
+    match std::env::var_os(tools::BINARIES_VARIABLE) {
+        Some(directory) => Ok(directory.into()),
+        None => dist::static_binaries(&dist::native_target()),
+    }
 }

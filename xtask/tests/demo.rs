@@ -50,6 +50,7 @@ async fn it_upgrades_then_halts_and_keeps_the_cluster_when_asked() {
 }
 
 #[tokio::test]
+#[ignore = "runs the demo a second time; cargo xtask test --all runs it"]
 async fn it_cleans_up_on_ctrl_c() {
     let (directory, logs) = (scratch(), scratch());
     let mut demo = Process::spawn(demo(directory.path()), &logs.path().join("log")).unwrap();

@@ -5,7 +5,7 @@ pub mod oci;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
@@ -24,6 +24,9 @@ pub const PROGRAMS: [(&str, &str); 3] = [
     ("osupgrade-agent", "osupgrade-agent"),
     ("osupgrade-cli", "kubectl-osupgrade"),
 ];
+/// Each program that has a container image, and the user that it runs as.
+const IMAGES: [(&str, &str); 2] =
+    [("osupgrade-controller", "65532:65532"), ("osupgrade-agent", "0:0")];
 
 /// A directory that [`build`] has filled.
 pub struct Dist {
@@ -100,8 +103,9 @@ pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
         }
         fs::write(dist.binaries(architecture), archive::gzip(&archive::tar(&files)?)?)?;
     }
-    write_image(&dist, &platforms, "osupgrade-controller", "65532:65532")?;
-    write_image(&dist, &platforms, "osupgrade-agent", "0:0")?;
+    for (program, user) in IMAGES {
+        fs::write(dist.image(program), image(program, user, &platforms, &[])?)?;
+    }
     write_manifests(&dist)?;
 
     let mut checksums = String::new();
@@ -143,24 +147,45 @@ pub fn static_binaries(target: &str) -> Result<PathBuf> {
     Ok(binary.with_file_name(""))
 }
 
-fn write_image(
-    dist: &Dist,
-    platforms: &[(&str, PathBuf)],
+/// Writes the OCI archives of the binaries under test into `directory`, and returns their paths.
+///
+/// They are laid out as a release's images, but need no release build: a debug binary is not
+/// static, so its shared libraries go into the image too.
+pub fn test_images(directory: &Path) -> Result<Vec<PathBuf>> {
+    let write = |(program, user)| {
+        let binary = tools::binary(program)?;
+        let linked = tools::run(Command::new("ldd").arg(&binary))?;
+        let libraries = Vec::from_iter(linked.split_whitespace().filter(|w| w.starts_with('/')));
+        let platform = (architecture(&native_target())?, binary.with_file_name(""));
+        let path = directory.join(format!("{program}.oci.tar"));
+        fs::write(&path, image(program, user, &[platform], &libraries)?)?;
+        Ok(path)
+    };
+    IMAGES.into_iter().map(write).collect()
+}
+
+/// The OCI archive of one program. Each platform is an architecture and the directory of its binaries.
+fn image(
     program: &str,
     user: &str,
-) -> Result<()> {
+    platforms: &[(&str, PathBuf)],
+    libraries: &[&str],
+) -> Result<Vec<u8>> {
     let path = format!("usr/bin/{program}");
     let mut image = oci::Image::new(&format!("localhost/{program}"), VERSION);
     for (architecture, binaries) in platforms {
-        let files = [
+        let mut files = vec![
             license()?,
             // Without this, glibc would look in /etc/hosts only when DNS is down.
             File::text("etc/nsswitch.conf", "hosts: files dns\n"),
             File::program(&path, &binaries.join(program))?,
         ];
+        for library in libraries {
+            files.push(File::program(library.trim_start_matches('/'), Path::new(library))?);
+        }
         image.add_platform(architecture, &files, &[&format!("/{path}")], user)?;
     }
-    Ok(fs::write(dist.image(program), image.archive()?)?)
+    image.archive()
 }
 
 fn write_manifests(dist: &Dist) -> Result<()> {

@@ -49,6 +49,7 @@ async fn of_two_identical_slots_the_one_that_booted_is_left_alone() {
 
 /// One machine meets all of these in turn, since a boot is the costly part.
 #[tokio::test]
+#[ignore = "boots a VM; cargo xtask test --all runs it"]
 async fn a_mounted_slot_a_read_only_or_full_boot_partition_and_a_killed_agent_do_no_harm() {
     let mut vm = Vm::start(Firmware::GrubOnBios).await;
     let image = vm.publish(System::new("v2.0.0")).await;

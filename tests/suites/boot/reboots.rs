@@ -11,6 +11,7 @@ use crate::{assert_ended, with_each_bootloader};
 
 with_each_bootloader! {
     upgrades_go_from_a_to_b_and_back_to_a,
+    #[ignore = "boots a VM; cargo xtask test --all runs it"]
     a_kernel_that_panics_falls_back,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
     the_guard_brings_back_a_system_that_never_starts_the_agent,

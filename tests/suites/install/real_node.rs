@@ -1,16 +1,17 @@
-//! The release's chart and images, as real pods under a real kubelet and containerd.
+//! The chart, and images of the binaries under test, as real pods under a real kubelet and containerd.
 
 use k8s_openapi::api::core::v1::Pod;
+use osupgrade_testbed::process::blocking;
 use osupgrade_testbed::{Bed, Fault, Image, RealNode, Setup, Slot, dist, json, status};
 
 #[tokio::test]
 #[ignore = "needs root; cargo xtask test runs it as root"]
 async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes() {
-    let release = dist::shared().await;
     let bed = Bed::private(Setup::RealNodes).await;
-    let images = ["osupgrade-controller", "osupgrade-agent"].map(|name| release.image(name));
+    let directory = bed.directory().to_owned();
+    let images = blocking(move || dist::test_images(&directory)).await.unwrap();
     let mut node = RealNode::start(&bed, "edge", &images).await;
-    let chart = release.chart().display().to_string();
+    let chart = crate::chart("");
     let helm = async |values: serde_json::Value| {
         let file = bed.directory().join("values.json");
         std::fs::write(&file, values.to_string()).unwrap();

@@ -21,6 +21,7 @@ async fn carries_out_an_upgrade(bed: Bed, binaries: &Path) {
 }
 
 #[tokio::test]
+#[ignore = "needs a release build; cargo xtask test --all runs it"]
 async fn the_archive_and_install_yaml_carry_out_an_upgrade() {
     let release = dist::shared().await;
     let mut verify = Command::new("sha256sum");

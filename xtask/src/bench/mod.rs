@@ -5,11 +5,9 @@ mod fleet;
 mod outage;
 mod table;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use osupgrade_testbed::{dist, tools};
+use osupgrade_testbed::tools;
 
 use self::table::{Row, Table};
 
@@ -28,7 +26,7 @@ pub(crate) enum Part {
 }
 
 pub(crate) fn run(parts: &[Part]) -> Result<()> {
-    tools::use_binaries(shipped_binaries()?);
+    tools::use_binaries(crate::release_binaries()?);
     let runtime = tokio::runtime::Runtime::new()?;
     let mut rows = Vec::new();
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
@@ -45,11 +43,4 @@ pub(crate) fn run(parts: &[Part]) -> Result<()> {
     print!("{}", Table(&rows));
     ensure!(!rows.iter().any(Row::misses_its_target), "a target was missed");
     Ok(())
-}
-
-fn shipped_binaries() -> Result<PathBuf> {
-    match std::env::var_os(tools::BINARIES_VARIABLE) {
-        Some(directory) => Ok(directory.into()),
-        None => dist::static_binaries(&dist::native_target()),
-    }
 }

@@ -36,7 +36,7 @@ spec:
 
 pub(crate) fn run(keep: bool) -> Result<()> {
     heading("Building osupgrade, and fetching Kubernetes if this is the first run");
-    let binaries = crate::build_binaries()?;
+    let binaries = crate::debug_binaries()?;
     // Here, and not in the cluster's process, the user sees the downloads and Ctrl-C stops them.
     tools::ETCD.path("etcd")?;
     tools::KUBERNETES.path("kube-apiserver")?;
