@@ -1,10 +1,12 @@
 //! Virtual machines that really boot, under QEMU with no KVM, from the scripts in `examples/`.
 
+mod console;
 mod debian;
 mod packages;
 mod qemu;
 mod system;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -16,13 +18,15 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
+pub use console::Boot;
 pub use debian::DebianNode;
 pub use packages::tool;
 pub use qemu::Firmware;
 pub use system::System;
 
-use crate::process::{Task, blocking, read_log};
+use crate::process::{Task, blocking};
 use crate::{Account, Bed, Published, Slot, TIMEOUT, status};
+use console::{BootLog, boots};
 use qemu::{API_SERVER, Qemu};
 
 /// The name of the machine's Node, and of its child.
@@ -32,15 +36,6 @@ const SLOT_A_MIB: u64 = 66;
 
 /// An emulated CPU takes a whole real one, so machines take turns.
 static TURN: Mutex<()> = Mutex::const_new(());
-
-/// A boot that reached user space, as the guest reports it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Boot {
-    pub id: String,
-    /// By the device that is mounted on `/`.
-    pub slot: Slot,
-    pub version: String,
-}
 
 /// A small machine that runs the shipped agent and guard, with a test bed of its own.
 ///
@@ -52,6 +47,7 @@ pub struct Vm {
     firmware: Firmware,
     /// Every image that a slot may rightly hold.
     images: Vec<Vec<u8>>,
+    boot_log: RefCell<BootLog>,
     boots_awaited: usize,
     _turn: MutexGuard<'static, ()>,
 }
@@ -71,7 +67,9 @@ impl Vm {
         let images = vec![installed.await.expect("the disk builds")];
         let qemu = Qemu::new(&bed, &directory, firmware, 384).expect("the machine assembles");
         let _kubelet = Task::spawn(report_boots(bed.client(), qemu.console_path()));
-        let mut vm = Self { qemu, _kubelet, bed, firmware, images, boots_awaited: 0, _turn };
+        let boot_log = RefCell::new(BootLog::of(qemu.console_path()));
+        let mut vm =
+            Self { qemu, _kubelet, bed, firmware, images, boot_log, boots_awaited: 0, _turn };
         vm.power_on();
         vm.expect_boot(Slot::A, "v1.0.0").await;
         vm
@@ -115,7 +113,12 @@ impl Vm {
     }
 
     pub fn boots(&self) -> Vec<Boot> {
-        boots(&self.console()).collect()
+        self.boot_log.borrow_mut().update().boots.clone()
+    }
+
+    /// How often the guest's kernel has restarted the machine.
+    pub fn reboots(&self) -> usize {
+        self.boot_log.borrow_mut().update().reboots
     }
 
     pub fn console(&self) -> String {
@@ -200,22 +203,11 @@ pub async fn wait_until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-fn boots(console: &str) -> impl Iterator<Item = Boot> {
-    console.split("booted: ").skip(1).filter_map(|report| {
-        let words: Vec<_> = report.split_whitespace().take(4).collect();
-        let (id, slot, version) = match words[..] {
-            [id, "nvme0n1p3", version, "."] => (id, Slot::A, version),
-            [id, "nvme0n1p4", version, "."] => (id, Slot::B, version),
-            _ => return None,
-        };
-        Some(Boot { id: id.to_owned(), slot, version: version.to_owned() })
-    })
-}
-
 async fn report_boots(client: Client, console: PathBuf) {
     let (nodes, mut reported) = (Api::<Node>::all(client), None);
+    let mut log = BootLog::of(console);
     loop {
-        let boot_id = boots(&read_log(&console)).last().map(|boot| boot.id);
+        let boot_id = log.update().boots.last().map(|boot| boot.id.clone());
         let patch = Patch::Merge(json!({"status": {"nodeInfo": {"bootID": boot_id}}}));
         if boot_id != reported
             && nodes.patch_status(NODE, &PatchParams::default(), &patch).await.is_ok()

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -15,6 +16,9 @@ use crate::{Bed, Published, within_timeout};
 /// Where a guest finds the API server. It is also the address of the `kubernetes` Service.
 pub(super) const API_SERVER: &str = "10.96.0.1:443";
 const IMAGE_SERVER: &str = "10.96.0.100:80";
+/// Starts a new QEMU for each boot. One that has already run a kernel takes twice as long to boot,
+/// as the bootloader overwrites memory whose code QEMU has translated. QEMU dies with the shell.
+const RESTART_ON_REBOOT: &str = r#"while setpriv --pdeathsig KILL "$@" -no-reboot; do :; done"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Firmware {
@@ -78,7 +82,10 @@ impl Qemu {
 
     pub(super) fn power_on(&mut self) {
         assert!(self.process.is_none(), "the machine is already on");
-        let mut command = QEMU.command("usr/bin/qemu-system-x86_64");
+        let qemu = QEMU.command("usr/bin/qemu-system-x86_64");
+        let mut command = Command::new("sh");
+        command.args(["-c", RESTART_ON_REBOOT, "sh"]).arg(qemu.get_program());
+        command.envs(qemu.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.env("QEMU_MODULE_DIR", QEMU.path("usr/lib/x86_64-linux-gnu/qemu"));
         command.args(&self.arguments).current_dir(&self.directory);
         self.process = Some(Process::spawn(command, &self.console_path()).expect("QEMU starts"));
@@ -87,6 +94,10 @@ impl Qemu {
     /// Whatever the guest has not yet handed to its disk is lost.
     pub(super) fn cut_power(&mut self) {
         self.process = None;
+        // That waits only for the shell. QEMU has let go of the disk once its socket is closed.
+        while std::os::unix::net::UnixStream::connect(self.directory.join("control")).is_ok() {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
     }
 
     pub(super) fn ensure_running(&mut self) {

@@ -16,7 +16,7 @@ use crate::tools::{repository, run};
 pub(super) const SLOT_MIB: u64 = 20;
 /// All but `panic` only save time under emulation.
 const KERNEL_ARGS: &str =
-    "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off cryptomgr.notests";
+    "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off nokaslr cryptomgr.notests";
 const MODULES: &str = "fat vfat nls_cp437 nls_ascii virtio virtio_ring virtio_pci \
     virtio_pci_legacy_dev virtio_pci_modern_dev virtio_net net_failover failover \
     overlay loop dm-mod dm-bufio dm-verity reed_solomon";

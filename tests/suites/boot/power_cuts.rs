@@ -116,7 +116,7 @@ struct Start {
 
 impl Start {
     fn now(vm: &Vm) -> Self {
-        Self { resets: vm.console().matches("Restarting system").count(), boots: vm.boots().len() }
+        Self { resets: vm.reboots(), boots: vm.boots().len() }
     }
 
     async fn wait_past(&self, vm: &Vm, stretch: Stretch) {

@@ -50,13 +50,13 @@ pub(crate) fn run(all: bool, only: &[String]) -> Result<()> {
     }
     let (quick, slow): (Vec<_>, Vec<_>) = batches.into_iter().partition(|b| b.tier == Tier::Quick);
 
-    // End-to-end tests spend much of their time waiting, so there are more steps than cores.
-    let cores = std::thread::available_parallelism()?.get();
+    // End-to-end tests often wait, so more steps run than there are cores. Memory sets the limit.
+    let at_once = (std::thread::available_parallelism()?.get() + 1).min(4);
     let debug = debug_binaries()?;
     let mut steps = chosen_lints(vec![clippy]);
     steps.extend(quick.iter().map(|batch| test_step(batch, &debug)));
     steps.extend(chosen_lints(vec![doctests]));
-    runner.run(steps, (cores + 1).min(4));
+    runner.run(steps, at_once);
 
     if !slow.is_empty() {
         if only.is_empty() {
@@ -64,7 +64,7 @@ pub(crate) fn run(all: bool, only: &[String]) -> Result<()> {
         }
         // The slow tests run what a release ships, which is also far faster under emulation.
         if let Some(release) = runner.time("release build", release_binaries) {
-            runner.run(slow.iter().map(|batch| test_step(batch, &release)).collect(), cores + 2);
+            runner.run(slow.iter().map(|batch| test_step(batch, &release)).collect(), at_once);
         }
     }
     runner.finish()

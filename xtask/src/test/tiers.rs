@@ -11,30 +11,33 @@ const NEEDS_ROOT_AND_TIME: &str = "needs_root_and_time";
 
 /// Slow tests that are a step by themselves: the step's name, and a part of the test's path.
 /// The other slow tests of a binary make the step `BINARY-slow`.
-const OWN_STEPS: [(&str, &str); 3] = [
+const OWN_STEPS: [(&str, &str); 4] = [
     ("power-cuts-grub", "after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends::grub"),
     ("power-cuts-u-boot", "after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends::u_boot"),
     ("debian", "whole_product::"),
+    ("cargo-install", "cargo_install_from_git"),
 ];
 
-/// The steps that take minutes, longest first in each tier, so that no core is left idle at the end.
-const LONG_STEPS: [&str; 16] = [
+/// The order of the steps that take minutes: the longest first, so that no core idles at the end.
+/// The chaos seeds go last. They fill every core by themselves, and would starve the VMs.
+const LONG_STEPS: [&str; 17] = [
     "rollout",
     "agent",
     "boot",
     "install",
+    "chaos",
     "images",
     "model",
-    "chaos",
     "cli",
     "demo",
-    "power-cuts-u-boot",
-    "power-cuts-grub",
-    "chaos-slow",
     "debian",
     "boot-slow",
-    "install-slow",
+    "power-cuts-u-boot",
+    "power-cuts-grub",
+    "cargo-install",
     "model-slow",
+    "install-slow",
+    "chaos-slow",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +56,12 @@ pub(super) struct Batch<'a> {
 
 impl Batch<'_> {
     /// Each thread starts a control plane, which pays off only if it has many tests to run.
+    /// A slow test keeps a core busy by itself.
     pub(super) fn threads(&self) -> usize {
-        (self.tests.len() / 20 + 1).min(4)
+        match self.tier {
+            Tier::Quick => (self.tests.len() / 20 + 1).min(4),
+            Tier::Slow => 1,
+        }
     }
 
     /// Takes out the tests that need root, and returns them.
@@ -112,7 +119,14 @@ mod tests {
     #[test]
     fn every_test_is_in_one_step_and_only_ignored_ones_are_slow() {
         let debian = "whole_product::needs_root_and_time_to_boot";
-        let slow = [OWN_STEPS[0].1, OWN_STEPS[1].1, debian, "efi", "needs_root_loop_device"];
+        let slow = [
+            OWN_STEPS[0].1,
+            OWN_STEPS[1].1,
+            OWN_STEPS[3].1,
+            debian,
+            "efi",
+            "needs_root_loop_device",
+        ];
         let binaries = [binary("boot", &["boots"], &slow), binary("new", &["unit"], &["long"])];
 
         let batches = divide(&binaries).unwrap();
@@ -121,10 +135,11 @@ mod tests {
         let expected = [
             ("new", Tier::Quick, "unit"),
             ("boot", Tier::Quick, "boots needs_root_loop_device"),
-            ("power-cuts-u-boot", Tier::Slow, OWN_STEPS[1].1),
-            ("power-cuts-grub", Tier::Slow, OWN_STEPS[0].1),
             ("debian", Tier::Slow, debian),
             ("boot-slow", Tier::Slow, "efi"),
+            ("power-cuts-u-boot", Tier::Slow, OWN_STEPS[1].1),
+            ("power-cuts-grub", Tier::Slow, OWN_STEPS[0].1),
+            ("cargo-install", Tier::Slow, OWN_STEPS[3].1),
             ("new-slow", Tier::Slow, "long"),
         ];
         assert_eq!(Vec::from_iter(found), expected.map(|(a, b, tests)| (a, b, tests.to_owned())));

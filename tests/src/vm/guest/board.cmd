@@ -1,6 +1,6 @@
 # What a real board's U-Boot has built in, and Debian's build for QEMU lacks: defaults, a stored
 # environment, and a search of NVMe disks for the boot script.
-setenv kernel_args console=ttyS0 quiet panic=-1 rootdelay=0
+setenv kernel_args console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off nokaslr cryptomgr.notests
 nvme scan
 nvme read 0x6000000 0x800 0x20
 env import -c 0x6000000 0x4000
