@@ -11,11 +11,18 @@ const LISTED: usize = 10;
 pub struct Catalog {
     pub(crate) channels: BTreeMap<String, Version>,
     pub(crate) blocked: HashSet<Version>,
-    pub(crate) releases: HashMap<Version, BTreeMap<Platform, Entry>>,
+    pub(crate) releases: HashMap<Version, Release>,
     /// The keys of `releases`, newest first.
     pub(crate) versions: Vec<Version>,
-    pub(crate) variants: HashSet<String>,
     pub(crate) warnings: Vec<Problem>,
+}
+
+/// The entries of one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Release {
+    pub(crate) entries: Vec<Entry>,
+    /// Indexes into `entries`. An entry that names several variants is here once for each.
+    pub(crate) platforms: BTreeMap<Platform, usize>,
 }
 
 /// An entry that requires an unknown feature may have any shape, so it is not read further.
@@ -25,7 +32,7 @@ pub(crate) type Entry = Result<Image, UnknownFeature>;
 pub enum LookupError {
     #[error("the catalog has no version {version}; it has {}", list(.available))]
     NoSuchVersion { version: Version, available: Vec<Version> },
-    #[error("the catalog has no image of {version} for {platform}, only for {}", list(.available))]
+    #[error("the catalog has no image of {version} for {platform}, only for {}{}", list(.available), variant_advice(.platform))]
     NoSuchPlatform { version: Version, platform: Platform, available: Vec<Platform> },
     #[error("the catalog blocks {version}; choose another version")]
     Blocked { version: Version },
@@ -41,6 +48,13 @@ fn list(items: &[impl ToString]) -> String {
         0 => "none".to_owned(),
         1..=LISTED => names.join(", "),
         all => format!("{} and {} more", names.join(", "), all - LISTED),
+    }
+}
+
+fn variant_advice(platform: &Platform) -> &'static str {
+    match platform.variant {
+        Some(_) => "; name the variant in an entry's `variant`, or take the label off the node",
+        None => "",
     }
 }
 
@@ -92,14 +106,14 @@ impl Catalog {
 
     /// The readable images of one version, for all platforms.
     pub fn images(&self, version: &Version) -> impl Iterator<Item = &Image> + use<'_> {
-        self.releases.get(version).into_iter().flat_map(BTreeMap::values).flatten()
+        self.releases.get(version).into_iter().flat_map(|release| &release.entries).flatten()
     }
 
     /// Whether the catalog offers this version for any platform at all.
     pub fn check_version(&self, version: &Version) -> Result<(), LookupError> {
         let release = self.release(version)?;
-        match release.values().next() {
-            Some(Err(feature)) if release.values().all(Result::is_err) => {
+        match release.entries.first() {
+            Some(Err(feature)) if release.entries.iter().all(Result::is_err) => {
                 Err(unknown_feature(version, feature))
             }
             _ => Ok(()),
@@ -108,24 +122,22 @@ impl Catalog {
 
     /// The image of this version that fits a node best.
     ///
-    /// An image with no variant fits a node of any variant, unless the catalog has images of
-    /// that variant: then this version's is missing, and the generic one may well not boot.
+    /// A node with a variant takes only an image that names it. The generic image may lack its
+    /// drivers, so that is no fallback, even when the catalog has no image of the variant left.
     pub fn image(&self, version: &Version, platform: &Platform) -> Result<&Image, LookupError> {
         let release = self.release(version)?;
         let node = Platform::new(platform.arch.as_deref(), platform.variant.as_deref());
-        let variant = node.variant.filter(|variant| self.variants.contains(variant));
-        let entry = [node.arch, None]
-            .into_iter()
-            .find_map(|arch| release.get(&Platform { arch, variant: variant.clone() }))
+        let index = (release.platforms.get(&node))
+            .or_else(|| release.platforms.get(&Platform { arch: None, variant: node.variant }))
             .ok_or_else(|| LookupError::NoSuchPlatform {
                 version: version.clone(),
                 platform: platform.clone(),
-                available: release.keys().cloned().collect(),
+                available: release.platforms.keys().cloned().collect(),
             })?;
-        entry.as_ref().map_err(|feature| unknown_feature(version, feature))
+        release.entries[*index].as_ref().map_err(|feature| unknown_feature(version, feature))
     }
 
-    fn release(&self, version: &Version) -> Result<&BTreeMap<Platform, Entry>, LookupError> {
+    fn release(&self, version: &Version) -> Result<&Release, LookupError> {
         if self.is_blocked(version) {
             return Err(LookupError::Blocked { version: version.clone() });
         }

@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use crate::{Checksum, KubernetesVersion, Risk, Version, redact_url};
+use crate::{Checksum, Hardware, KubernetesVersion, Risk, Version, redact_url};
 
 /// The names in `requires` that this release understands.
 const FEATURES: &[&str] = &[];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Image {
     pub version: Version,
     /// It may hold secrets: show it through [`redact_url`].
     pub url: String,
     /// Of the file as downloaded.
     pub checksum: Checksum,
-    pub platform: Platform,
+    pub hardware: Hardware,
     pub requires: Vec<String>,
     /// Bytes once decoded.
     pub size: Option<u64>,
@@ -24,6 +24,18 @@ pub struct Image {
     pub min_version: Option<Version>,
     pub kubernetes_version: Option<KubernetesVersion>,
     pub risks: Vec<Risk>,
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} at {} ({})", redact_url(&self.url), self.checksum)
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {}", self.version, self.hardware)
+    }
 }
 
 /// Where an image's index is, for delta downloads.
@@ -39,36 +51,6 @@ pub struct IndexLink {
 impl fmt::Debug for IndexLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", redact_url(&self.url), self.checksum)
-    }
-}
-
-/// The hardware that a node is, or that an image is for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Platform {
-    /// As the label `kubernetes.io/arch`.
-    pub arch: Option<String>,
-    /// As the label `osupgrade.dev/variant`.
-    pub variant: Option<String>,
-}
-
-impl Platform {
-    /// Takes `uname`'s names for architectures too, and an empty text as absent.
-    pub fn new(arch: Option<&str>, variant: Option<&str>) -> Self {
-        let tidy = |text: &str| Some(text.trim().to_ascii_lowercase()).filter(|t| !t.is_empty());
-        let arch = arch.and_then(tidy).map(|arch| match arch.as_str() {
-            "x86_64" | "x86-64" => "amd64".to_owned(),
-            "aarch64" => "arm64".to_owned(),
-            "armv7l" | "armhf" => "arm".to_owned(),
-            _ => arch,
-        });
-        Self { arch, variant: variant.and_then(tidy) }
-    }
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.arch.as_deref().unwrap_or("any architecture"))?;
-        self.variant.iter().try_for_each(|variant| write!(f, " (variant {variant})"))
     }
 }
 

@@ -12,10 +12,18 @@ pub enum InvalidUrl {
     Oci,
     #[error("expected file:// and an absolute path, such as file:///var/images/node.img")]
     File,
+    #[error(
+        "the URL is ambiguous, since an @ follows what may be its host; in a password write / as \
+         %2F, ? as %3F and # as %23, and in a path or query write @ as %40"
+    )]
+    Ambiguous,
 }
 
 /// Reads a URL of one of the kinds that an agent can fetch.
 pub fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
+    if is_ambiguous(text) {
+        return Err(InvalidUrl::Ambiguous);
+    }
     let url = Url::parse(text).map_err(|error| match error {
         url::ParseError::RelativeUrlWithoutBase => InvalidUrl::Scheme,
         error => InvalidUrl::Syntax(error),
@@ -28,6 +36,27 @@ pub fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
     }
 }
 
+/// `https://me:123/abc@example.com/` parses as the host `me`, the port 123 and a path. If its
+/// author meant the password `123/abc`, we would send that to the wrong host and show it in logs.
+fn is_ambiguous(text: &str) -> bool {
+    let Some((scheme, mut rest)) = text.trim().split_once(':') else { return false };
+    if scheme.eq_ignore_ascii_case("oci")
+        && let Some((name, digest)) = rest.rsplit_once("@sha256:")
+        && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+    {
+        rest = name;
+    }
+    let Some((authority, path)) =
+        rest.trim_start_matches(['/', '\\']).split_once(['/', '\\', '?', '#'])
+    else {
+        return false;
+    };
+    // A token with a slash in it, given as the user, would be read as a host with no dot.
+    let is_plain_host = authority.contains('.') && !authority.contains([':', '@']);
+    let is_local_path = scheme.eq_ignore_ascii_case("file") && !authority.contains(':');
+    path.contains('@') && !is_plain_host && !is_local_path
+}
+
 /// Where the file `name` is, if it was published beside the one at `url`. In a registry they are
 /// layers of one artifact, which their checksums tell apart.
 pub fn beside(url: &Url, name: &str) -> Url {
@@ -37,13 +66,18 @@ pub fn beside(url: &Url, name: &str) -> Url {
     {
         path.pop().push(name);
     }
+    // With a bare @ the URL could be ambiguous.
+    if url.scheme() != "oci" {
+        let (directory, name) = url.path().rsplit_once('/').unwrap_or_default();
+        url.set_path(&format!("{directory}/{}", name.replace('@', "%40")));
+    }
     url
 }
 
 /// The URL without its user, password, query and fragment: fit for a log, event or status.
 pub fn redact_url(text: &str) -> String {
     match Url::parse(text) {
-        Ok(mut url) if !url.cannot_be_a_base() => {
+        Ok(mut url) if !url.cannot_be_a_base() && !is_ambiguous(text) => {
             // These fail only on URLs that cannot hold credentials.
             let _ = url.set_password(None);
             let _ = url.set_username("");
@@ -65,10 +99,38 @@ mod tests {
         for (url, name, expected) in [
             ("https://me@example.com/os/a?sig=1", "b", "https://me@example.com/os/b?sig=1"),
             ("https://example.com/os/", "b", "https://example.com/os/b"),
+            ("https://example.com:8443/", "b@2", "https://example.com:8443/b%402"),
             ("file:///images/a", "../b?c", "file:///images/..%2Fb%3Fc"),
             ("oci://example.com/os:v2", "b", "oci://example.com/os:v2"),
         ] {
             assert_eq!(beside(&parse_url(url).unwrap(), name).as_str(), expected);
+        }
+    }
+
+    #[test]
+    fn a_url_whose_password_could_be_a_port_and_a_path_is_refused_and_never_shown() {
+        for url in [
+            "https://me:123/secret@example.com/a",
+            "https://me:/secret@example.com/a",
+            "https://me.too:123?secret@example.com/a",
+            "https://me:123#secret@example.com/a",
+            "https://me:123\\secret@example.com/a",
+            "https://me:p@secret/x@example.com/a",
+            "https://secret/token@example.com/a",
+            "https:me:123/secret@example.com/a",
+            "oci://me:123/secret@example.com/os@sha256:ab",
+            "file://me:123/secret@example.com/a",
+        ] {
+            assert_eq!(parse_url(url), Err(InvalidUrl::Ambiguous), "{url}");
+            assert_eq!(redact_url(url), "(an invalid URL)");
+        }
+        for url in [
+            "https://example.com/os@1.2/a?by=me@example.com",
+            "https://me:123%2Fsecret@example.com:8443/os%401.2",
+            "oci://me:secret@localhost:5000/os@sha256:ab",
+            "file:///images/os@1.2",
+        ] {
+            assert!(parse_url(url).is_ok(), "{url}");
         }
     }
 

@@ -31,6 +31,16 @@ impl Version {
         (self.rank(), self.bare()).cmp(&(other.rank(), other.bare()))
     }
 
+    /// Whether this has only what versions are usually made of. Curly quotes, a space from a
+    /// missing comma and a wildcard are signs of a slip.
+    pub(crate) fn is_plain(&self) -> bool {
+        let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        self.0.starts_with(is_alphanumeric)
+            && self.0.ends_with(is_alphanumeric)
+            && !self.0.ends_with(".x")
+            && self.0.chars().all(|c| is_alphanumeric(c) || "._-+~^:/@".contains(c))
+    }
+
     pub(crate) fn is_prerelease(&self) -> bool {
         self.rank().is_some_and(|rank| rank.stage != Stage::Release)
     }

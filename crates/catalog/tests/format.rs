@@ -175,7 +175,6 @@ fn a_node_gets_the_image_that_fits_it_best() {
     assert_eq!(pick("1", "amd64", None), "0");
     assert_eq!(pick("1", "arm64", None), "1");
     assert_eq!(pick("1", "arm64", Some("rock5b")), "2");
-    assert_eq!(pick("1", "arm64", Some("other")), "1");
     assert_eq!(pick("2", "amd64", None), "the catalog has no image of 2 for amd64, only for arm64");
     assert!(
         pick("2", "arm64", Some("rock5b")).contains("no image of 2 for arm64 (variant rock5b)")
@@ -197,4 +196,112 @@ fn a_blocked_version_has_no_image() {
     let catalog = Catalog::parse(&(listing(&["version: 1"]) + "blocked: [v1]")).unwrap();
     let refusal = catalog.image(&v("1"), &Platform::default());
     assert_eq!(refusal, Err(LookupError::Blocked { version: v("1") }));
+}
+
+#[test]
+fn a_node_with_a_variant_takes_only_an_entry_that_names_it() {
+    let gpu = Platform::new(Some("amd64"), Some("gpu"));
+    let pruned = Catalog::parse(&listing(&["version: 2"])).unwrap();
+    let refusal = pruned.image(&v("2"), &gpu).unwrap_err().to_string();
+    assert!(refusal.contains("for amd64 (variant gpu), only for any architecture; name the"));
+}
+
+#[test]
+fn an_entry_may_name_several_variants() {
+    let entries = ["version: 2", "version: 2, variant: [GPU, nic]"];
+    let catalog = Catalog::parse(&listing(&entries)).unwrap();
+    for (variant, entry) in [(None, '0'), (Some("gpu"), '1'), (Some("nic"), '1')] {
+        let image = catalog.image(&v("2"), &Platform::new(Some("amd64"), variant)).unwrap();
+        assert!(image.url.ends_with(entry), "{variant:?}");
+    }
+    assert_eq!(catalog.images(&v("2")).count(), 2);
+    let twice = listing(&["version: 2, variant: nic", "version: 2, variant: [gpu, nic]"]);
+    assert!(error(&twice).contains("a second image of 2 for any architecture (variant nic)"));
+}
+
+/// Each case replaces a text in the full catalog, and gives the start of the error.
+#[track_caller]
+fn assert_refused(cases: &[(&str, &str, &str)]) {
+    for (from, to, expected) in cases {
+        let error = Catalog::parse(&FULL.replace(from, to)).expect_err(to).to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_near_miss_of_a_known_key_is_refused_with_its_line() {
+    assert_refused(&[
+        ("blocked", "blockd", "line 3: blockd: unknown field; did you mean `blocked`?"),
+        ("blocked", "block", "line 3: block: unknown field; did you mean `blocked`?"),
+        ("blocked", "blocklist", "line 3: blocklist: unknown field; did you mean `blocked`?"),
+        ("blocked", "“blocked”", "line 3: “blocked”: unknown field; did you mean `blocked`?"),
+        ("[1.9]", "[1.9]\nblcoked: [1.1]", "line 4: blcoked: unknown field; did you"),
+        ("arch:", "architecture:", "line 11: images[1].architecture: unknown field; did you"),
+        ("variant:", "variants:", "line 12: images[1].variants: unknown field; did you"),
+        ("minVersion", "minVerison", "line 15: images[1].minVerison: unknown field; did you"),
+        ("risks", "risk", "line 18: images[1].risk: unknown field; did you"),
+        ("variant: rock5b", "blocked: true", "line 12: images[1].blocked: this has no effect"),
+        ("signature: MEQCIA==", "requires: [a]", "line 27: images[1].index.requires: this has no"),
+    ]);
+    let others = "version: 1, osVersion: 1, revision: 2, date: today, notes: none, parts: []";
+    assert_eq!(Catalog::parse(&listing(&[others])).unwrap().warnings().len(), 5);
+}
+
+#[test]
+fn an_item_that_cannot_be_a_version_is_refused_with_its_line() {
+    for item in ["“1.9”", "1.9 1.1", "'1.9, 1.1'", "1.*", "1.x", "'<1.9'", "1.9;", "1.9\u{200b}"]
+    {
+        assert_refused(&[("1.9", item, "line 3: blocked[0]: this cannot be a version")]);
+    }
+    assert_refused(&[
+        ("stable: 1.10", "stable: “1.10”", "line 2: channels.stable: this cannot be"),
+        ("minVersion: 1.1", "minVersion: '>=1.1'", "line 15: images[1].minVersion: this cannot"),
+    ]);
+    let spaced = listing(&["version: 12 (bookworm)"]) + "blocked: [12 (bookworm)]";
+    assert!(Catalog::parse(&spaced).unwrap().is_blocked(&v("12 (bookworm)")));
+}
+
+#[test]
+fn hardware_that_no_node_has_is_refused_where_a_node_would_get_another_image() {
+    assert_refused(&[
+        ("rock5b", "gpu, nic", "line 12: images[1].variant: expected a value of the label"),
+        ("rock5b", "[gpu nic]", "line 12: images[1].variant[0]: expected a value of the label"),
+        ("rock5b", "[]", "line 12: images[1].variant: the list is empty"),
+    ]);
+    let error = error(&listing(&["version: 1, arch: arm46", "version: 1"]));
+    assert!(error.starts_with("line 2: images[0]: `arch`: no node has this"), "{error}");
+}
+
+#[test]
+fn a_risk_whose_selector_has_a_slip_is_refused() {
+    for (from, to, words) in [
+        ("{nic: igc}", "{nic: }", "matchLabels.nic: the value is missing"),
+        ("{nic: igc}", "{}", "matchLabels: it is empty"),
+        ("{nic: igc}", "", "matchLabels: it is empty"),
+        ("{nic: igc}", "{nic=igc: a}", "no label can have this key"),
+        ("{nic: igc}", "{nic: “igc”}", "no label can have this value"),
+        ("key: site", "key: Example.com/site", "key: no label can have this key"),
+        ("[lab]", "[lab edge]", "values[0]: no label can have this value"),
+    ] {
+        let error = Catalog::parse(&FULL.replace(from, to)).expect_err(to).to_string();
+        assert!(error.contains(words), "{error}");
+    }
+    Catalog::parse(&FULL.replace("{nic: igc}", "{node-role.kubernetes.io/edge: ''}")).unwrap();
+}
+
+#[test]
+fn a_file_whose_second_half_is_not_written_yet_is_no_shorter_catalog() {
+    let half = listing(&["version: 1"]) + &"\0".repeat(100);
+    assert!(error(&half).contains("half written"));
+}
+
+#[test]
+fn a_secret_in_a_url_is_in_no_error_warning_or_debug_output() {
+    let text = FULL.replace("https://", "https://me:secret@");
+    assert!(!format!("{:?}", Catalog::parse(&text).unwrap()).contains("secret"));
+    let split =
+        Catalog::parse(&listing(&["version: 1, notes: https://a/?b=1,sig=secret"])).unwrap();
+    assert!(!format!("{:?}", split.warnings()).contains("secret"));
+    let error = error(&FULL.replace("https://", "https://me:123/secret@"));
+    assert!(error.contains("ambiguous") && !error.contains("secret"), "{error}");
 }

@@ -7,6 +7,7 @@ mod edit;
 mod files;
 mod history;
 mod image;
+mod interrupts;
 mod output;
 mod plan;
 mod rollback;
@@ -65,7 +66,7 @@ enum Command {
     /// Prepare an image for delta downloads
     #[command(subcommand)]
     Image(image::Command),
-    /// Add images to a catalog file, and check it
+    /// Edit a catalog file, and check it
     #[command(subcommand)]
     Catalog(catalog::Command),
     /// Print the script that completes `kubectl-osupgrade` in a shell

@@ -8,7 +8,7 @@ use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, LOCATION};
 use reqwest::{Response, StatusCode};
 use url::Url;
 
-use crate::credentials::Keyring;
+use crate::credentials::{Keyring, is_loopback};
 use crate::throttle::Throttle;
 use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
 
@@ -74,13 +74,9 @@ impl Client {
                 return Ok(Reply { response, authenticated: credentials.is_some() });
             }
             let next = header(&response, LOCATION).and_then(|to| url.join(to).ok());
-            url = match next {
-                Some(next) if next.scheme() == "https" => next,
-                Some(next) if next.scheme() != "http" => return Err(bad_redirect("out of HTTP")),
-                Some(next) if url.scheme() == "http" || get.checksummed => next,
-                Some(_) => return Err(bad_redirect("from HTTPS to plain HTTP")),
-                None => return Err(bad_redirect("to no valid location")),
-            };
+            let next = next.ok_or_else(|| bad_redirect("to no valid location"))?;
+            check_redirect(&url, &next, get.checksummed).map_err(bad_redirect)?;
+            url = next;
         }
         Err(bad_redirect("in a loop"))
     }
@@ -157,6 +153,42 @@ pub(crate) fn same_server(first: &Url, next: &Url) -> bool {
         && (first.scheme() == next.scheme() || next.scheme() == "https")
 }
 
+/// Unless a checksum protects the content, a redirect may not take a request that nobody on the
+/// network could alter to one that anyone could.
+fn check_redirect(from: &Url, to: &Url, checksummed: bool) -> Result<(), &'static str> {
+    match (from.scheme(), to.scheme()) {
+        (_, "https") => Ok(()),
+        (_, "http") if checksummed => Ok(()),
+        ("https", "http") => Err("from HTTPS to plain HTTP"),
+        (_, "http") if is_loopback(from) && !is_loopback(to) => {
+            Err("from loopback to plain HTTP on another host")
+        }
+        (_, "http") => Ok(()),
+        _ => Err("out of HTTP"),
+    }
+}
+
 fn bad_redirect(how: &str) -> Cause {
     Cause::Refused(format!("the server redirects {how}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_redirect_exposes_a_document_to_the_network() {
+        for (from, to, allowed) in [
+            ("http://127.0.0.1/", "http://localhost:8080/", true),
+            ("http://127.0.0.1/", "https://example.com/", true),
+            ("http://example.com/", "http://mirror.example.com/", true),
+            ("http://127.0.0.1/", "http://example.com/", false),
+            ("http://[::1]/", "http://localhost.example.com/", false),
+            ("https://example.com/", "http://example.com/", false),
+        ] {
+            let (from, to) = (from.parse().unwrap(), to.parse().unwrap());
+            assert_eq!(check_redirect(&from, &to, false).is_ok(), allowed, "{from} to {to}");
+            assert_eq!(check_redirect(&from, &to, true), Ok(()));
+        }
+    }
 }

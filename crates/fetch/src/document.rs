@@ -1,10 +1,11 @@
 //! A small file, fetched whole.
 
 use osupgrade_catalog::parse_url;
-use reqwest::StatusCode;
 use reqwest::header::{ETAG, HeaderMap, IF_NONE_MATCH};
+use reqwest::{Response, StatusCode};
 
 use crate::client::{Get, Reply, header};
+use crate::range::marks_its_end;
 use crate::{Cause, Client, Credentials, Error};
 
 #[derive(Clone, Copy, Debug)]
@@ -34,9 +35,21 @@ impl Client {
             if reply.status() == StatusCode::NOT_MODIFIED && request.etag.is_some() {
                 return Ok(None);
             }
-            let response = reply.success()?;
-            let etag = header(&response, ETAG).map(str::to_owned);
-            Ok(Some(Document { body: self.body(response, request.limit).await?, etag }))
+            let response = whole(reply)?;
+            if marks_its_end(&response) {
+                let etag = header(&response, ETAG).map(str::to_owned);
+                let body = self.body(response, request.limit).await?;
+                return Ok(Some(Document { body, etag }));
+            }
+            // A connection that broke looks like the end of this reply, and half a catalog can be
+            // a valid one. So a second read must agree, and no ETag keeps the result for longer.
+            let body = self.body(response, request.limit).await?;
+            let again = whole(self.ask(url, &DocumentRequest { etag: None, ..*request }).await?)?;
+            if self.body(again, request.limit).await? != body {
+                let why = "two reads differ, and the server gives no length; one was cut short";
+                return Err(Cause::Network(why.to_owned()));
+            }
+            Ok(Some(Document { body, etag: None }))
         })
         .await
     }
@@ -73,5 +86,12 @@ impl Client {
             .await
             .unwrap_or_else(|_| Err(Cause::Network(format!("not done after {deadline:?}"))))
             .map_err(|cause| Error::new(url, cause))
+    }
+}
+
+fn whole(reply: Reply) -> Result<Response, Cause> {
+    match reply.status() {
+        StatusCode::PARTIAL_CONTENT => Err(Cause::Network("got only a part of it".to_owned())),
+        _ => reply.success(),
     }
 }

@@ -145,7 +145,7 @@ impl Artifact {
         }
         let mut realm = parameter(challenge, "realm")
             .and_then(|realm| Url::parse(realm).ok())
-            .filter(|realm| ["https", self.registry.scheme()].contains(&realm.scheme()))
+            .filter(|realm| may_get_credentials(&self.registry, realm))
             .ok_or_else(|| Cause::Refused("the registry names no HTTPS token service".into()))?;
         realm
             .query_pairs_mut()
@@ -174,6 +174,11 @@ async fn json<T: DeserializeOwned>(client: &Client, reply: Reply, what: &str) ->
     })
 }
 
+/// A token service gets the registry's credentials, which must not cross a network in the clear.
+fn may_get_credentials(registry: &Url, realm: &Url) -> bool {
+    realm.scheme() == "https" || (realm.scheme() == registry.scheme() && is_loopback(realm))
+}
+
 /// A quoted parameter of a `WWW-Authenticate` header.
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
@@ -184,5 +189,18 @@ pub(crate) fn api_host(host: &str) -> &str {
     match host {
         "docker.io" | "index.docker.io" => "registry-1.docker.io",
         host => host,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registry_on_loopback_cannot_send_credentials_elsewhere_in_the_clear() {
+        let registry = "http://127.0.0.1:5000".parse().unwrap();
+        let allows = |realm: &str| may_get_credentials(&registry, &realm.parse().unwrap());
+        assert!(allows("http://localhost:5001/token") && allows("https://example.com/token"));
+        assert!(!allows("http://example.com/token"));
     }
 }

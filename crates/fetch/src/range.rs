@@ -2,6 +2,7 @@
 
 use reqwest::header::{
     ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderMap, LAST_MODIFIED, RANGE,
+    TRANSFER_ENCODING,
 };
 use reqwest::{Response, StatusCode};
 
@@ -41,6 +42,11 @@ impl Part {
         let seekable = !ignores_ranges && header(response, ACCEPT_RANGES) == Some("bytes");
         Ok(Self { start: 0, length: response.content_length(), validator, seekable })
     }
+}
+
+/// Whether a body that is cut short gives an error. Otherwise it ends where the connection does.
+pub(crate) fn marks_its_end(response: &Response) -> bool {
+    response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING)
 }
 
 pub(crate) fn is_web_page(response: &Response) -> bool {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Cursor, Read};
 
-use crate::{Error, sniff};
+use crate::{Error, sniff, superblock};
 
 /// A decoder may keep 128 MiB of history: enough for `zstd --long` and `xz -9`.
 const WINDOW_LOG: u32 = 27;
@@ -28,6 +28,8 @@ pub(crate) struct Decoder {
     reader: Box<dyn Read + Send>,
     tail: Vec<u8>,
     declared: Option<u64>,
+    /// How many bytes `fill` has handed on.
+    decoded: u64,
 }
 
 impl Decoder {
@@ -54,7 +56,14 @@ impl Decoder {
         if read.map_err(|error| compression.explain(error))? == 0 {
             return Err(Error::Unsupported("empty"));
         }
-        Ok(Self { compression, head: Cursor::new(head), reader, tail: Vec::new(), declared })
+        Ok(Self {
+            compression,
+            head: Cursor::new(head),
+            reader,
+            tail: Vec::new(),
+            declared,
+            decoded: 0,
+        })
     }
 
     pub(crate) fn is_raw(&self) -> bool {
@@ -83,8 +92,10 @@ impl Decoder {
         }
         self.tail.extend_from_slice(&buffer[length.saturating_sub(sniff::TAIL)..length]);
         self.tail.drain(..self.tail.len().saturating_sub(sniff::TAIL));
+        self.decoded += length as u64;
         if length < buffer.len() {
             sniff::check_tail(&self.tail)?;
+            superblock::check_length(self.head(), self.decoded)?;
         }
         Ok(length)
     }

@@ -26,6 +26,12 @@ pub enum Error {
     ChecksumMismatch { expected: Checksum, actual: Checksum, length: u64 },
     #[error("the image is damaged: {compression} says: {cause}")]
     Damaged { compression: &'static str, cause: io::Error },
+    #[error(
+        "the image is truncated: it has {}, but its {file_system} file system has {}; build or \
+         copy it again, and publish it whole",
+        size(*.length), size(*.needed)
+    )]
+    CutShort { file_system: &'static str, needed: u64, length: u64 },
     #[error("the image is {0}")]
     Unsupported(&'static str),
     #[error(
@@ -60,7 +66,9 @@ impl Error {
                 "ChecksumMismatch"
             }
             Self::Download(_) | Self::Read(_) => "DownloadFailed",
-            Self::ChecksumMismatch { .. } | Self::Damaged { .. } => "ChecksumMismatch",
+            Self::ChecksumMismatch { .. } | Self::Damaged { .. } | Self::CutShort { .. } => {
+                "ChecksumMismatch"
+            }
             Self::Index(IndexError::TooNew(_)) => "FeatureUnsupported",
             Self::Index(
                 IndexError::NotAnIndex | IndexError::Damaged(_) | IndexError::OtherImage(_),

@@ -17,18 +17,19 @@ mod signature;
 mod slot;
 mod sniff;
 mod stage;
+mod superblock;
 mod verify;
 mod write;
 
 pub use error::{Error, IndexError, SetupError, StageError};
-pub use format::Header as IndexHeader;
-pub use measure::{Measured, measure, measure_index};
+pub use measure::{MeasuredIndex, checksum_of, decoded_size, measure_index};
 pub use osupgrade_fetch::Settings as DownloadSettings;
-pub use pack::{PackError, Packed, PackedFile, pack};
+pub use pack::{PackError, Packed, PackedFile, Unsaved, pack};
 pub use progress::{Phase, Progress};
 pub use retry::RETRY_DELAYS;
 pub use signature::{SignatureError, Trust, TrustedKeys, is_signature};
 pub use stage::{SlotContent, SlotPaths, Source, Stager};
+pub use superblock::{FileSystem, check_length};
 pub use verify::verify;
 
 /// Starts blocking work at once. The future gives its result.

@@ -11,36 +11,40 @@ use crate::format::{Header, Index};
 use crate::hash::Hasher;
 use crate::slot::TRANSFER;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Measured {
-    pub checksum: Checksum,
-    /// Bytes once decoded.
-    pub size: u64,
-}
-
 /// Decodes a file as an agent would, with the same refusals, and hands each block and its
-/// offset to `decoded`.
-pub fn measure(mut file: File, mut decoded: impl FnMut(&[u8], u64)) -> Result<Measured, Error> {
-    let checksum = checksum_of(&mut file)?;
+/// offset to `each`. Returns the decoded size.
+pub fn decoded_size(file: File, mut each: impl FnMut(&[u8], u64)) -> Result<u64, Error> {
     let mut buffer = vec![0; TRANSFER];
     let mut decoder = Decoder::new(BufReader::with_capacity(TRANSFER, file))?;
     let mut size = 0;
     while let length @ 1.. = decoder.fill(&mut buffer)? {
-        decoded(&buffer[..length], size);
+        each(&buffer[..length], size);
         size += length as u64;
     }
-    Ok(Measured { checksum, size })
+    Ok(size)
 }
 
-/// Reads an index as an agent would. Returns which image it is of, and its own checksum.
-pub fn measure_index(mut file: File) -> Result<(Header, Checksum), Error> {
+/// What a catalog needs to know of an index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MeasuredIndex {
+    pub checksum: Checksum,
+    /// The checksum of the packed image that it describes.
+    pub image: Checksum,
+    /// The names of the patch files beside it.
+    pub patches: Vec<String>,
+}
+
+/// Reads an index as an agent would.
+pub fn measure_index(mut file: File) -> Result<MeasuredIndex, Error> {
     let checksum = checksum_of(&mut file)?;
     let mut input = BufReader::new(file);
-    Ok((Index::read(Header::read(&mut input)?, input)?.header, checksum))
+    let Index { header, patches, .. } = Index::read(Header::read(&mut input)?, input)?;
+    let patches = patches.into_iter().map(|patch| patch.name).collect();
+    Ok(MeasuredIndex { checksum, image: header.checksum, patches })
 }
 
 /// Leaves the file at its start.
-fn checksum_of(file: &mut File) -> Result<Checksum, Error> {
+pub fn checksum_of(file: &mut File) -> Result<Checksum, Error> {
     let (mut buffer, mut hasher) = (vec![0; TRANSFER], Hasher::new());
     while let length @ 1.. = file.read(&mut buffer).map_err(Error::Read)? {
         hasher.update(&buffer[..length]);

@@ -77,10 +77,6 @@ pub(crate) fn check_tail(tail: &[u8]) -> Result<(), Error> {
     }
 }
 
-pub(crate) fn is_squashfs(head: &[u8]) -> bool {
-    head.starts_with(b"hsqs")
-}
-
 fn has(bytes: &[u8], offset: usize, magic: &[u8]) -> bool {
     bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic))
 }

@@ -17,7 +17,7 @@ use crate::slot::{Access, Slot};
 use crate::verify::seal;
 use crate::write::write;
 use crate::{DownloadSettings, Error, Phase, Progress, SetupError, StageError};
-use crate::{IndexError, Trust, TrustedKeys, sniff, spawn};
+use crate::{FileSystem, IndexError, Trust, TrustedKeys, sniff, spawn, superblock};
 
 /// How often a download starts over because its file changed on the server.
 const MAX_RESTARTS: usize = 2;
@@ -88,7 +88,8 @@ impl Stager {
         let remote = running.remote();
         drop(running);
 
-        let may_be_bundle = decoder.is_raw() && sniff::is_squashfs(decoder.head());
+        let may_be_bundle =
+            decoder.is_raw() && FileSystem::of(decoder.head()) == Some(FileSystem::SquashFs);
         if let (true, Some(length)) = (may_be_bundle && remote.seekable, remote.length) {
             let Feed { mut download, .. } = self.feed(source, Retry::WhileAdvancing, &progress)?;
             let tail = length.saturating_sub(sniff::TAIL as u64)..length;
@@ -162,7 +163,10 @@ impl Stager {
             };
             match outcome {
                 Err(
-                    Error::ChecksumMismatch { .. } | Error::Damaged { .. } | Error::Download(_),
+                    Error::ChecksumMismatch { .. }
+                    | Error::Damaged { .. }
+                    | Error::CutShort { .. }
+                    | Error::Download(_),
                 ) if running.remote().changed && restarts < MAX_RESTARTS => {
                     tracing::warn!("the image changed on the server; starting over");
                     restarts += 1;
@@ -209,10 +213,14 @@ fn peek(running: &Path) -> Option<Arc<Slot>> {
         .map(Arc::new)
 }
 
-/// Reads the image's head, and refuses one that is of the wrong kind or known not to fit.
+/// Reads the image's head, and refuses one that is of the wrong kind, or known to be cut short
+/// or not to fit.
 async fn identify(input: Input, running: &Running, slot: &Slot) -> Result<Decoder, Error> {
     let decoder = spawn(|| Decoder::new(input)).await?;
     let known = if decoder.is_raw() { running.remote().length } else { decoder.declared_length() };
     slot.check_fit(known.unwrap_or(0), decoder.is_raw())?;
+    if let (true, Some(length)) = (decoder.is_raw(), known) {
+        superblock::check_length(decoder.head(), length)?;
+    }
     Ok(decoder)
 }

@@ -1,6 +1,7 @@
 //! Publishing, which needs no cluster.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use osupgrade_testbed::process::{blocking, scratch};
 use osupgrade_testbed::tools::Debian;
@@ -26,13 +27,41 @@ impl Desk {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    async fn catalog(&self, args: &str) -> Output {
+    async fn command(&self) -> Command {
         let mut plugin =
             Command::new(blocking(|| tools::binary("kubectl-osupgrade")).await.unwrap());
-        plugin.arg("catalog");
-        run(plugin, self.0.path(), args).await
+        plugin.current_dir(self.0.path()).env("TMPDIR", self.0.path());
+        plugin
+    }
+
+    async fn plugin(&self, args: &str) -> Output {
+        run(self.command().await, self.0.path(), args).await
+    }
+
+    async fn catalog(&self, args: &str) -> Output {
+        self.plugin(&format!("catalog {args}")).await
+    }
+
+    /// Makes an ext4 image of the directory `root`.
+    async fn make_ext4(&self, name: &str) {
+        let mke2fs = blocking(|| tools::E2FSPROGS.command("mke2fs")).await.unwrap();
+        run(mke2fs, self.0.path(), &format!("-q -t ext4 -I 256 -d root {name} 4M")).await.success();
     }
 }
+
+/// A catalog of entries that each have a URL and a checksum of their own.
+fn listing(entries: &[&str]) -> String {
+    let line = |(i, entry): (usize, &&str)| {
+        format!(
+            "- {{{entry}, url: 'https://example.com/{i}', checksum: {}}}\n",
+            format!("{i}").repeat(64)
+        )
+    };
+    format!("images:\n{}", entries.iter().enumerate().map(line).collect::<String>())
+}
+
+/// The start of a 64-bit program for ARM.
+const ARM64_PROGRAM: &[u8] = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x03\0\xb7\0\x01\0\0\0";
 
 const URL: &str = "--url https://images.example.com/os/";
 
@@ -53,10 +82,10 @@ async fn an_image_is_added_with_its_checksum_size_and_version_and_the_rest_is_ke
     let new = format!(
         r#"  - version: "1.10"
     arch: amd64
+    minVersion: "1.0"
     url: https://images.example.com/os/node.img.zst
     checksum: sha256:{checksum}
     size: 2097152
-    minVersion: "1.0"
 "#
     );
     assert_eq!(desk.read("catalog.yaml"), format!("# Ours.\nimages:\n{new}{old}"));
@@ -137,4 +166,184 @@ async fn check_fails_on_errors_and_on_warnings_if_strict() {
     let report: Value = serde_json::from_str(&broken.stdout).unwrap();
     assert_says(report["errors"][0].as_str().unwrap(), "line 2: images[0].checksum");
     assert_eq!(broken.code, Some(1));
+}
+
+#[tokio::test]
+async fn an_image_of_any_known_file_system_is_refused_once_it_is_cut() {
+    let desk = Desk::new();
+    desk.write("root/etc/os-release", "IMAGE_VERSION=v2\n");
+    desk.write("root/payload", Image::new("v2").bytes());
+    desk.write("ext4", Image::new("v2").bytes());
+    const PACKAGES: &[&str] =
+        &["squashfs-tools", "erofs-utils", "xfsprogs", "btrfs-progs", "f2fs-tools", "dosfstools"];
+    let debian = blocking(|| Debian::unpack_with_dependencies(PACKAGES)).await.unwrap();
+    for (name, mib, make) in [
+        ("ext4", 0, ""),
+        ("SquashFS", 0, "usr/bin/mksquashfs root SquashFS -nopad"),
+        ("EROFS", 0, "usr/bin/mkfs.erofs EROFS root"),
+        ("XFS", 300, "sbin/mkfs.xfs XFS"),
+        ("Btrfs", 16, "sbin/mkfs.btrfs --mixed Btrfs"),
+        ("F2FS", 64, "sbin/mkfs.f2fs F2FS"),
+        ("FAT", 2, "sbin/mkfs.fat FAT"),
+    ] {
+        let path = desk.0.path().join(name);
+        if mib > 0 {
+            fs::File::create(&path).unwrap().set_len(mib << 20).unwrap();
+        }
+        if let Some((program, args)) = make.split_once(' ') {
+            run(debian.command(program), desk.0.path(), args).await.success();
+        }
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        let whole = file.metadata().unwrap().len();
+        file.set_len(whole / 2).unwrap();
+        let said = desk.catalog(&format!("add c.yaml {name} --version v2 {URL}")).await.failure();
+        assert_says(&said, &format!("its {name} file system has {whole} bytes"));
+    }
+
+    desk.write("cut.zst", zstd::encode_all(&Image::new("v2").bytes()[..1 << 20], 1).unwrap());
+    let pack = "image pack cut.zst --version v2 --out-dir out --base-url https://example.com";
+    assert_says(&desk.plugin(pack).await.failure(), "the image is truncated");
+}
+
+#[tokio::test]
+async fn an_image_is_published_for_the_cpu_of_its_programs_and_no_other() {
+    let desk = Desk::new();
+    desk.write("root/etc/os-release", "IMAGE_VERSION=v2\n");
+    desk.write("root/sbin/init", "#!/bin/sh\n");
+    desk.write("root/bin/busybox", ARM64_PROGRAM);
+    desk.make_ext4("os.img").await;
+    let add = format!("catalog add c.yaml os.img {URL}");
+    let pack = "image pack os.img --out-dir out --base-url https://example.com";
+
+    for command in [&add, pack] {
+        let said = desk.plugin(&format!("{command} --arch amd64")).await.failure();
+        assert_says(&said, "programs are for arm64, not amd64");
+        let said = desk.plugin(&format!("{command} --arch arm46")).await.failure();
+        assert_says(&said, "no node has this architecture");
+    }
+    let said = desk.plugin(&format!("{add} --variant gpu --variant nic")).await.success();
+    assert_says(&said, "now has v2 for arm64 (variant gpu, nic)");
+    let entry = desk.plugin(&format!("{pack} --arch aarch64 --variant gpu")).await.success();
+    assert_says(&entry, "version: v2\narch: arm64\nvariant: gpu\n");
+}
+
+#[tokio::test]
+async fn one_url_with_two_checksums_is_refused_but_in_a_registry() {
+    let desk = Desk::new();
+    desk.write("v1.img", Image::new("v1").bytes());
+    desk.write("v2.img", Image::new("v2").bytes());
+    let latest = "--url https://me:secret@example.com/latest.img";
+    let added = desk.catalog(&format!("add c.yaml v1.img {latest} -o json")).await.success();
+    let said = desk.catalog(&format!("add c.yaml v2.img {latest}")).await.failure();
+    assert_says(&said, "https://example.com/latest.img is also the URL of v1");
+    assert!(!(added + &said).contains("secret"));
+
+    let shared = listing(&["version: 1", "version: 2"]).replace("com/1", "com/0");
+    desk.write("c.yaml", &shared);
+    assert_says(&desk.catalog("check c.yaml").await.failure(), "is also the URL of 2");
+    desk.write("c.yaml", shared.replace("https://", "oci://"));
+    desk.catalog("check c.yaml").await.success();
+}
+
+#[tokio::test]
+async fn check_finds_an_unknown_architecture_a_lost_platform_and_a_missing_hop() {
+    let desk = Desk::new();
+    desk.write("c.yaml", listing(&["version: 1, arch: arm46"]));
+    assert_says(&desk.catalog("check c.yaml").await.failure(), "1 for arm46: no node has this");
+
+    let entries = listing(&[
+        "version: 1, arch: amd64",
+        "version: 2, arch: amd64, minVersion: 1",
+        "version: 2, arch: arm64",
+        "version: 3, arch: amd64, minVersion: 1",
+    ]);
+    desk.write("c.yaml", format!("channels: {{stable: 2}}\n{entries}"));
+    desk.catalog("check c.yaml --strict").await.success();
+    desk.write("c.yaml", format!("channels: {{stable: 3}}\nblocked: [1]\n{entries}"));
+    let said = desk.catalog("check c.yaml --strict").await.failure();
+    assert_says(&said, "channel stable: 3 has no image for arm64, which 2 had");
+    assert_says(&said, "2 for amd64: it needs at least 1, and no image is left");
+    assert_says(&said, "has 2 problems");
+
+    let said = desk.catalog("check https://me:secret@127.0.0.1/c.yaml").await.failure();
+    assert!(said.contains("is a URL") && !said.contains("secret"), "{said}");
+}
+
+#[tokio::test]
+async fn a_release_is_promoted_blocked_and_removed() {
+    let desk = Desk::new();
+    desk.write("v1.img", Image::new("v1").bytes());
+    desk.write("v2.img", Image::new("v2").bytes());
+    let pack = "image pack v2.img --from v1.img --out-dir . --base-url https://example.com -o json";
+    let entry: Value = serde_json::from_str(&desk.plugin(pack).await.success()).unwrap();
+    let first = listing(&["version: v1"]);
+    desk.write("c.yaml", format!("{first}# The second.\n- {entry}\n"));
+
+    assert_says(&desk.catalog("promote c.yaml stable v2").await.success(), "new channel stable");
+    assert_says(&desk.catalog("block c.yaml v2").await.success(), "now blocks v2");
+    for (args, words) in [
+        ("block c.yaml v22", "no version v22; it has v2, v1"),
+        ("promote c.yaml beta v2", "blocks v2"),
+        ("remove c.yaml v2", "channel stable is at v2"),
+        ("block typo.yaml v2", "cannot read"),
+    ] {
+        assert_says(&desk.catalog(args).await.failure(), words);
+    }
+    desk.catalog("promote c.yaml stable v1").await.success();
+    let removed = desk.catalog("remove c.yaml v2").await.success();
+
+    assert_eq!(desk.read("c.yaml"), format!("blocked: [v2]\nchannels: {{stable: v1}}\n{first}"));
+    let mut unused: Vec<_> = removed.lines().skip(1).collect();
+    unused.sort_by_key(|url| url.rsplit('.').next());
+    assert_eq!([unused[0], unused[2]], [&entry["index"]["url"], &entry["url"]]);
+    assert!(unused.len() == 3 && unused[1].ends_with(".patch"), "{removed}");
+}
+
+#[tokio::test]
+async fn a_file_that_another_entry_shares_is_not_listed_as_unused() {
+    let desk = Desk::new();
+    desk.write("c.yaml", listing(&["version: 1", "version: 2"]).replace("com/1", "com/0?sig=2"));
+    assert_eq!(desk.catalog("remove c.yaml 1").await.success().trim(), "c.yaml no longer has 1");
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn needs_root_an_edit_keeps_the_owner_and_the_mode() {
+    let desk = Desk::new();
+    desk.write("v2.img", Image::new("v2").bytes());
+    desk.write("c.yaml", listing(&["version: v1"]));
+    let path = desk.0.path().join("c.yaml");
+    std::os::unix::fs::chown(&path, Some(33), Some(34)).unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+
+    desk.catalog(&format!("add c.yaml v2.img {URL}")).await.success();
+
+    let about = path.metadata().unwrap();
+    assert_eq!((about.uid(), about.gid(), about.mode() & 0o777), (33, 34, 0o640));
+}
+
+#[tokio::test]
+async fn a_command_that_is_killed_leaves_no_temporary_file() {
+    let desk = Desk::new();
+    // 16 GiB once decoded, so that neither command ends by itself.
+    desk.write("in/os.zst", zstd::encode_all(&vec![0; 16 << 20][..], 1).unwrap().repeat(1024));
+    desk.write("in/v2.img", Image::new("v2").bytes());
+    for args in [
+        "catalog add c.yaml in/os.zst --url https://example.com/",
+        "image pack in/v2.img --from in/os.zst --out-dir . --base-url https://example.com/",
+    ] {
+        let mut plugin = desk.command().await.args(args.split(' ')).spawn().unwrap();
+        let descriptors = format!("/proc/{}/fd", plugin.id());
+        let has_a_temporary_file = async || {
+            let open = fs::read_dir(&descriptors).unwrap().flatten();
+            let mut paths = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+            paths.any(|path| path.parent() == Some(desk.0.path()))
+        };
+        wait_until("the plugin to open a temporary file", has_a_temporary_file).await;
+        plugin.kill().unwrap();
+        plugin.wait().unwrap();
+
+        let left = fs::read_dir(desk.0.path()).unwrap().map(|file| file.unwrap().file_name());
+        assert_eq!(Vec::from_iter(left), ["in"], "{args}");
+    }
 }

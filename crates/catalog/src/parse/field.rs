@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::Problem;
+use super::keys;
 use super::tree::{Node, Value};
 
 const MAX_WARNINGS: usize = 100;
@@ -22,6 +23,8 @@ pub(super) struct Field<'a> {
 pub(super) struct Record<'a> {
     whole: Field<'a>,
     rest: Vec<(&'a str, Field<'a>)>,
+    /// The keys that were asked for, and whether the map has each.
+    known: Vec<(&'static str, bool)>,
 }
 
 impl<'a> Field<'a> {
@@ -82,7 +85,7 @@ impl<'a> Field<'a> {
                     return Err(key.problem(format!("a key is over {MAX_KEY_LENGTH} bytes long")));
                 }
                 let dot = if self.path.is_empty() { "" } else { "." };
-                let field = self.child(value, format!("{}{dot}{name}", self.path));
+                let field = self.child(value, format!("{}{dot}{}", self.path, keys::shown(name)));
                 match (name, &value.value) {
                     ("<<", Value::List(many)) => maps.extend(many.iter().rev().map(AsRef::as_ref)),
                     ("<<", _) => maps.push(value),
@@ -96,11 +99,20 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn record(&self) -> Result<Record<'a>, Problem> {
-        Ok(Record { whole: self.clone(), rest: self.pairs()? })
+        Ok(Record { whole: self.clone(), rest: self.pairs()?, known: Vec::new() })
     }
 
     fn child(&self, node: &'a Node, path: String) -> Self {
         Self { node, path, warnings: self.warnings }
+    }
+
+    /// Whether nothing was written, as when a template's variable is unset. `""` is not null.
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.node.value, Value::Null)
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.node.value, Value::List(_))
     }
 
     fn is_blank(&self) -> bool {
@@ -115,27 +127,30 @@ impl<'a> Record<'a> {
     ///
     /// `minversion` and `min_version` mean `minVersion`: to skip them as unknown would quietly
     /// drop a safeguard.
-    pub(super) fn take(&mut self, name: &str) -> Result<Option<Field<'a>>, Problem> {
-        let letters = |key: &str| key.replace(['_', '-'], "").to_ascii_lowercase();
-        let wanted = letters(name);
-        let mut found = self.rest.extract_if(.., |(key, _)| letters(key) == wanted);
-        match (found.next(), found.next()) {
-            (_, Some((_, second))) => Err(second.problem(TWICE)),
-            (first, None) => Ok(first.map(|(_, field)| field).filter(|field| !field.is_blank())),
+    pub(super) fn take(&mut self, name: &'static str) -> Result<Option<Field<'a>>, Problem> {
+        Ok(self.take_even_if_blank(name)?.filter(|field| !field.is_blank()))
+    }
+
+    pub(super) fn take_even_if_blank(
+        &mut self,
+        name: &'static str,
+    ) -> Result<Option<Field<'a>>, Problem> {
+        let mut found = self.rest.extract_if(.., |(key, _)| keys::same(key, name));
+        let (first, second) = (found.next(), found.next());
+        if let Some((_, second)) = second {
+            return Err(second.problem(TWICE));
         }
+        self.known.push((name, first.is_some()));
+        Ok(first.map(|(_, field)| field))
     }
 
-    pub(super) fn require(&mut self, name: &str) -> Result<Field<'a>, Problem> {
+    pub(super) fn require(&mut self, name: &'static str) -> Result<Field<'a>, Problem> {
         self.take(name)?.ok_or_else(|| self.whole.problem(format!("`{name}` is missing")))
-    }
-
-    pub(super) fn text(&mut self, name: &str) -> Result<Option<&'a str>, Problem> {
-        self.take(name)?.map(|field| field.text()).transpose()
     }
 
     pub(super) fn parse<T: FromStr<Err: Display>>(
         &mut self,
-        name: &str,
+        name: &'static str,
     ) -> Result<Option<T>, Problem> {
         self.take(name)?.map(|field| field.parse()).transpose()
     }
@@ -143,7 +158,7 @@ impl<'a> Record<'a> {
     /// Reads each item of a list, which may be absent.
     pub(super) fn list<T>(
         &mut self,
-        name: &str,
+        name: &'static str,
         read: impl FnMut(&Field<'a>) -> Result<T, Problem>,
     ) -> Result<Vec<T>, Problem> {
         match self.take(name)? {
@@ -152,10 +167,16 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub(super) fn warn_of_the_rest(self) {
-        for (_, field) in self.rest {
+    /// Refuses a key that looks like a slip, and warns of the other unknown ones, which a later
+    /// release may have written.
+    pub(super) fn check_the_rest(self) -> Result<(), Problem> {
+        for (key, field) in &self.rest {
+            if let Some(slip) = keys::slip(key, &self.known) {
+                return Err(field.problem(slip));
+            }
             field.warn("unknown field, ignored");
         }
+        Ok(())
     }
 
     pub(super) fn refuse_the_rest(self, message: &str) -> Result<(), Problem> {

@@ -1,19 +1,22 @@
 //! The catalog's format.
 
 mod field;
+mod keys;
+mod selector;
 mod tree;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use self::field::{Field, Record};
+use self::selector::selector;
 use crate::catalog::Entry;
-use crate::{Catalog, Image, IndexLink, Operator, Platform, Requirement, Risk, Selector, Version};
-use crate::{check_requires, looks_like_html, parse_url};
+use crate::{Catalog, Hardware, Image, IndexLink, Platform, Risk, Version};
+use crate::{check_requires, looks_like_html, parse_arch, parse_url, parse_variant};
 
 /// The largest catalog that is read.
 pub const MAX_CATALOG_BYTES: usize = 8 << 20;
@@ -61,6 +64,12 @@ pub(crate) fn catalog(text: &str) -> Result<Catalog, Problem> {
              the credentials",
         ));
     }
+    // The YAML parser would take a NUL for the end, and read what is before it as the whole.
+    if text.contains('\0') {
+        return Err(Problem::whole(
+            "it holds NUL bytes; it is half written, or in UTF-16 with no byte order mark",
+        ));
+    }
     // Text that was pasted from a web page has no-break spaces.
     let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     let root = tree::read(&text)?
@@ -70,17 +79,18 @@ pub(crate) fn catalog(text: &str) -> Result<Catalog, Problem> {
 
     let mut catalog = Catalog::default();
     read_images(&record.require("images")?, &mut catalog)?;
-    catalog.blocked.extend(record.list("blocked", Field::parse::<Version>)?);
+    let blocked = record.list("blocked", |item| named_version(item, &catalog))?;
+    catalog.blocked.extend(blocked);
     if let Some(channels) = record.take("channels")? {
         for (name, field) in channels.pairs()? {
-            let version = field.parse()?;
+            let version = named_version(&field, &catalog)?;
             if let Err(error) = catalog.check_version(&version) {
                 field.warn(error);
             }
             catalog.channels.insert(name.to_owned(), version);
         }
     }
-    record.warn_of_the_rest();
+    record.check_the_rest()?;
     catalog.warnings = warnings.take();
     catalog.warnings.sort_by_key(|warning| warning.line);
     Ok(catalog)
@@ -93,30 +103,72 @@ fn read_images(list: &Field, catalog: &mut Catalog) -> Result<(), Problem> {
         return Err(list.problem(format!("{count} images, over the limit of {MAX_IMAGES}")));
     }
     let mut lines = HashMap::new();
+    let mut unknown_archs = Vec::new();
     for item in items {
-        let (version, platform, entry) = entry(&item)?;
-        if let Some(first) = lines.insert((version.clone(), platform.clone()), item.line()) {
-            return Err(item.problem(format!(
-                "a second image of {version} for {platform}, after the one on line {first}; \
-                 remove one, or tell them apart by arch or variant"
-            )));
+        let (version, hardware, entry) = entry(&item)?;
+        let release = catalog.releases.entry(version.clone()).or_default();
+        for platform in hardware.platforms() {
+            if let Some(first) = lines.insert((version.clone(), platform.clone()), item.line()) {
+                return Err(item.problem(format!(
+                    "a second image of {version} for {platform}, after the one on line {first}; \
+                     remove one, or tell them apart by arch or variant"
+                )));
+            }
+            release.platforms.insert(platform, release.entries.len());
         }
-        catalog.variants.extend(platform.variant.clone());
-        catalog.releases.entry(version).or_default().insert(platform, entry);
+        release.entries.push(entry);
+        if let Some(Err(error)) = hardware.arch.as_deref().map(parse_arch) {
+            unknown_archs.push((version, item, error));
+        }
+    }
+    // The nodes that `arm46` was meant for find no image and wait, unless there is one for every
+    // architecture: they would install that.
+    let has_fallback: HashSet<_> =
+        lines.into_keys().filter(|(_, platform)| platform.arch.is_none()).map(|(v, _)| v).collect();
+    if let Some((_, item, error)) = unknown_archs.iter().find(|(v, ..)| has_fallback.contains(v)) {
+        return Err(item.problem(format!("`arch`: {error}")));
     }
     catalog.versions = catalog.releases.keys().cloned().collect();
     catalog.versions.sort_by(|a, b| b.total_cmp(a));
     Ok(())
 }
 
-fn entry(item: &Field) -> Result<(Version, Platform, Entry), Problem> {
+const NOT_A_VERSION: &str = "this cannot be a version; look for a missing comma, curly quotes or \
+     a wildcard, and write each version exactly as its image has it";
+
+/// A version that refers to an image. With a slip in it, it would quietly refer to none.
+fn named_version(field: &Field, catalog: &Catalog) -> Result<Version, Problem> {
+    let version: Version = field.parse()?;
+    if version.is_plain() || catalog.releases.contains_key(&version) {
+        return Ok(version);
+    }
+    Err(field.problem(NOT_A_VERSION))
+}
+
+fn hardware(record: &mut Record) -> Result<Hardware, Problem> {
+    let arch = Platform::new(record.parse::<String>("arch")?.as_deref(), None).arch;
+    let Some(field) = record.take("variant")? else {
+        return Ok(Hardware { arch, variants: BTreeSet::new() });
+    };
+    let items = if field.is_list() { field.items()? } else { vec![field.clone()] };
+    if items.is_empty() {
+        return Err(field.problem("the list is empty; name a variant, or leave `variant` out"));
+    }
+    let variant = |item: &Field| {
+        parse_variant(item.text()?)
+            .map_err(|error| item.problem(format!("{error}, or a list such as [gpu, nic]")))
+    };
+    Ok(Hardware { arch, variants: items.iter().map(variant).collect::<Result<_, _>>()? })
+}
+
+fn entry(item: &Field) -> Result<(Version, Hardware, Entry), Problem> {
     let mut record = item.record()?;
     let version: Version = record.require("version")?.parse()?;
-    let platform = Platform::new(record.text("arch")?, record.text("variant")?);
+    let hardware = hardware(&mut record)?;
     let requires = record.list("requires", Field::parse)?;
     if let Err(feature) = check_requires(&requires) {
         item.warn(&feature);
-        return Ok((version, platform, Err(feature)));
+        return Ok((version, hardware, Err(feature)));
     }
     let image = Image {
         url: url(&record.require("url")?)?,
@@ -128,11 +180,11 @@ fn entry(item: &Field) -> Result<(Version, Platform, Entry), Problem> {
         kubernetes_version: record.parse("kubernetesVersion")?,
         risks: record.list("risks", risk)?,
         version: version.clone(),
-        platform: platform.clone(),
+        hardware: hardware.clone(),
         requires,
     };
-    record.warn_of_the_rest();
-    Ok((version, platform, Ok(image)))
+    record.check_the_rest()?;
+    Ok((version, hardware, Ok(image)))
 }
 
 fn url(field: &Field) -> Result<String, Problem> {
@@ -165,13 +217,16 @@ fn index(field: &Field) -> Result<IndexLink, Problem> {
         checksum: record.require("checksum")?.parse()?,
         signature: record.take("signature")?.as_ref().map(signature).transpose()?,
     };
-    record.warn_of_the_rest();
+    record.check_the_rest()?;
     Ok(index)
 }
 
 fn min_version(record: &mut Record, version: &Version) -> Result<Option<Version>, Problem> {
     let Some(field) = record.take("minVersion")? else { return Ok(None) };
     let min: Version = field.parse()?;
+    if !min.is_plain() {
+        return Err(field.problem(NOT_A_VERSION));
+    }
     if min >= *version {
         return Err(field.problem(format!("must be older than the image's own {version}")));
     }
@@ -187,38 +242,6 @@ fn risk(item: &Field) -> Result<Risk, Problem> {
         url: record.parse("url")?,
         node_selector: selector.unwrap_or_default(),
     };
-    record.warn_of_the_rest();
+    record.check_the_rest()?;
     Ok(risk)
-}
-
-fn selector(field: &Field) -> Result<Selector, Problem> {
-    let mut record = field.record()?;
-    let mut requirements = record.list("matchExpressions", requirement)?;
-    if let Some(labels) = record.take("matchLabels")? {
-        for (key, value) in labels.pairs()? {
-            let operator = Operator::In(vec![value.parse()?]);
-            requirements.push(Requirement { key: key.to_owned(), operator });
-        }
-    }
-    record.refuse_the_rest("this is a label selector: put labels under `matchLabels`")?;
-    Ok(Selector(requirements))
-}
-
-fn requirement(item: &Field) -> Result<Requirement, Problem> {
-    let mut record = item.record()?;
-    let key = record.require("key")?.parse()?;
-    let name = record.require("operator")?;
-    let values = record.list("values", Field::parse)?;
-    let operator = match (name.text()?.to_ascii_lowercase().as_str(), values.is_empty()) {
-        ("in", false) => Operator::In(values),
-        ("notin", false) => Operator::NotIn(values),
-        ("exists", true) => Operator::Exists,
-        ("doesnotexist", true) => Operator::DoesNotExist,
-        _ => {
-            return Err(name
-                .problem("expected In or NotIn with `values`, or Exists or DoesNotExist without"));
-        }
-    };
-    record.refuse_the_rest("unknown field; expected key, operator and values")?;
-    Ok(Requirement { key, operator })
 }

@@ -1,22 +1,19 @@
 //! `catalog add`.
 
-use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use osupgrade_catalog::{Catalog, Checksum, Image, IndexLink, KubernetesVersion, Platform};
-use osupgrade_catalog::{Version, beside, parse_url};
-use osupgrade_image::{Measured, measure_index};
-use serde_json::{Map, Value, json};
-use tempfile::Builder;
+use anyhow::{Context, Result, bail, ensure};
+use osupgrade_catalog::{Catalog, Checksum, Hardware, Image, IndexLink, KubernetesVersion};
+use osupgrade_catalog::{Version, beside, parse_url, redact_url};
+use osupgrade_image::{checksum_of, decoded_size, measure_index};
+use serde_json::{Value, json};
 use url::Url;
 
-use super::insert::{Entry, insert};
-use super::{Keys, signature};
+use super::edit::{self, BY_HAND, Entry};
+use super::{Keys, file, gaps, signature};
 use crate::files;
-use crate::image::inspect;
+use crate::image::{IdentityArgs, inspect};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -28,18 +25,8 @@ pub(crate) struct Args {
     /// Where nodes find the file. If it ends in a slash, the file's name is added
     #[arg(long)]
     url: String,
-    /// The image's version [default: read from its os-release]
-    #[arg(long)]
-    version: Option<Version>,
-    /// The key of os-release that holds the version, as in the agent's configuration
-    #[arg(long, value_name = "KEY", default_value = "IMAGE_VERSION")]
-    version_key: String,
-    /// The nodes' kubernetes.io/arch [default: any]
-    #[arg(long)]
-    arch: Option<String>,
-    /// The nodes' osupgrade.dev/variant
-    #[arg(long)]
-    variant: Option<String>,
+    #[command(flatten)]
+    identity: IdentityArgs,
     /// The oldest version that can take this image directly
     #[arg(long, value_name = "VERSION")]
     min_version: Option<Version>,
@@ -68,24 +55,34 @@ pub(super) fn run(args: Args, output: Output) -> Result<()> {
     let image = args.describe()?;
     let entry = entry(&image, args.kubernetes_version.as_deref());
     let name = args.catalog.display();
-    let changed = update(&args.catalog, |text| with_image(text, &image, &entry))
-        .with_context(|| name.to_string())?;
-    let verb = if changed { "now has" } else { "already has" };
-    let data = Map::from_iter(entry.into_iter().map(|(key, value)| (key.to_owned(), value)));
-    output.print(&data, format!("{name} {verb} {} for {}", image.version, image.platform))
+    let is_json = args.catalog.extension().is_some_and(|extension| extension == "json");
+    let blank = if is_json { "{\n  \"images\": []\n}\n" } else { "" };
+    let verb = file::update(&args.catalog, Some(blank), |text| {
+        Ok(match with_image(text, &image, &entry)? {
+            Some(new) => (new, "now has"),
+            None => (text.to_owned(), "already has"),
+        })
+    })?;
+    let mut data = Value::from_iter(entry);
+    for url in ["/url", "/index/url"] {
+        if let Some(Value::String(url)) = data.pointer_mut(url) {
+            *url = redact_url(url);
+        }
+    }
+    output.print(&data, format!("{name} {verb} {image}"))
 }
 
 impl Args {
     fn describe(&self) -> Result<Image> {
         let mut url = parse_url(&self.url).context("--url")?;
-        if url.path().ends_with('/')
-            && let (Some(name), Ok(mut path)) = (self.image.file_name(), url.path_segments_mut())
-        {
-            path.pop_if_empty().push(&name.to_string_lossy());
+        if let Some(name) = self.image.file_name().filter(|_| url.path().ends_with('/')) {
+            url = beside(&url, &name.to_string_lossy());
         }
         let keys = self.keys.load()?;
-        let found = inspect(&self.image, &self.version_key)?;
-        let Measured { checksum, size } = found.measured;
+        let found = inspect(&self.image)?;
+        let (checksum, size) =
+            self.measure(found.size).with_context(|| self.image.display().to_string())?;
+        let (version, hardware) = self.identity.resolve(found)?;
         let signature = read_signature(self.signature.as_deref(), checksum)?;
         let index = self.index.as_ref().map(|path| {
             self.link(path, &url, checksum).with_context(|| path.display().to_string())
@@ -97,10 +94,10 @@ impl Args {
             "no given key signed the index, so nodes would not use it; give --index-signature"
         );
         Ok(Image {
-            version: found.settle_version(self.version.clone(), &self.version_key)?,
+            version,
             url: url.into(),
             checksum,
-            platform: Platform::new(self.arch.as_deref(), self.variant.as_deref()),
+            hardware,
             requires: Vec::new(),
             size: Some(size),
             signature,
@@ -111,14 +108,22 @@ impl Args {
         })
     }
 
+    /// The file's checksum, and its size once decoded.
+    fn measure(&self, known_size: Option<u64>) -> Result<(Checksum, u64)> {
+        let mut file = File::open(&self.image)?;
+        let checksum = checksum_of(&mut file)?;
+        Ok((checksum, known_size.map_or_else(|| decoded_size(file, |_, _| {}), Ok)?))
+    }
+
     /// The entry for the index at `path`, which must be that of the image at `url`.
     fn link(&self, path: &Path, url: &Url, image: Checksum) -> Result<IndexLink> {
-        let (header, checksum) = measure_index(File::open(path)?)?;
+        let index = measure_index(File::open(path)?)?;
         ensure!(
-            header.checksum == image,
+            index.image == image,
             "it is not the index of {}; give the .img.zst that `image pack` wrote with it",
             self.image.display()
         );
+        let checksum = index.checksum;
         let url = beside(url, &path.file_name().unwrap_or_default().to_string_lossy()).into();
         let signature = read_signature(self.index_signature.as_deref(), checksum)?;
         Ok(IndexLink { url, checksum, signature })
@@ -132,20 +137,30 @@ fn read_signature(path: Option<&Path>, checksum: Checksum) -> Result<Option<Stri
     path.map(read).transpose()
 }
 
+/// What restricts an entry comes before its checksum, so that in a copy of the file that is cut
+/// short, no entry is valid without it.
 fn entry(image: &Image, kubernetes_version: Option<&str>) -> Entry {
     let fields = [
         ("version", json!(image.version)),
-        ("arch", json!(image.platform.arch)),
-        ("variant", json!(image.platform.variant)),
+        ("arch", json!(image.hardware.arch)),
+        ("variant", variant_field(&image.hardware)),
+        ("minVersion", json!(image.min_version)),
+        ("kubernetesVersion", json!(kubernetes_version)),
         ("url", json!(image.url)),
         ("checksum", json!(image.checksum)),
         ("size", json!(image.size)),
         ("signature", json!(image.signature)),
         ("index", image.index.as_ref().map(index_entry).unwrap_or_default()),
-        ("minVersion", json!(image.min_version)),
-        ("kubernetesVersion", json!(kubernetes_version)),
     ];
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+/// Null, one name, or a list of several.
+pub(crate) fn variant_field(hardware: &Hardware) -> Value {
+    match hardware.variants.len() {
+        0 | 1 => json!(hardware.variants.first()),
+        _ => json!(hardware.variants),
+    }
 }
 
 fn index_entry(index: &IndexLink) -> Value {
@@ -156,50 +171,23 @@ fn index_entry(index: &IndexLink) -> Value {
     entry
 }
 
-/// The catalog's new text; the same, if a pipeline runs a second time.
-fn with_image(text: &str, image: &Image, entry: &Entry) -> Result<String> {
+/// The catalog's new text, or none if it has the entry, as when a pipeline runs a second time.
+fn with_image(text: &str, image: &Image, entry: &Entry) -> Result<Option<String>> {
     let text = if text.trim().is_empty() { "images: []\n" } else { text };
     let catalog = Catalog::parse(text)?;
-    if let Some(old) = catalog.images(&image.version).find(|old| old.platform == image.platform) {
+    if let Some(old) = catalog.images(&image.version).find(|old| old.hardware == image.hardware) {
         ensure!(
             Image { risks: Vec::new(), ..old.clone() } == *image,
-            "it has another entry of {} for {}; remove that first, or publish a new version",
-            image.version,
-            image.platform
+            "it has another entry of {image}; remove that first, or publish a new version"
         );
-        return Ok(text.to_owned());
+        return Ok(None);
     }
-    let new = insert(text, entry).context("cannot find where its list of images starts")?;
+    let shared = gaps::shared_urls(gaps::all_images(&catalog).chain([image]));
+    if let Some((_, why)) = shared.into_iter().find(|(entry, _)| *entry == image) {
+        bail!(why);
+    }
+    let new = edit::add_image(text, entry).context(BY_HAND)?;
     let catalog = Catalog::parse(&new).context("the new entry would make it invalid")?;
-    ensure!(catalog.images(&image.version).any(|new| new == image), "the entry does not read back");
-    Ok(new)
-}
-
-/// Replaces a file whole or not at all, one caller at a time. Returns whether it changed.
-fn update(path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<bool> {
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let parent = path.parent().context("it is not a file")?;
-    let directory = File::open(parent)?;
-    // A pipeline may add the images of several architectures at once.
-    directory.lock()?;
-    let blank =
-        if path.extension().is_some_and(|e| e == "json") { "{\n  \"images\": []\n}\n" } else { "" };
-    let old = match path.exists() {
-        true => String::from_utf8(files::read(&path)?).context("save it as UTF-8 first")?,
-        false => blank.to_owned(),
-    };
-    let new = edit(&old)?;
-    if new == old {
-        return Ok(false);
-    }
-    // A web server must be able to read a new catalog, as far as the umask allows.
-    let mut draft =
-        Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(parent)?;
-    if let Ok(about) = path.metadata() {
-        draft.as_file().set_permissions(about.permissions())?;
-    }
-    draft.write_all(new.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(true)
+    ensure!(catalog.images(&image.version).any(|new| new == image), BY_HAND);
+    Ok(Some(new))
 }

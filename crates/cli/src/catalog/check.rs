@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use osupgrade_catalog::{Catalog, Image, LookupError};
+use osupgrade_catalog::{Catalog, Image, LookupError, parse_arch};
 use osupgrade_image::{SignatureError, Trust, TrustedKeys, is_signature};
 use serde::Serialize;
 
-use super::Keys;
+use super::{Keys, gaps};
 use crate::files;
 use crate::output::{self, Output, count};
 
@@ -64,11 +64,19 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
         if let Err(LookupError::NoSuchVersion { .. }) = catalog.check_version(version) {
             report.errors.push(format!("channel {channel} leads to no image"));
         }
+        report.warnings.extend(gaps::lost_platforms(catalog, channel));
     }
-    for image in catalog.versions().iter().flat_map(|version| catalog.images(version)) {
+    report.warnings.extend(gaps::missing_hops(catalog));
+    // Nobody installs a blocked image, so its file may have been replaced by a corrected one.
+    let on_offer = gaps::all_images(catalog).filter(|image| !catalog.is_blocked(&image.version));
+    let shared = gaps::shared_urls(on_offer);
+    report.errors.extend(shared.into_iter().map(|(image, why)| format!("{image}: {why}")));
+    for image in gaps::all_images(catalog) {
         report.images += 1;
-        let about =
-            |what: &dyn Display| format!("{} for {}: {what}", image.version, image.platform);
+        let about = |what: &dyn Display| format!("{image}: {what}");
+        if let Some(Err(error)) = image.hardware.arch.as_deref().map(parse_arch) {
+            report.errors.push(about(&error));
+        }
         match trust(image, keys) {
             _ if catalog.is_blocked(&image.version) => {}
             Ok(trust) if image.index.is_some() && !trust.index => report.warnings.push(about(

@@ -1,8 +1,14 @@
 //! `catalog`: publishing images. These commands need no cluster.
 
 mod add;
+mod block;
 mod check;
-mod insert;
+mod edit;
+mod file;
+mod gaps;
+mod outline;
+mod promote;
+mod remove;
 mod signature;
 
 use std::path::PathBuf;
@@ -10,6 +16,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use osupgrade_image::{SetupError, TrustedKeys};
 
+pub(crate) use self::add::variant_field;
 use crate::files;
 use crate::output::Output;
 
@@ -17,6 +24,12 @@ use crate::output::Output;
 pub(crate) enum Command {
     /// Add an image file to a catalog, with its checksum, size and version
     Add(Box<add::Args>),
+    /// Move a channel to a version
+    Promote(promote::Args),
+    /// Withdraw a version, so that no further node installs it
+    Block(block::Args),
+    /// Take a version's images out of a catalog, and list the files that nothing needs any more
+    Remove(remove::Args),
     /// Check a catalog before it is published. Exits with 1 if it has an error
     Check(check::Args),
 }
@@ -25,6 +38,9 @@ impl Command {
     pub(crate) fn run(self, output: Output) -> Result<()> {
         match self {
             Self::Add(args) => add::run(*args, output),
+            Self::Promote(args) => promote::run(&args, output),
+            Self::Block(args) => block::run(&args, output),
+            Self::Remove(args) => remove::run(&args, output),
             Self::Check(args) => check::run(&args, output),
         }
     }

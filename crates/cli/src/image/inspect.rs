@@ -1,103 +1,125 @@
 //! What an image file says of itself.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, bail};
-use osupgrade_catalog::{Version, decode_text, os_release_value};
-use osupgrade_image::{Measured, measure};
-use tempfile::NamedTempFile;
+use anyhow::{Context, Result, anyhow};
+use osupgrade_catalog::decode_text;
+use osupgrade_image::{FileSystem, check_length, decoded_size};
 
-use crate::output::warn;
+use super::root::Root;
 
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
-const MAX_OS_RELEASE: u64 = 64 << 10;
+
+/// The kubelet comes first, since it sets `kubernetes.io/arch`, and some boards run a 64-bit one on
+/// a 32-bit system.
+const PROGRAMS: [&str; 10] = [
+    "/usr/bin/kubelet",
+    "/usr/local/bin/kubelet",
+    "/usr/bin/k3s",
+    "/usr/local/bin/k3s",
+    "/sbin/init",
+    "/usr/lib/systemd/systemd",
+    "/bin/sh",
+    "/bin/busybox",
+    "/usr/bin/env",
+    "/usr/bin/bash",
+];
 
 pub(crate) struct Inspected {
-    pub measured: Measured,
+    /// Bytes once decoded. It is known only if the image had to be decoded to be read.
+    pub size: Option<u64>,
     /// Or why it cannot be read.
-    version: Result<Version>,
+    pub(super) os_release: Result<String>,
+    /// The architecture of its programs.
+    pub(super) arch: Option<&'static str>,
 }
 
-impl Inspected {
-    /// The version to publish the image under: the one that was given, or else its own.
-    pub(crate) fn settle_version(self, given: Option<Version>, key: &str) -> Result<Version> {
-        match (given, self.version) {
-            (Some(given), Ok(inside)) if given != inside => bail!(
-                "the image's {key} is {inside}, not {given}; a node would boot it and fall back"
-            ),
-            (Some(version), Ok(_)) | (None, Ok(version)) => Ok(version),
-            (Some(given), Err(why)) => {
-                warn(format!("cannot check the version against the image: {why:#}"));
-                Ok(given)
-            }
-            (None, Err(why)) => bail!("cannot read the image's version: {why:#}; give --version"),
-        }
-    }
-}
-
-pub(crate) fn inspect(image: &Path, version_key: &str) -> Result<Inspected> {
+pub(crate) fn inspect(image: &Path) -> Result<Inspected> {
     let file = File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
-    if let Ok(text) = os_release(image) {
-        let measured = measure(file, |_, _| {}).with_context(|| image.display().to_string())?;
-        return Ok(Inspected { measured, version: value(&text, version_key) });
-    }
-    // File systems are read at random, so a compressed one needs a decoded copy. It is sparse.
-    let mut copy = NamedTempFile::new();
-    let zeros = [0; 64 << 10];
-    let measured = measure(file, |block, offset| {
+    inspect_file(file).with_context(|| image.display().to_string())
+}
+
+fn inspect_file(file: File) -> Result<Inspected> {
+    let head = head_of(&file)?;
+    let (file, size) = if FileSystem::of(&head).is_some() {
+        check_length(&head, file.metadata()?.len())?;
+        (file, None)
+    } else {
+        let (copy, size) = decoded_copy(file)?;
+        (copy, Some(size))
+    };
+    let root = match FileSystem::of(&head_of(&file)?) {
+        Some(FileSystem::Ext4) => Root::ext4(file),
+        Some(FileSystem::SquashFs) => Ok(Root::SquashFs(file)),
+        _ => Err(anyhow!("it is neither ext4 nor SquashFS")),
+    };
+    let root = match root {
+        Ok(root) => root,
+        Err(why) => return Ok(Inspected { size, os_release: Err(why), arch: None }),
+    };
+    let os_release = first_of(&root, &OS_RELEASE, |bytes| Some(decode_text(bytes)))?;
+    let arch = first_of(&root, &PROGRAMS, elf_arch)?;
+    Ok(Inspected { size, os_release: os_release.context("it has no os-release"), arch })
+}
+
+/// Enough for any superblock. It leaves the file at its start.
+fn head_of(mut file: &File) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    file.take(128 << 10).read_to_end(&mut head)?;
+    io::Seek::rewind(&mut file).map(|()| head)
+}
+
+/// A file system is read at random, so a compressed one needs a decoded copy. The copy is sparse,
+/// and has no name, so it goes with the process however that ends.
+fn decoded_copy(file: File) -> Result<(File, u64)> {
+    const FAILED: &str =
+        "cannot decode it into the temporary directory; set TMPDIR to one with room";
+    let copy = tempfile::tempfile().context(FAILED)?;
+    let (zeros, mut written) = ([0; 64 << 10], Ok(()));
+    let size = decoded_size(file, |block, offset| {
         for (part, offset) in block.chunks(zeros.len()).zip((offset..).step_by(zeros.len())) {
-            if let Ok(file) = &mut copy
-                && *part != zeros
-                && let Err(error) =
-                    file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(part))
-            {
-                copy = Err(error);
+            if written.is_ok() && *part != zeros {
+                written = copy.write_all_at(part, offset);
             }
         }
-    });
-    let measured = measured.with_context(|| image.display().to_string())?;
-    let version = copy
-        .and_then(|copy| copy.as_file().set_len(measured.size).map(|()| copy))
-        .context("cannot decode it into the temporary directory")
-        .and_then(|copy| os_release(copy.path()))
-        .and_then(|text| value(&text, version_key));
-    Ok(Inspected { measured, version })
+    })?;
+    written.and_then(|()| copy.set_len(size)).context(FAILED)?;
+    Ok((copy, size))
 }
 
-fn os_release(image: &Path) -> Result<String> {
-    let mut head = Vec::new();
-    File::open(image)?.take(2048).read_to_end(&mut head)?;
-    let found = if head.starts_with(b"hsqs") {
-        from_squashfs(image)?
-    } else if head.get(1080..1082) == Some(b"\x53\xef") {
-        from_ext4(image)?
-    } else {
-        bail!("it is neither ext4 nor SquashFS");
-    };
-    found.map(|bytes| decode_text(&bytes)).context("it has no os-release")
-}
-
-fn from_ext4(image: &Path) -> Result<Option<Vec<u8>>> {
-    let files = ext4_view::Ext4::load_from_path(image).map_err(|error| anyhow!("ext4: {error}"))?;
-    let small = |path: &&str| files.metadata(*path).is_ok_and(|about| about.len() < MAX_OS_RELEASE);
-    Ok(OS_RELEASE.into_iter().filter(small).find_map(|path| files.read(path).ok()))
-}
-
-fn from_squashfs(image: &Path) -> Result<Option<Vec<u8>>> {
-    for path in OS_RELEASE {
-        let output = Command::new("unsquashfs").arg("-cat").arg(image).arg(path).output();
-        let output = output.context("reading SquashFS needs unsquashfs 4.5 or later")?;
-        if output.status.success() {
-            return Ok(Some(output.stdout));
+/// What `read` makes of the first of these files that it can make anything of.
+fn first_of<T>(root: &Root, paths: &[&str], read: fn(&[u8]) -> Option<T>) -> Result<Option<T>> {
+    for path in paths {
+        let bytes = root.head_of(path)?;
+        if let Some(found) = read(&bytes).filter(|_| !bytes.is_empty()) {
+            return Ok(Some(found));
         }
     }
     Ok(None)
 }
 
-fn value(os_release: &str, key: &str) -> Result<Version> {
-    let value = os_release_value(os_release, key);
-    Ok(value.map_err(|error| anyhow!("its os-release {error}"))?.parse()?)
+/// The kubelet's name for the CPU of an ELF program.
+fn elf_arch(program: &[u8]) -> Option<&'static str> {
+    let header = program.first_chunk::<20>().filter(|header| header.starts_with(b"\x7fELF"))?;
+    let (is_64_bit, is_little_endian) = (header[4] == 2, header[5] == 1);
+    let read = if is_little_endian { u16::from_le_bytes } else { u16::from_be_bytes };
+    Some(match (read([header[18], header[19]]), is_64_bit, is_little_endian) {
+        (3, ..) => "386",
+        (8, false, false) => "mips",
+        (8, false, true) => "mipsle",
+        (8, true, false) => "mips64",
+        (8, true, true) => "mips64le",
+        (21, _, false) => "ppc64",
+        (21, _, true) => "ppc64le",
+        (22, true, _) => "s390x",
+        (40, ..) => "arm",
+        (62, ..) => "amd64",
+        (183, ..) => "arm64",
+        (243, true, _) => "riscv64",
+        (258, true, _) => "loong64",
+        _ => return None,
+    })
 }

@@ -1,10 +1,13 @@
 //! `image`: preparing image files. These commands need no cluster.
 
+mod identity;
 mod inspect;
 mod pack;
+mod root;
 
 use anyhow::Result;
 
+pub(crate) use self::identity::IdentityArgs;
 pub(crate) use self::inspect::inspect;
 use crate::output::Output;
 

@@ -6,21 +6,20 @@ use anyhow::{Context, Result};
 use osupgrade_catalog::{Checksum, Version, beside, parse_url};
 use osupgrade_image::{Packed, PackedFile};
 use serde::Serialize;
+use serde_json::Value;
 use url::Url;
 
-use super::inspect;
+use super::{IdentityArgs, inspect};
+use crate::catalog::variant_field;
+use crate::interrupts::uninterrupted;
 use crate::output::{Output, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The image file: raw, or in zstd, gzip, xz or bzip2
     image: PathBuf,
-    /// The image's version [default: read from its os-release]
-    #[arg(long)]
-    version: Option<Version>,
-    /// The key of os-release that holds the version, as in the agent's configuration
-    #[arg(long, value_name = "KEY", default_value = "IMAGE_VERSION")]
-    version_key: String,
+    #[command(flatten)]
+    identity: IdentityArgs,
     /// Where nodes will find the files of DIR: a directory's URL, or oci://REGISTRY/REPOSITORY:TAG
     #[arg(long, value_name = "URL")]
     base_url: String,
@@ -35,6 +34,10 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Entry {
     version: Version,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arch: Option<String>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    variant: Value,
     #[serde(flatten)]
     image: Link,
     size: u64,
@@ -49,15 +52,22 @@ struct Link {
 
 pub(super) fn run(args: &Args, output: Output) -> Result<()> {
     let base = directory_url(&args.base_url).context("--base-url")?;
-    let found = inspect(&args.image, &args.version_key)?;
-    let version = found.settle_version(args.version.clone(), &args.version_key)?;
-    let packed = osupgrade_image::pack(&args.image, &version, &args.from, &args.out_dir)?;
+    let (version, hardware) = args.identity.resolve(inspect(&args.image)?)?;
+    let unsaved = osupgrade_image::pack(&args.image, &version, &args.from, &args.out_dir)?;
+    let packed = uninterrupted(|| unsaved.save())?;
     list(args, &packed);
 
     let link =
         |file: &PackedFile| Link { url: beside(&base, &file.name).into(), checksum: file.checksum };
     let (image, index) = (link(&packed.image), link(&packed.index));
-    let entry = Entry { version, image, size: packed.size, index };
+    let entry = Entry {
+        version,
+        variant: variant_field(&hardware),
+        arch: hardware.arch,
+        image,
+        size: packed.size,
+        index,
+    };
     output.print(&entry, serde_saphyr::to_string(&entry)?.trim_end())
 }
 

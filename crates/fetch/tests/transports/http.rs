@@ -135,3 +135,33 @@ async fn a_private_certificate_needs_the_ca_file_and_only_images_may_leave_https
     let error = client.document(&url, &ANY).await.unwrap_err();
     assert!(error.to_string().ends_with("from HTTPS to plain HTTP"), "{error}");
 }
+
+/// Answers each request with the next of these texts, and closes the connection.
+async fn scripted(answers: &'static [&'static str]) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        for answer in answers {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+            stream.write_all(answer.as_bytes()).await.unwrap();
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_document_that_was_cut_short_is_an_error() {
+    const WHOLE: &str = "HTTP/1.0 200 OK\r\nETag: \"1\"\r\n\r\nimages: []\nblocked: [v2]\n";
+    for answers in [
+        &["HTTP/1.1 200 OK\r\nContent-Length: 25\r\n\r\nimages: []\n"][..],
+        &["HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nb\r\nimages: []\n\r\n"],
+        &["HTTP/1.1 206 Partial Content\r\nContent-Length: 11\r\n\r\nimages: []\n"],
+        &["HTTP/1.0 200 OK\r\nETag: \"1\"\r\n\r\nimages: []\n", WHOLE],
+    ] {
+        let error = anonymous().document(&scripted(answers).await, &ANY).await.unwrap_err();
+        assert!(error.is_transient(), "{error}");
+    }
+    let document = anonymous().document(&scripted(&[WHOLE, WHOLE]).await, &ANY).await.unwrap();
+    assert!(document.unwrap().body.ends_with(b"[v2]\n"));
+}

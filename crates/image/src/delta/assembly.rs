@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::bits::Bits;
 use crate::format::{BLOCK, Index, fingerprint, offset_of};
 use crate::slot::{Buffer, Slot, TRANSFER};
-use crate::{Error, Progress, sniff};
+use crate::{Error, Progress, sniff, superblock};
 
 /// Every source of blocks offers them here, and none is taken on trust.
 pub(super) struct Assembly {
@@ -86,8 +86,10 @@ impl Assembly {
         Ok(())
     }
 
-    pub(super) fn into_head(self) -> Buffer {
-        self.head
+    /// The image's first bytes, unless they say that the image should be longer.
+    pub(super) fn into_head(self) -> Result<Buffer, Error> {
+        superblock::check_length(self.head.bytes(), self.index.header.size)?;
+        Ok(self.head)
     }
 
     /// Counts a block as placed if it is wanted and right, and returns the image's part of it.

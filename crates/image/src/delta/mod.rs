@@ -75,7 +75,7 @@ impl Delta<'_> {
         let outcome = match origin {
             None => {
                 // An agent that was killed may have left its last write in the disk's cache.
-                spawn(move || assembly.slot.sync()).await?;
+                spawn(move || assembly.slot.sync().and(assembly.into_head())).await?;
                 read_back(self.idle, &[], &staged, self.progress, self.cancel).await
             }
             Some(origin) => self.fill(assembly, moves, self.running.clone(), origin, &staged).await,
@@ -110,7 +110,7 @@ impl Delta<'_> {
             origin.fetch_frames(&mut assembly)?;
             assembly.flush()?;
             assembly.slot.sync()?;
-            Ok(assembly.into_head())
+            assembly.into_head()
         })
         .await?;
         seal(self.idle, head, staged, self.progress, self.cancel).await

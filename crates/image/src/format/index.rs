@@ -20,7 +20,7 @@ const BLOCKS_PER_SEGMENT_ENTRY: usize = MAX_SEGMENT_BLOCKS / 2;
 
 /// Which image an index is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub(crate) struct Header {
     /// Of the decoded image.
     pub size: u64,
     pub digest: Checksum,

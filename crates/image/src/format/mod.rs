@@ -9,8 +9,7 @@ use std::io::{self, Read};
 
 use twox_hash::XxHash3_64;
 
-pub use self::index::Header;
-pub(crate) use self::index::{Frame, HEADER, Index, Patch, Sample, SegmentEntry};
+pub(crate) use self::index::{Frame, HEADER, Header, Index, Patch, Sample, SegmentEntry};
 pub(crate) use self::segment::{MAX_PREFIX_BLOCKS, MAX_SEGMENT_BLOCKS, Segment};
 
 /// The unit of reuse. File systems start each file on such a boundary.

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::Version;
 
-use self::output::Directory;
 pub use self::output::PackedFile;
+use self::output::{Directory, Finished};
 use crate::Error;
 use crate::decode::Decoder;
 use crate::format::{Header, Index, MAX_IMAGE, MAX_PATCHES};
@@ -27,6 +27,28 @@ pub struct Packed {
     pub index: PackedFile,
     /// One for each old image.
     pub patches: Vec<PackedFile>,
+}
+
+/// The files of a packed image, before they appear in their directory.
+#[derive(Debug)]
+#[must_use]
+pub struct Unsaved {
+    directory: Directory,
+    size: u64,
+    image: Finished,
+    index: Finished,
+    patches: Vec<Finished>,
+}
+
+impl Unsaved {
+    /// Gives the files their names, the index last. This is the one step that leaves a temporary
+    /// file if it is interrupted, and it takes only as long as a copy.
+    pub fn save(self) -> Result<Packed, PackError> {
+        let save = |file| self.directory.save(file);
+        let image = save(self.image)?;
+        let patches = self.patches.into_iter().map(save).collect::<Result<_, _>>()?;
+        Ok(Packed { size: self.size, image, patches, index: save(self.index)? })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +73,7 @@ pub fn pack(
     version: &Version,
     old_images: &[PathBuf],
     directory: &Path,
-) -> Result<Packed, PackError> {
+) -> Result<Unsaved, PackError> {
     if old_images.len() > MAX_PATCHES {
         return Err(PackError::TooManyPatches(old_images.len()));
     }
@@ -62,7 +84,7 @@ pub fn pack(
     let directory = Directory::create(directory, version)?;
     let mut draft = directory.draft()?;
     let framed = frames::write(image, &mut draft)?;
-    let packed_image = draft.publish("img.zst")?;
+    let packed_image = draft.finish("img.zst")?;
 
     let (mut patches, mut patch_files) = (Vec::new(), Vec::new());
     for old in old_images {
@@ -72,10 +94,11 @@ pub fn pack(
     }
 
     let frames::Framed { size, digest, fingerprints, frames } = framed;
-    let header = Header { size, digest, checksum: packed_image.checksum };
+    let header = Header { size, digest, checksum: packed_image.about.checksum };
     let mut draft = directory.draft()?;
     draft.write(&Index { header, fingerprints, frames, patches }.to_bytes()?)?;
-    Ok(Packed { size, image: packed_image, index: draft.publish("index")?, patches: patch_files })
+    let index = draft.finish("index")?;
+    Ok(Unsaved { directory, size, image: packed_image, index, patches: patch_files })
 }
 
 /// An image file, decoded.

@@ -1,13 +1,14 @@
 //! Files that appear whole, named after their content. So none ever replaces a published one with
 //! other bytes, and a cache may keep them for ever.
+//!
+//! While it is being written a file has no name, so a command that is killed leaves nothing behind.
 
-use std::fs::{self, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::{Checksum, Version};
-use tempfile::NamedTempFile;
 
 use crate::hash::Hasher;
 
@@ -18,15 +19,23 @@ pub struct PackedFile {
     pub length: u64,
 }
 
+#[derive(Debug)]
 pub(super) struct Directory {
     path: PathBuf,
     /// The version, in letters that no server, shell or URL treats specially.
     stem: String,
 }
 
+/// A finished file that has no name yet.
+#[derive(Debug)]
+pub(super) struct Finished {
+    pub about: PackedFile,
+    content: File,
+}
+
 pub(super) struct Draft<'a> {
     directory: &'a Directory,
-    file: BufWriter<NamedTempFile>,
+    file: BufWriter<File>,
     hasher: Hasher,
     length: u64,
 }
@@ -40,10 +49,21 @@ impl Directory {
     }
 
     pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
+        let file = tempfile::tempfile_in(&self.path).map_err(|error| at(&self.path, &error))?;
+        Ok(Draft { directory: self, file: BufWriter::new(file), hasher: Hasher::new(), length: 0 })
+    }
+
+    pub(super) fn save(&self, Finished { about, mut content }: Finished) -> io::Result<PackedFile> {
         // A web server must be able to read it, as far as the umask allows.
         let mut builder = tempfile::Builder::new();
-        let file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(&self.path)?;
-        Ok(Draft { directory: self, file: BufWriter::new(file), hasher: Hasher::new(), length: 0 })
+        let mut copy =
+            builder.permissions(Permissions::from_mode(0o666)).tempfile_in(&self.path)?;
+        content.rewind()?;
+        io::copy(&mut content, copy.as_file_mut())?;
+        copy.as_file().sync_all()?;
+        let path = self.path.join(&about.name);
+        copy.persist(&path).map_err(|failure| at(&path, &failure.error))?;
+        Ok(about)
     }
 }
 
@@ -54,16 +74,13 @@ impl Draft<'_> {
         self.file.write_all(bytes)
     }
 
-    pub(super) fn publish(self, extension: &str) -> io::Result<PackedFile> {
+    pub(super) fn finish(self, extension: &str) -> io::Result<Finished> {
         let checksum = self.hasher.finish();
         let digits = checksum.to_string();
         let name =
             format!("{}-{}.{extension}", self.directory.stem, &digits["sha256:".len()..][..12]);
-        let file = self.file.into_inner()?;
-        file.as_file().sync_all()?;
-        let path = self.directory.path.join(&name);
-        file.persist(&path).map_err(|failure| at(&path, &failure.error))?;
-        Ok(PackedFile { name, checksum, length: self.length })
+        let about = PackedFile { name, checksum, length: self.length };
+        Ok(Finished { about, content: self.file.into_inner()? })
     }
 }
 

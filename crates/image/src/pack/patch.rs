@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::frames::Framed;
-use super::output::{Draft, PackedFile};
+use super::output::{Draft, Finished};
 use super::pool::{Blocks, Pool};
 use super::{Input, PackError, in_parallel};
 use crate::format::{BLOCK, MAX_SEGMENT_BLOCKS, Patch, Sample, Segment, SegmentEntry};
@@ -21,7 +21,7 @@ pub(super) fn write(
     new: &Path,
     framed: &Framed,
     mut out: Draft,
-) -> Result<(Patch, PackedFile), PackError> {
+) -> Result<(Patch, Finished), PackError> {
     let mut lacking: HashSet<u64> = framed.fingerprints.iter().copied().collect();
     let pool = read_old(old, &mut lacking)?;
 
@@ -57,8 +57,9 @@ pub(super) fn write(
     let step = drawn_on.len().div_ceil(SAMPLES).max(1);
     let sample = |(block, fingerprint)| Sample { block, fingerprint };
     let samples = drawn_on.into_iter().step_by(step).map(sample).collect();
-    let file = out.publish("patch")?;
-    Ok((Patch { name: file.name.clone(), checksum: file.checksum, samples, segments }, file))
+    let file = out.finish("patch")?;
+    let (name, checksum) = (file.about.name.clone(), file.about.checksum);
+    Ok((Patch { name, checksum, samples, segments }, file))
 }
 
 /// Strikes what the old image has from `lacking`, and returns what else it has.

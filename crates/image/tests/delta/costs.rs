@@ -122,19 +122,7 @@ async fn format_1_stays_readable() {
     let old = Vec::from_iter((0..20_000).flat_map(|n| format!("line {n}\n").into_bytes()));
     let new = rebuilt(&old);
     let mut site = Site::new(&new, &[&old]).await;
-    fs::remove_dir_all(site.path("www")).unwrap();
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/delta/format-1");
-    std::os::unix::fs::symlink(stored, site.path("www")).unwrap();
-    for name in fs::read_dir(stored).unwrap().map(|file| file.unwrap().file_name()) {
-        let name = name.to_str().unwrap();
-        let checksum = sha256(&fs::read(site.path("www").join(name)).unwrap());
-        let url = site.server.url(name);
-        if name.ends_with(".index") {
-            *site.link() = IndexLink { url, checksum, signature: None };
-        } else if name.ends_with(".img.zst") {
-            (site.source.url, site.source.checksum) = (url, checksum);
-        }
-    }
+    site.serve_stored("format-1");
     site.assert_stages().await;
     assert_eq!(site.server.answers(".patch").len(), 1);
     // The first byte, and the frame of the short last block.

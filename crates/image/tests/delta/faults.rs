@@ -100,6 +100,20 @@ async fn a_damaged_frame_fails_and_leaves_no_file_system() {
     assert!(site.idle().starts_with(&[0; HEAD]));
 }
 
+#[tokio::test]
+async fn an_image_that_was_cut_before_it_was_packed_is_refused() {
+    let mut site = Site::new(&file(1, 64), &[]).await;
+    site.serve_stored("cut-short");
+    let words = "it has 204800 bytes, but its ext4 file system has 409600 bytes";
+    assert_error(site.stage().await, "ChecksumMismatch", words);
+    assert!(site.idle().starts_with(&[0; HEAD]));
+
+    // Nor is it taken from an idle slot that holds it already.
+    let packed = fs::read(site.path("www/v2-58604f74903d.img.zst")).unwrap();
+    site.set_idle(&zstd::decode_all(&packed[..]).unwrap());
+    assert_error(site.stage().await, "ChecksumMismatch", words);
+}
+
 /// XXH3 adds up the words of a block. Where the lower half of one equals that of its key, nothing
 /// else of it counts, so two such words can trade their upper halves.
 #[tokio::test]

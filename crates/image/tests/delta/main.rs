@@ -47,7 +47,8 @@ impl Site {
         };
         let old_files: Vec<_> = (0..).zip(old).map(|(n, old)| file(format!("{n}"), old)).collect();
         let (version, www) = ("v2+site".parse().unwrap(), directory.path().join("www"));
-        let packed = pack(&file("new".into(), image), &version, &old_files, &www).unwrap();
+        let packed =
+            pack(&file("new".into(), image), &version, &old_files, &www).unwrap().save().unwrap();
         let server = Server::start(www).await;
         let (url, checksum) = (server.url(&packed.index.name), packed.index.checksum);
         let source = Source {
@@ -98,6 +99,23 @@ impl Site {
         change(&mut bytes);
         fs::write(path, &bytes).unwrap();
         sha256(&bytes)
+    }
+
+    /// Publishes files that release 0.1.0 packed, in place of ours.
+    fn serve_stored(&mut self, directory: &str) {
+        fs::remove_dir_all(self.path("www")).unwrap();
+        let stored = &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/delta").join(directory);
+        std::os::unix::fs::symlink(stored, self.path("www")).unwrap();
+        for name in fs::read_dir(stored).unwrap().map(|file| file.unwrap().file_name()) {
+            let name = name.to_str().unwrap();
+            let checksum = sha256(&fs::read(self.path("www").join(name)).unwrap());
+            let url = self.server.url(name);
+            if name.ends_with(".index") {
+                *self.link() = IndexLink { url, checksum, signature: None };
+            } else if name.ends_with(".img.zst") {
+                (self.source.url, self.source.checksum) = (url, checksum);
+            }
+        }
     }
 
     /// Changes the index, and the catalog with it.

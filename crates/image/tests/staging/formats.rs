@@ -123,3 +123,23 @@ async fn a_rauc_bundle_is_told_by_its_end() {
     assert_error(bench.stage().await, "ImageFormatUnsupported", "RAUC bundle");
     assert!(bench.has_no_superblock());
 }
+
+/// 200 KiB that start with the superblock of an ext4 file system of so many 1 KiB blocks.
+fn ext4(blocks: u32) -> Vec<u8> {
+    with(&[(1028, &blocks.to_le_bytes()), (1080, b"\x53\xef")])
+}
+
+#[tokio::test]
+async fn an_image_shorter_than_its_superblock_says_is_refused() {
+    let words = "it has 204800 bytes, but its ext4 file system has 409600 bytes";
+    Bench::serving(&ext4(400), MIB).await.assert_refused("ChecksumMismatch", words).await;
+
+    let bench = Bench::serving(&zstd(&ext4(400)), MIB).await;
+    assert_error(bench.stage().await, "ChecksumMismatch", words);
+    assert!(bench.has_no_superblock());
+
+    // A verity hash tree may follow the file system.
+    for whole in [ext4(200), ext4(150)] {
+        Bench::serving(&zstd(&whole), MIB).await.assert_stages(&whole).await;
+    }
+}
