@@ -1,93 +1,129 @@
-//! What `doctor` and the preflight have to say about a host's slots and bootloader.
+//! What `doctor` and the preflight have to say about a host.
 
-use crate::{Bootloader, BootloaderConfig, Error, Host, Slot, Slots, SlotsConfig, Standing};
+use std::fmt;
+use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use serde::Deserialize;
+
+use crate::Error;
+
+/// Something about a host that can destroy data or strand the node. It stops an upgrade unless
+/// `acceptHazards` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Hazard {
+    /// The idle slot holds something that is plainly not a system.
+    ForeignData,
+    /// A kernel that panics would not reset the machine.
+    HangsOnPanic,
+    /// A power cut could destroy U-Boot's only copy of its environment.
+    SingleEnvironmentCopy,
+    /// Nothing would leave a system that boots but never starts the agent.
+    NoGuard,
+    /// Another updater would keep a new system before it has been checked.
+    OtherUpdater,
+}
+
+impl Hazard {
+    const ALL: [Self; 5] = [
+        Self::ForeignData,
+        Self::HangsOnPanic,
+        Self::SingleEnvironmentCopy,
+        Self::NoGuard,
+        Self::OtherUpdater,
+    ];
+
+    /// Its name in `acceptHazards`, which is also the reason to give in a status.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ForeignData => "ForeignData",
+            Self::HangsOnPanic => "HangsOnPanic",
+            Self::SingleEnvironmentCopy => "SingleEnvironmentCopy",
+            Self::NoGuard => "NoGuard",
+            Self::OtherUpdater => "OtherUpdater",
+        }
+    }
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Hazard {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let named = Self::ALL.into_iter().find(|h| h.name().eq_ignore_ascii_case(name.trim()));
+        named.ok_or_else(|| {
+            let known = Self::ALL.map(Self::name).join(", ");
+            format!("acceptHazards has {name:?}, which is none of {known}")
+        })
+    }
+}
+
+impl TryFrom<String> for Hazard {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     /// A check that passed.
     Ok,
-    /// An upgrade works, but is less safe than it could be.
+    /// Worth knowing, but it does not stop an upgrade.
     Warning,
-    /// An upgrade must not start.
-    Error,
+    /// An upgrade must not start, unless this hazard is accepted.
+    Hazard(Hazard),
+    /// An upgrade must not start. This holds the reason to give in a status.
+    Error(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
-    /// The reason to give in a status. Empty unless this is an error.
-    pub reason: &'static str,
     /// What was found, and what to do about it.
     pub message: String,
 }
 
 impl Finding {
     pub fn ok(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Ok, reason: "", message: message.into() }
+        Self { severity: Severity::Ok, message: message.into() }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, reason: "", message: message.into() }
+        Self { severity: Severity::Warning, message: message.into() }
+    }
+
+    pub(crate) fn hazard(hazard: Hazard, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Hazard(hazard), message: message.into() }
+    }
+
+    /// Turns a hazard into a warning if it is one of `accepted`, and otherwise says how to accept it.
+    pub fn given(self, accepted: &[Hazard]) -> Self {
+        let Self { severity: Severity::Hazard(hazard), message } = &self else { return self };
+        if accepted.contains(hazard) {
+            return Self::warning(format!("{hazard} is accepted: {message}"));
+        }
+        Self::hazard(*hazard, format!("{message}; or add {hazard} to acceptHazards"))
+    }
+
+    /// The reason to give in a status, if this finding stops an upgrade.
+    pub fn reason(&self) -> Option<&'static str> {
+        match self.severity {
+            Severity::Ok | Severity::Warning => None,
+            Severity::Hazard(hazard) => Some(hazard.name()),
+            Severity::Error(reason) => Some(reason),
+        }
     }
 }
 
 impl From<Error> for Finding {
     fn from(error: Error) -> Self {
-        Self { severity: Severity::Error, reason: error.reason(), message: error.to_string() }
+        Self { severity: Severity::Error(error.reason()), message: error.to_string() }
     }
-}
-
-/// Checks that the idle slot could be written and then booted on trial. Writes nothing.
-///
-/// Hold the lock, or a slot that is being staged reads as busy.
-pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if let Err(error) = inspect_slots(host, slots, &mut findings) {
-        findings.push(error.into());
-    }
-    if let Err(error) = inspect_bootloader(&Bootloader::new(host, bootloader), &mut findings) {
-        findings.push(error.into());
-    }
-    findings.extend(hang_after_panic(host));
-    findings
-}
-
-fn inspect_slots(host: &Host, config: &SlotsConfig, found: &mut Vec<Finding>) -> Result<(), Error> {
-    let slots = Slots::find(host, config)?;
-    let running = slots.boot()?.slot;
-    let idle = running.other();
-    found.push(Finding::ok(format!("{} is running", slots.describe(running))));
-
-    slots.open_idle(idle)?;
-    let (size, name) = (slots.size(idle)?, slots.describe(idle));
-    found.push(Finding::ok(format!("{name} is idle and holds {} MiB", size >> 20)));
-    if size < slots.size(running)? {
-        found.push(Finding::warning(format!(
-            "{name} is smaller than slot {running}, so an image may fit one and not the other"
-        )));
-    }
-    Ok(())
-}
-
-fn inspect_bootloader(bootloader: &Bootloader, found: &mut Vec<Finding>) -> Result<(), Error> {
-    let state = bootloader.state()?;
-    found.push(match state.next() {
-        Some(slot) => Finding::ok(format!("{bootloader} boots slot {slot} next")),
-        None if Slot::BOTH.iter().all(|&slot| state.standing[slot] == Standing::Disabled) => {
-            Finding::warning(format!("{bootloader} has both slots disabled"))
-        }
-        None => Finding::warning(format!(
-            "{bootloader} has no tries left: enable the guard's unit, which marks each boot good"
-        )),
-    });
-    found.extend(bootloader.inspect()?);
-    Ok(())
-}
-
-fn hang_after_panic(host: &Host) -> Option<Finding> {
-    (host.read_text("/proc/sys/kernel/panic").ok()?.trim() == "0").then(|| {
-        Finding::warning(
-            "a kernel that panics will hang, not fall back: add panic=10 to its command line",
-        )
-    })
 }

@@ -13,6 +13,7 @@ mod durable;
 mod error;
 mod finding;
 mod host;
+mod inspect;
 mod reboot;
 mod slots;
 mod state;
@@ -26,8 +27,9 @@ pub use config::{
     UbootConfig,
 };
 pub use error::Error;
-pub use finding::{Finding, Severity, inspect};
+pub use finding::{Finding, Hazard, Severity};
 pub use host::{Host, Lock, Staged};
+pub use inspect::{inspect, inspect_idle_content};
 pub use reboot::{check_reboot, reboot};
 pub use slots::{Slot, Slots};
 pub use state::{Attempt, Boot, BootState, Change, Marker, Outcome, Refusal, Standing};

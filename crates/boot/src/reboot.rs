@@ -60,7 +60,7 @@ fn through_init(host: &Host) -> Result<Command, Error> {
         )));
     }
 
-    let systemd = host.resolve("/run/systemd/system").is_ok_and(|path| path.is_dir());
+    let systemd = host.runs_systemd();
     let program = if systemd { "systemctl" } else { "reboot" };
     if !command::is_on(host, program) {
         return Err(Error::Reboot(format!("the host has no `{program}`: set rebootCommand")));

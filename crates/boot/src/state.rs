@@ -73,6 +73,8 @@ pub enum Change {
     Abandon { attempt: Attempt, cause: String },
     /// Boots the idle slot from now on, if it is known to be good.
     RollBack,
+    /// Gives an abandoned attempt another id. It does nothing if the marker has moved on.
+    RenameAbandoned { id: String, new_id: String },
 }
 
 /// Why a [`Change`] would not be safe.
@@ -140,6 +142,7 @@ impl BootState {
             Change::Confirm(attempt) => next.confirm(boot, attempt)?,
             Change::Abandon { attempt, cause } => next.abandon(boot, attempt, cause)?,
             Change::RollBack => next.roll_back(boot)?,
+            Change::RenameAbandoned { id, new_id } => next.rename_abandoned(id, new_id)?,
         }
         if !next.in_doubt(boot.slot) {
             next.standing[boot.slot] = Standing::Bootable;
@@ -231,6 +234,17 @@ impl BootState {
         }
         self.first = idle;
         Ok(())
+    }
+
+    fn rename_abandoned(&mut self, id: &str, new_id: &str) -> Result<(), Refusal> {
+        match self.marker.clone() {
+            Some(Marker { attempt, outcome: outcome @ Outcome::Abandoned { .. } })
+                if attempt.id == id =>
+            {
+                self.record(&Attempt { id: new_id.to_owned(), ..attempt }, outcome)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn prefer(&mut self, slot: Slot) {

@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
-use osupgrade_boot::{Argv, BootloaderConfig, Host, SlotsConfig};
+use osupgrade_boot::{Argv, BootloaderConfig, Hazard, Host, SlotsConfig};
 use osupgrade_image::DownloadSettings;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use crate::machine::{Failure, reason};
 
@@ -29,39 +30,44 @@ pub(crate) struct Config {
     pub(crate) health_command: Option<Argv>,
     pub(crate) confirm_timeout: Duration,
     pub(crate) trusted_keys: Vec<String>,
+    pub(crate) accept_hazards: Vec<Hazard>,
     pub(crate) download: DownloadSettings,
 }
-
-/// A key of a file: absent, or present and perhaps `null`, which asks for the default.
-type Key<T> = Option<Option<T>>;
 
 /// An unknown key is an error: a mistyped `trustedKeys` must not turn signatures off.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Keys {
     host_root: Option<PathBuf>,
-    #[serde(deserialize_with = "present")]
-    slots: Key<SlotsConfig>,
-    #[serde(deserialize_with = "present")]
-    bootloader: Key<BootloaderConfig>,
-    #[serde(deserialize_with = "present")]
-    version_key: Key<String>,
-    #[serde(deserialize_with = "present")]
-    reboot_command: Key<Argv>,
-    #[serde(deserialize_with = "present")]
-    trial_reboot_command: Key<Argv>,
-    #[serde(deserialize_with = "present")]
-    health_command: Key<Argv>,
-    #[serde(deserialize_with = "present")]
-    confirm_timeout: Key<Timeout>,
-    #[serde(deserialize_with = "present")]
-    trusted_keys: Key<Vec<String>>,
-    #[serde(deserialize_with = "present")]
-    download: Key<DownloadSettings>,
+    slots: Option<SlotsConfig>,
+    bootloader: Option<BootloaderConfig>,
+    version_key: Option<String>,
+    reboot_command: Option<Argv>,
+    trial_reboot_command: Option<Argv>,
+    health_command: Option<Argv>,
+    confirm_timeout: Option<Timeout>,
+    trusted_keys: Option<Vec<String>>,
+    accept_hazards: Option<Vec<Hazard>>,
+    download: Option<DownloadKeys>,
 }
 
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(key: D) -> Result<Key<T>, D::Error> {
-    Option::deserialize(key).map(Some)
+/// The keys under `download` that have a value, as written. Once they are parsed as settings, a key
+/// that is absent cannot be told from one that has its default, so they are merged before that.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+struct DownloadKeys(Map<String, Value>);
+
+impl TryFrom<Map<String, Value>> for DownloadKeys {
+    type Error = String;
+
+    fn try_from(mut keys: Map<String, Value>) -> Result<Self, String> {
+        keys.retain(|_, value| !value.is_null() && *value != "");
+        for (key, value) in &keys {
+            DownloadSettings::deserialize(json!({key: value}))
+                .map_err(|error| format!("download.{key}: {error}"))?;
+        }
+        Ok(Self(keys))
+    }
 }
 
 #[derive(Deserialize)]
@@ -84,7 +90,7 @@ impl Config {
     /// The configuration as far as it can be read, and what is wrong with the rest.
     pub(crate) fn load(path: &Path) -> (Self, Option<Failure>) {
         let given = match read(path, path == Path::new(DEFAULT_CONFIG)) {
-            Ok(keys) => keys,
+            Ok(file) => file,
             Err(failure) => return (Self::merge(Keys::default(), Keys::default()), Some(failure)),
         };
         let host = Host::new(given.host_root.as_deref().unwrap_or(Path::new("/")));
@@ -95,21 +101,27 @@ impl Config {
         }
     }
 
+    /// A key that the host's file leaves blank counts as absent. That is what a template gives for
+    /// a variable that was not set, and it must not undo what the chart asks for.
     fn merge(given: Keys, own: Keys) -> Self {
-        let timeout = own.confirm_timeout.or(given.confirm_timeout).flatten();
-        let version_key = own.version_key.or(given.version_key).flatten();
+        let timeout = own.confirm_timeout.or(given.confirm_timeout);
+        let version_key = own.version_key.filter(|key| !key.is_empty()).or(given.version_key);
+        let trusted_keys = own.trusted_keys.filter(|keys| !keys.is_empty()).or(given.trusted_keys);
+        let download = [given.download, own.download].into_iter().flatten().flat_map(|keys| keys.0);
         Self {
             // The host's file speaks for the host, where the root is `/`.
             host_root: given.host_root.unwrap_or_else(|| "/".into()),
-            slots: own.slots.or(given.slots).flatten(),
-            bootloader: own.bootloader.or(given.bootloader).flatten(),
+            slots: own.slots.or(given.slots),
+            bootloader: own.bootloader.or(given.bootloader),
             version_key: version_key.unwrap_or_else(|| "IMAGE_VERSION".into()),
-            reboot_command: own.reboot_command.or(given.reboot_command).flatten(),
-            trial_reboot_command: own.trial_reboot_command.or(given.trial_reboot_command).flatten(),
-            health_command: own.health_command.or(given.health_command).flatten(),
+            reboot_command: own.reboot_command.or(given.reboot_command),
+            trial_reboot_command: own.trial_reboot_command.or(given.trial_reboot_command),
+            health_command: own.health_command.or(given.health_command),
             confirm_timeout: timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
-            trusted_keys: own.trusted_keys.or(given.trusted_keys).flatten().unwrap_or_default(),
-            download: own.download.or(given.download).flatten().unwrap_or_default(),
+            trusted_keys: trusted_keys.unwrap_or_default(),
+            accept_hazards: own.accept_hazards.or(given.accept_hazards).unwrap_or_default(),
+            // Each key was checked when its file was read.
+            download: serde_json::from_value(download.collect()).unwrap_or_default(),
         }
     }
 }
@@ -152,6 +164,7 @@ bootloader:
   grub: {env: /boot/grubenv}
 healthCommand: [sleep, 1]
 confirmTimeout: 5m
+trustedKeys: [of the chart]
 download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
 ";
 
@@ -168,14 +181,39 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
 
     #[test]
     fn the_hosts_file_replaces_whole_keys_but_not_the_root() {
-        let own = "hostRoot: /\nbootloader: {uboot: {}}\ndownload: {caFile: /ca}\nhealthCommand:\n";
-        let (config, failure) = load(own);
+        let (config, failure) = load("hostRoot: /\nbootloader: {uboot: {}}\ntrustedKeys: [own]\n");
         assert_eq!(failure, None);
         assert!(matches!(config.bootloader, Some(BootloaderConfig::Uboot(_))));
-        assert_eq!(config.download.max_bytes_per_second, None);
-        assert_eq!(config.health_command, None);
+        assert_eq!(config.trusted_keys, ["own"]);
         assert_eq!(config.confirm_timeout, Duration::from_secs(300));
         assert_eq!(config.slots.unwrap().b.root, Path::new("/dev/b"));
+    }
+
+    #[test]
+    fn download_is_merged_by_key() {
+        let download = load("download: {caFile: /ca, localDirectories: [/media]}").0.download;
+        assert_eq!(download.max_bytes_per_second, 1000.try_into().ok());
+        assert_eq!(download.ca_file, Some("/ca".into()));
+        assert_eq!(download.local_directories, [Path::new("/media")]);
+        assert_eq!(load("download: {maxBytesPerSecond: 0}").0.download.max_bytes_per_second, None);
+    }
+
+    #[test]
+    fn a_blank_key_leaves_the_charts_value() {
+        for own in [
+            "trustedKeys:",
+            "trustedKeys: []",
+            "trustedKeys: null",
+            "healthCommand:",
+            "confirmTimeout:",
+            "versionKey: ''",
+            "slots:\nbootloader:",
+            "download:",
+            "download: {}",
+            "download:\n  maxBytesPerSecond:\n  caFile: ''\n  localDirectories:",
+        ] {
+            assert_eq!(load(own), (load("{}").0, None), "{own:?}");
+        }
     }
 
     #[test]
@@ -201,6 +239,9 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
             ("versionKey: X\ntrustedkeys: []\n", "trustedkeys"),
             ("versionKey: X\nconfirmTimeout: 600\n", "such as 10m"),
             ("versionKey: X\nconfirmTimeout: 0s\n", "from 1s"),
+            ("versionKey: X\nacceptHazards: [all]\n", "none of ForeignData, HangsOnPanic"),
+            ("versionKey: X\ndownload: {idleTimeout: soon}\n", "download.idleTimeout: expected"),
+            ("versionKey: X\ndownload: {cafile: /ca}\n", "unknown field `cafile`"),
             ("versionKey: X\nbootloader: {}\n", "exactly one"),
             ("versionKey: X\nrebootCommand: []\n", "starts with a program"),
         ] {

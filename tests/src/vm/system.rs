@@ -103,6 +103,8 @@ impl System {
         json!({
             "slots": {"a": {"root": "/dev/nvme0n1p3"}, "b": {"root": "/dev/nvme0n1p4"}},
             "bootloader": bootloader,
+            // The script that stands in for this U-Boot's stored environment keeps one copy.
+            "acceptHazards": (firmware == Firmware::Uboot).then_some(["SingleEnvironmentCopy"]),
             "healthCommand": ["/bin/test", "!", "-e", "/etc/unhealthy"],
             "confirmTimeout": self.confirm_timeout,
         })
@@ -141,6 +143,7 @@ pub(super) fn make_disk(
         .env("SLOT_MIB", slot_mib.to_string())
         .env("DATA_MIB", (slot_mib * 2).max(512).to_string());
     command.env("KERNEL_ARGS", kernel_args).env("GRUB_LIB", GUEST.path("usr/lib/grub"));
+    command.env("UBOOT_ENV_COPIES", "1");
     let loader = if firmware == Firmware::Uboot { "u-boot" } else { "grub" };
     run(command.args([loader, "root", "data", "disk"]).current_dir(directory)).map(drop)
 }

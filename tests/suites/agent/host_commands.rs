@@ -123,7 +123,7 @@ async fn the_doctor_lists_every_fault_with_its_fix() {
     machine.edit_grubenv(|variables| variables.clear());
     let printed = machine.host_command(&["doctor"]).await.failure();
 
-    for part in ["BUILD_ID", "trustedKeys[0]", "no A/B boot script", "those 3 errors"] {
+    for part in ["BUILD_ID", "trustedKeys[0]", "no A/B boot script", "those 3 faults"] {
         assert_has(&printed, part);
     }
 }

@@ -144,3 +144,34 @@ async fn a_reboot_command_that_does_not_exist_is_found_in_the_preflight() {
     assert_has(&ends(&bed, "rejected", "RebootFailed").await, "/nowhere/restart");
     assert_untouched(&machine);
 }
+
+#[tokio::test]
+async fn a_hazard_stops_the_preflight_the_download_the_reboot_and_the_host_commands() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    let image = bed.publish("v2.0.0");
+    ask_for(&bed, &image, json!({"holdAt": "Download"})).await;
+    says(&bed, "Held").await;
+
+    let mut volume = vec![0; Machine::SLOT_SIZE as usize];
+    volume[512..520].copy_from_slice(b"LABELONE");
+    fs::write(machine.slot_path(Slot::B), &volume).unwrap();
+    edit_child(&bed, json!({"holdAt": "Reboot"})).await;
+    assert_has(&ends(&bed, "rejected", "ForeignData").await, "LVM");
+    edit_child(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
+    assert_has(&ends(&bed, "rejected", "ForeignData").await, "add ForeignData to acceptHazards");
+    assert_has(&machine.host_command(&["doctor"]).await.failure(), "hazard   slot b");
+    let write = ["write", "--url", &image.url, "--checksum", &image.checksum];
+    assert_has(&machine.host_command(&write).await.failure(), "LVM");
+    assert!(machine.slot_bytes(Slot::B) == volume, "slot B was written");
+
+    machine.edit_config(json!({"acceptHazards": ["ForeignData"]}));
+    assert_has(&machine.host_command(&["doctor"]).await.success(), "ForeignData is accepted");
+    edit_child(&bed, json!({"holdAt": "Reboot", "retryNonce": "2"})).await;
+    bed.wait_for_child_phase(NODE, "staged").await;
+
+    machine.write_host_file("/proc/sys/kernel/panic", "0\n");
+    edit_child(&bed, json!({"holdAt": null})).await;
+    ends(&bed, "failed", "HangsOnPanic").await;
+    assert_undisturbed(&machine);
+}

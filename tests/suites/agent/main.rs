@@ -7,6 +7,7 @@ mod hosts;
 mod images;
 mod lost_variables;
 mod reboots;
+mod restores;
 mod staging;
 mod trials;
 

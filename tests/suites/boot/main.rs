@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod every_write;
+mod foreign_data;
 mod hosts;
 mod interop;
 mod power_cuts;

@@ -255,5 +255,6 @@ fn with_target(object: &OSUpgradeProgress, api: &Api) -> machine::Child {
         }
         _ => Err(Failure::new(reason::PARENT_NOT_FOUND, "there is no such OSUpgrade")),
     };
-    machine::Child { object: object.clone(), target: Some(target) }
+    let parent_uid = api.upgrades.get(&spec.source_ref.name).map(|stored| stored.value.uid.clone());
+    machine::Child { object: object.clone(), target: Some(target), parent_uid }
 }

@@ -6,6 +6,8 @@ mod uboot;
 mod variables;
 
 use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::{Boot, BootState, BootloaderConfig, Change, Error, Finding, Host, Lock};
 
@@ -18,6 +20,20 @@ trait Backend: fmt::Display + fmt::Debug + Send + Sync {
 
     /// Looks for whatever would stop a write, or a fallback.
     fn inspect(&self) -> Result<Vec<Finding>, Error>;
+
+    /// Where the variables are kept.
+    fn storage(&self) -> Result<Vec<Storage>, Error> {
+        Ok(Vec::new())
+    }
+}
+
+/// A range of a device or file that holds a bootloader's variables.
+pub(crate) struct Storage {
+    /// For messages: `the environment in /dev/mmcblk0 at offset …`.
+    pub(crate) description: String,
+    /// Where this process finds the device or file.
+    pub(crate) path: PathBuf,
+    pub(crate) bytes: Range<u64>,
 }
 
 /// A host's bootloader. It keeps nothing in memory; each call reads the host anew.
@@ -52,6 +68,10 @@ impl Bootloader {
 
     pub(crate) fn inspect(&self) -> Result<Vec<Finding>, Error> {
         self.0.inspect()
+    }
+
+    pub(crate) fn storage(&self) -> Result<Vec<Storage>, Error> {
+        self.0.storage()
     }
 }
 

@@ -105,6 +105,11 @@ impl Host {
         Ok(words.take_while(|word| *word != "--").map(|word| word.replace('"', "")).collect())
     }
 
+    /// The same test as `sd_booted(3)`.
+    pub(crate) fn runs_systemd(&self) -> bool {
+        self.has("/run/systemd/system")
+    }
+
     pub(crate) fn has(&self, path: impl AsRef<Path>) -> bool {
         self.resolve(path).is_ok_and(|path| path.exists())
     }

@@ -99,6 +99,13 @@ pub(crate) fn sysfs(device: Dev, entry: &str) -> String {
     format!("/sys/dev/block/{}:{}/{entry}", major(device), minor(device))
 }
 
+/// If `device` is a partition: its disk, and the byte of the disk at which it starts.
+pub(crate) fn partition(host: &Host, device: Dev) -> Option<(Dev, u64)> {
+    // sysfs counts in units of 512 bytes, whatever the disk's sector size.
+    let start: u64 = host.read_text(sysfs(device, "start")).ok()?.trim().parse().ok()?;
+    Some((device_number(&host.read_text(sysfs(device, "../dev")).ok()?)?, start * 512))
+}
+
 /// `devices`, and all that they are mapped onto by dm-verity, dm-crypt, LVM or RAID.
 pub(crate) fn with_backing(host: &Host, mut devices: Vec<Dev>) -> Vec<Dev> {
     let backing = |&device: &Dev| {

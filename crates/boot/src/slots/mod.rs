@@ -61,13 +61,20 @@ impl FromStr for Slot {
 
 /// What a path leads to, whichever name it goes by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Identity {
+pub(crate) enum Identity {
     Device(Dev),
     File { file_system: Dev, inode: u64 },
 }
 
 impl Identity {
-    fn of(metadata: &Metadata) -> Option<Self> {
+    pub(crate) fn device(self) -> Option<Dev> {
+        match self {
+            Self::Device(device) => Some(device),
+            Self::File { .. } => None,
+        }
+    }
+
+    pub(crate) fn of(metadata: &Metadata) -> Option<Self> {
         if metadata.file_type().is_block_device() {
             return Some(Self::Device(metadata.rdev()));
         }
@@ -179,11 +186,12 @@ impl Slots {
         })
     }
 
+    pub(crate) fn identity(&self, slot: Slot) -> Identity {
+        self.places[slot].identity
+    }
+
     fn device(&self, slot: Slot) -> Option<Dev> {
-        match self.places[slot].identity {
-            Identity::Device(device) => Some(device),
-            Identity::File { .. } => None,
-        }
+        self.identity(slot).device()
     }
 
     /// The slot that the host's `path` leads to.

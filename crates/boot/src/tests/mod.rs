@@ -3,6 +3,7 @@
 mod config;
 mod custom;
 mod grub;
+mod hazards;
 mod host;
 mod rules;
 mod uboot;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use crate::{Attempt, Boot, BootState, Bootloader, Change, Error, Host, Slot};
+use crate::{Attempt, Boot, BootState, Bootloader, Change, Error, Host, Slot, inspect};
 
 /// A host that runs slot a, whose slots are plain files.
 pub(crate) struct Scratch {
@@ -53,6 +54,14 @@ impl Scratch {
 
     fn bootloader(&self, config: serde_json::Value) -> Bootloader {
         Bootloader::new(&self.host, &serde_json::from_value(config).unwrap())
+    }
+
+    /// The findings that stop an upgrade of the slots `/dev/a` and `/dev/b`: reason and message.
+    fn obstacles(&self, bootloader: serde_json::Value) -> Vec<(&'static str, String)> {
+        let slots = serde_json::json!({"a": {"root": "/dev/a"}, "b": {"root": "/dev/b"}});
+        let slots = serde_json::from_value(slots).unwrap();
+        let findings = inspect(&self.host, &slots, &serde_json::from_value(bootloader).unwrap());
+        findings.into_iter().filter_map(|found| Some((found.reason()?, found.message))).collect()
     }
 
     fn apply(&self, loader: &Bootloader, boot: &Boot, change: Change) -> Result<BootState, Error> {

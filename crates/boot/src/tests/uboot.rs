@@ -70,6 +70,25 @@ fn an_environment_in_a_file_of_its_own_is_replaced_whole() {
 }
 
 #[test]
+fn one_copy_on_a_raw_device_is_a_hazard_and_two_are_not() {
+    let (scratch, _) = board(SINGLE, &[copy(None, &[RAUC])]);
+    assert_eq!(scratch.obstacles(json!({"uboot": {}}))[0].0, "SingleEnvironmentCopy");
+    let (scratch, _) = board(REDUNDANT, &[copy(Some(1), &[RAUC]), copy(Some(0), &[RAUC])]);
+    assert_eq!(scratch.obstacles(json!({"uboot": {}})), []);
+}
+
+#[test]
+fn an_environment_inside_either_slot_is_refused() {
+    for slot in ["a", "b"] {
+        let (scratch, _) = board(&format!("/dev/disk 0x200 0x400\n/dev/{slot} 0x800 0x400"), &[]);
+        scratch.write("dev/disk", disk(&[copy(Some(1), &[RAUC])]));
+        let [(reason, message)] = &scratch.obstacles(json!({"uboot": {}}))[..] else { panic!() };
+        assert_eq!(*reason, "BootloaderFailed");
+        assert!(message.contains(&format!("0x400 lies inside slot {slot}")), "{message}");
+    }
+}
+
+#[test]
 fn the_newer_copy_is_read_and_the_other_is_written() {
     let stale: &[u8] = b"BOOT_ORDER=B\0";
     for (first, second, newer) in

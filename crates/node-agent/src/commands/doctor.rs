@@ -9,18 +9,19 @@ use crate::{machine::Failure, system::System};
 
 pub fn doctor(config: &Path) -> Result<()> {
     let findings = examine(&System::load(config));
-    for Finding { severity, message, .. } in &findings {
+    for Finding { severity, message } in &findings {
         let mark = match severity {
             Severity::Ok => "ok",
             Severity::Warning => "warning",
-            Severity::Error => "error",
+            Severity::Hazard(_) => "hazard",
+            Severity::Error(_) => "error",
         };
         println!("{mark:<8} {message}");
     }
-    match findings.iter().filter(|finding| finding.severity == Severity::Error).count() {
+    match findings.iter().filter(|finding| finding.reason().is_some()).count() {
         0 => Ok(()),
-        1 => bail!("this host cannot be upgraded until that error is fixed"),
-        errors => bail!("this host cannot be upgraded until those {errors} errors are fixed"),
+        1 => bail!("this host cannot be upgraded until that fault is fixed"),
+        faults => bail!("this host cannot be upgraded until those {faults} faults are fixed"),
     }
 }
 
@@ -36,6 +37,7 @@ fn examine(system: &System) -> Vec<Finding> {
         Ok(Err(failure)) => findings.push(error(failure)),
         Err(setback) => findings.push(error(setback.into())),
     }
+    findings.extend(system.disk().ok().and_then(|disk| system.inspect_idle_content(&disk)));
     findings.push(match (system.stager(), system.config.trusted_keys.len()) {
         (Err(failure), _) => error(failure),
         (Ok(_), 0) => Finding::warning(
@@ -51,5 +53,5 @@ fn examine(system: &System) -> Vec<Finding> {
 }
 
 fn error(Failure { reason, message }: Failure) -> Finding {
-    Finding { severity: Severity::Error, reason, message }
+    Finding { severity: Severity::Error(reason), message }
 }

@@ -113,8 +113,8 @@ impl Cluster {
                 return;
             }
             match self.resolve(&object).await {
-                Ok(target) => {
-                    let child = Child { target: Some(target), object };
+                Ok((parent_uid, target)) => {
+                    let child = Child { object, target: Some(target), parent_uid };
                     let (name, resolved) = (child.object.name_any(), Some(Instant::now()));
                     self.children.get_or_insert_default().insert(name, Cached { child, resolved });
                 }
@@ -192,11 +192,18 @@ impl Cluster {
     fn store(&mut self, object: OSUpgradeProgress) {
         let name = object.name_any();
         let same_spec = |Cached { child, .. }: &&Cached| {
-            child.object.metadata.uid == object.metadata.uid && child.object.spec == object.spec
+            child.object.metadata.uid == object.metadata.uid
+                && child.object.spec == object.spec
+                && child.object.owner_uid() == object.owner_uid()
         };
-        let (target, resolved) = (self.cached(&name).filter(same_spec))
-            .map_or((None, None), |old| (old.child.target.clone(), old.resolved));
-        let cached = Cached { child: Child { object, target }, resolved };
+        let cached = match self.cached(&name).filter(same_spec) {
+            Some(old) => {
+                Cached { child: Child { object, ..old.child.clone() }, resolved: old.resolved }
+            }
+            None => {
+                Cached { child: Child { object, target: None, parent_uid: None }, resolved: None }
+            }
+        };
         self.children.get_or_insert_default().insert(name, cached);
     }
 
@@ -226,34 +233,36 @@ impl Cluster {
         }
     }
 
-    /// The outer error is the API server's, and passes; the inner one is the child's.
+    /// Reads the child's parent, and gives its UID and the child's target. The outer error is the
+    /// API server's, and passes; the inner one is the child's.
     async fn resolve(
         &self,
         child: &OSUpgradeProgress,
-    ) -> Result<Result<Target, Failure>, CallError> {
+    ) -> Result<(Option<String>, Result<Target, Failure>), CallError> {
         let (spec, name) = (&child.spec, &child.spec.source_ref.name);
-        let orphan = |message| Err(Failure::new(reason::PARENT_NOT_FOUND, message));
+        let missing = |message| (None, Err(Failure::new(reason::PARENT_NOT_FOUND, message)));
         if !is_object_name(name) {
-            return Ok(orphan(format!(
+            return Ok(missing(format!(
                 "spec.sourceRef.name is {name:?}; it must name an OSUpgrade"
             )));
         }
         let parents = Api::<DeserializeGuard<OSUpgrade>>::all(self.client.clone());
-        let target = match &spec.image {
-            // A parent can be large, and all that matters here is that it exists.
+        let found = match &spec.image {
+            // A parent can be large, and all that matters here is its UID.
             Some(image) => (deadline_of(DEADLINE, parents.get_metadata_opt(name)).await?)
-                .map(|_| Target::from_image(&spec.target_version, image)),
-            None => {
-                deadline_of(DEADLINE, parents.get_opt(name)).await?.map(|parent| match parent.0 {
+                .map(|parent| (parent.uid(), Target::from_image(&spec.target_version, image))),
+            None => deadline_of(DEADLINE, parents.get_opt(name)).await?.map(|parent| {
+                let target = match &parent.0 {
                     Ok(parent) => Target::from_parent(spec, &parent.spec, &self.platform),
                     Err(error) => Err(Failure::new(
                         reason::IMAGE_NOT_FOUND,
                         format!("cannot read OSUpgrade {name}: {error}"),
                     )),
-                })
-            }
+                };
+                (parent.uid(), target)
+            }),
         };
-        Ok(target.unwrap_or_else(|| orphan(format!("there is no OSUpgrade {name}"))))
+        Ok(found.unwrap_or_else(|| missing(format!("there is no OSUpgrade {name}"))))
     }
 
     /// Logs follow the phase and the reason, not the byte count.

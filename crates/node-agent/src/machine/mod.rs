@@ -16,6 +16,7 @@ mod memory;
 pub mod reason;
 mod reboot;
 mod report;
+mod restore;
 mod snapshot;
 mod staging;
 mod target;
@@ -72,7 +73,10 @@ pub fn decide(seen: &Snapshot, now: Now) -> Vec<Step> {
             let (verdict, step) = reboot::decide(seen, child, now);
             (Vec::from_iter(verdict.map(|verdict| (child, verdict))), step)
         }
-        None => (Vec::new(), reboot::without_child(seen, now)),
+        None => {
+            let step = reboot::without_child(seen, now);
+            (Vec::new(), step.or_else(|| restore::note_new_owner(seen).map(Step::Boot)))
+        }
     };
 
     let mut queue = staging::Queue::new(seen, rebooting);

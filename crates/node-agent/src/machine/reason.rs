@@ -5,6 +5,7 @@ pub use osupgrade_api::reason::{ALREADY_AT_VERSION, DOWNGRADE_NOT_ALLOWED, SIGNA
 // Work and waits.
 pub const CHECKING: &str = "Checking";
 pub const HELD: &str = "Held";
+pub const ORPHANED: &str = "Orphaned";
 pub const QUEUED: &str = "Queued";
 pub const TRIAL_IN_PROGRESS: &str = "TrialInProgress";
 pub const URL_UNAVAILABLE: &str = "URLUnavailable";

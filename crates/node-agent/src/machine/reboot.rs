@@ -7,7 +7,11 @@ use osupgrade_catalog::{IndexLink, Version};
 
 use super::{
     Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Step, Task, reason,
-    report::Verdict, snapshot::Signatures, staging::record_in, target::index_link, trial,
+    report::Verdict,
+    snapshot::Signatures,
+    staging::{ORPHANED, record_in},
+    target::index_link,
+    trial,
 };
 
 /// How often the reboot command may fail before the trial is called off.
@@ -117,6 +121,10 @@ fn arm(
 ) -> Decision {
     if let Some(failure) = seen.memory.why_unarmable(&attempt) {
         return failed(failure.reason, &failure.message);
+    }
+    // A restore can bring back a status too. The parent is not read again during a reboot.
+    if child.object.is_made_by_controller() && child.object.owner_uid().is_none() {
+        return failed(reason::ORPHANED, ORPHANED);
     }
     let Some(record) = record_in(status, attempt.slot) else {
         return failed(

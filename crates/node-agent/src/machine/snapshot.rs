@@ -34,6 +34,8 @@ pub struct Child {
     pub object: OSUpgradeProgress,
     /// `None` until the parent has been looked up. A reboot or an outcome does not need it.
     pub target: Option<Result<Target, Failure>>,
+    /// The UID of the OSUpgrade that `sourceRef` names, if that lookup found one.
+    pub parent_uid: Option<String>,
 }
 
 #[derive(Clone, Debug)]

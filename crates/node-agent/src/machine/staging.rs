@@ -1,12 +1,17 @@
 //! From `pending` to the write of `rebooting`: the preflight, the holds and the idle slot.
 
 use osupgrade_api::{Attempt, Hold, OSUpgradeProgressStatus, Phase, Staged, condition};
-use osupgrade_boot::Slot;
+use osupgrade_boot::{Hazard, Marker, Slot};
 
 use super::{
     Child, Failure, Job, Now, Outcome, Record, Slots, Snapshot, Target, Task, Witness, finished,
-    reason, report::Verdict,
+    reason,
+    report::Verdict,
+    restore::{self, AttemptId},
 };
+
+pub(super) const ORPHANED: &str = "the OSUpgrade that this object was made for is gone, as after a \
+    restore from backup; the agent does nothing for it, and the controller removes it";
 
 /// Hands the idle slot to one child at a time, in the order in which they are decided.
 pub(super) struct Queue<'a> {
@@ -31,7 +36,11 @@ impl<'a> Queue<'a> {
             return None;
         }
         let (host, spec) = (&self.seen.host, &child.object.spec);
-        let target = match child.target.as_ref()? {
+        let target = child.target.as_ref()?;
+        if child.is_orphaned() {
+            return Some(waiting(child, reason::ORPHANED, ORPHANED.into()));
+        }
+        let target = match target {
             Ok(target) => target,
             Err(failure) if failure.reason == reason::PARENT_NOT_FOUND => {
                 return Some(Verdict::of(Phase::Failed, failure));
@@ -62,6 +71,9 @@ impl<'a> Queue<'a> {
         if let Some(marker) = slots.unsettled() {
             let message = format!("waiting for the trial of slot {} to end", marker.attempt.slot);
             return Some(waiting(child, reason::TRIAL_IN_PROGRESS, message));
+        }
+        if let Some(marker) = restore::unreported_failure(slots, child, target.checksum) {
+            return Some(failed_before(target, marker));
         }
         let allowed = target.check_from(current, spec.allow_downgrade);
         if let Err(failure) =
@@ -142,9 +154,12 @@ impl<'a> Queue<'a> {
         let job = verify.unwrap_or_else(|| job(Task::Stage(target.clone())));
 
         let activity = memory.activity(&job);
-        let untouched = [reason::SLOT_BUSY, reason::SIGNATURE_INVALID];
+        let untouched = |why: &str| {
+            [reason::SLOT_BUSY, reason::SIGNATURE_INVALID].contains(&why)
+                || why.parse::<Hazard>().is_ok()
+        };
         let setback = match memory.outcome(&job) {
-            Some(Outcome::Failed(failure)) if untouched.contains(&failure.reason) => {
+            Some(Outcome::Failed(failure)) if untouched(failure.reason) => {
                 return Verdict::of(Phase::Rejected, failure);
             }
             Some(Outcome::Failed(failure)) => return Verdict::of(Phase::Failed, failure),
@@ -181,11 +196,8 @@ impl<'a> Queue<'a> {
     }
 
     fn begin_reboot(&self, child: &Child, target: &Target, slot: Slot) -> Verdict {
-        // A second attempt takes a change of spec, so the generation tells attempts apart.
-        let meta = &child.object.metadata;
-        let uid = meta.uid.as_deref().unwrap_or_default();
         let attempt = Attempt {
-            id: format!("{uid:.13}-{}", meta.generation.unwrap_or_default()),
+            id: AttemptId::new(&child.object, target.checksum).to_string(),
             slot: slot.to_string(),
             target_version: target.version.to_string(),
             boot_id: self.seen.host.boot_id.clone(),
@@ -221,6 +233,17 @@ pub(super) fn record_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<
         size: staged.size,
         witness: Witness::Status,
     })
+}
+
+fn failed_before(target: &Target, marker: &Marker) -> Verdict {
+    let cause = match &marker.outcome {
+        osupgrade_boot::Outcome::Abandoned { cause } if !cause.is_empty() => cause,
+        _ => "it was not confirmed",
+    };
+    let version = &target.version;
+    let message =
+        format!("the node tried {version} for an earlier OSUpgrade, and left it: {cause}");
+    Verdict::new(Phase::Failed, reason::ROLLED_BACK, message)
 }
 
 fn staged(record: &Record, slot: Slot) -> Option<Staged> {

@@ -2,27 +2,22 @@
 
 use std::{path::Path, sync::Arc};
 
-use osupgrade_boot::{Change, Lock, Severity};
+use osupgrade_boot::{Change, Lock};
 use osupgrade_image::{Progress, SlotContent, SlotPaths, Source, StageError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Disk, Setback, System};
+use super::{Disk, Setback, System, require_none};
 use crate::{
     blocking,
-    machine::{Failure, Record, Witness},
+    machine::{Record, Witness},
 };
 
 impl System {
     /// The preflight, which writes nothing.
     pub(crate) async fn probe(self: &Arc<Self>, source: &Source) -> Result<(), Setback> {
         let stager = self.stager()?;
-        let (disk, lock) = self.claim_idle_slot().await?;
-        let system = Arc::clone(self);
-        let (findings, _lock) = blocking(move || (system.inspect(&lock), lock)).await;
-        if let Some(error) = findings?.iter().find(|found| found.severity == Severity::Error) {
-            return Err(Failure::new(error.reason, &error.message).into());
-        }
+        let (disk, _lock) = self.claim_to_overwrite().await?;
         Ok(stager.probe(source, disk.idle_path()).await?)
     }
 
@@ -34,7 +29,7 @@ impl System {
         cancel: &CancellationToken,
     ) -> Result<Record, Setback> {
         let stager = self.stager()?;
-        let (disk, lock) = self.claim_idle_slot().await?;
+        let (disk, lock) = self.claim_to_overwrite().await?;
         let (disk, lock) = (Arc::new(disk), Arc::new(lock));
         let before_write = {
             let (disk, lock) = (Arc::clone(&disk), Arc::clone(&lock));
@@ -68,6 +63,19 @@ impl System {
         let staged = SlotContent { digest: record.digest, length: record.size, index: None };
         osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
         Ok(disk.put_on_record(&lock, record)?)
+    }
+
+    /// Takes the idle slot, and checks the host. Staging does this again after the preflight,
+    /// because the configuration or the slot's content may have changed in between.
+    async fn claim_to_overwrite(self: &Arc<Self>) -> Result<(Disk, Lock), Setback> {
+        let (disk, lock) = self.claim_idle_slot().await?;
+        let system = Arc::clone(self);
+        blocking(move || {
+            require_none(system.inspect(&lock)?)?;
+            require_none(system.inspect_idle_content(&disk))?;
+            Ok((disk, lock))
+        })
+        .await
     }
 
     /// Takes the lock, and checks that the idle slot is neither mounted nor a trial's way back.

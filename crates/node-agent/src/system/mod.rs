@@ -70,6 +70,12 @@ impl From<osupgrade_image::Error> for Setback {
     }
 }
 
+/// Fails with the first of the findings that stops an upgrade.
+fn require_none(findings: impl IntoIterator<Item = Finding>) -> Result<(), Failure> {
+    let obstacle = |finding: Finding| Some(Failure::new(finding.reason()?, finding.message));
+    findings.into_iter().find_map(obstacle).map_or(Ok(()), Err)
+}
+
 /// Reading.
 impl System {
     /// A bad configuration gives a system that refuses to do anything, and says why.
@@ -109,17 +115,23 @@ impl System {
         Ok(machine::Slots { staged: self.record(&boot), boot, state })
     }
 
-    /// What would stop an upgrade of this host, or make it less safe.
+    /// What would stop a trial boot of this host, or keep it from falling back.
     pub(crate) fn inspect(&self, _lock: &Lock) -> Result<Vec<Finding>, Failure> {
         let (slots, bootloader) = self.layout()?;
         let mut findings = osupgrade_boot::inspect(&self.host, slots, bootloader);
-        let Config { reboot_command, trial_reboot_command, .. } = &self.config;
+        let Config { reboot_command, trial_reboot_command, accept_hazards, .. } = &self.config;
         let reboots =
             [reboot_command.as_ref()].into_iter().chain(trial_reboot_command.iter().map(Some));
         let unusable =
             reboots.filter_map(|argv| osupgrade_boot::check_reboot(&self.host, argv).err());
         findings.extend(unusable.map(Finding::from));
-        Ok(findings)
+        Ok(findings.into_iter().map(|finding| finding.given(accept_hazards)).collect())
+    }
+
+    /// Whether writing the idle slot would destroy someone's data.
+    pub(crate) fn inspect_idle_content(&self, disk: &Disk) -> Option<Finding> {
+        let found = osupgrade_boot::inspect_idle_content(&disk.slots);
+        Some(found.unwrap_or_else(|error| Some(error.into()))?.given(&self.config.accept_hazards))
     }
 
     pub(crate) fn stager(&self) -> Result<Stager, Failure> {
@@ -175,6 +187,12 @@ impl System {
         if matches!(change, Change::Try(_)) && !verified {
             let message = "the idle slot is no longer known to hold what was staged";
             return Err(Setback::Passing(Failure::new(reason::VERIFICATION_FAILED, message)));
+        }
+        // The host may have changed since the preflight, which can be days ago.
+        if matches!(change, Change::Try(_))
+            && disk.bootloader.state()?.open_trial(&disk.boot).is_none()
+        {
+            require_none(self.inspect(&lock)?)?;
         }
         let state = disk.bootloader.apply(&lock, &disk.boot, change)?;
         let in_doubt =

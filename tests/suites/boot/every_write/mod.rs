@@ -125,6 +125,7 @@ impl<'a> Board<'a> {
             "hostRoot": board.root,
             "slots": {"a": {"root": "/A"}, "b": {"root": "/B"}},
             "bootloader": bootloader,
+            "acceptHazards": (layout == Layout::UbootSingle).then_some(["SingleEnvironmentCopy"]),
             "rebootCommand": ["/bin/sh", "-c", ": >\"$HOST_ROOT/reboot\""],
         });
         board.write("A", &board.whole[1]);

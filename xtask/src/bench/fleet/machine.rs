@@ -107,11 +107,12 @@ impl Machine {
     fn snapshot(&self, child: &OSUpgradeProgress) -> Result<Snapshot> {
         let spec = &child.spec;
         let target = spec.image.as_ref().map(|i| Target::from_image(&spec.target_version, i));
+        let parent_uid = child.owner_uid().map(str::to_owned);
         let version = if self.boot.slot == Slot::A { "v1.0.0" } else { &spec.target_version };
         Ok(Snapshot {
             node_name: self.name.clone(),
             node: self.node.clone(),
-            children: Some(vec![Child { object: child.clone(), target }]),
+            children: Some(vec![Child { object: child.clone(), target, parent_uid }]),
             host: Host {
                 boot_id: self.boot.id.clone(),
                 version: Ok(version.parse()?),

@@ -9,7 +9,7 @@ mod store;
 use std::fmt;
 
 use self::store::Store;
-use super::Backend;
+use super::{Backend, Storage};
 use crate::{Boot, BootState, Error, Finding, Host, Scheme, UbootConfig};
 
 #[derive(Debug)]
@@ -51,6 +51,10 @@ impl Backend for Uboot {
             bootcount::check(store.variables()).map_err(|problem| self.unfit(&problem))?;
         }
         store.inspect()
+    }
+
+    fn storage(&self) -> Result<Vec<Storage>, Error> {
+        Ok(self.load()?.storage())
     }
 }
 

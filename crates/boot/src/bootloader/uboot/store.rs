@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::image::{self, Image};
 use super::locations::{self, Location};
+use crate::bootloader::Storage;
 use crate::bootloader::variables::Variables;
 use crate::error::cannot;
 use crate::host::mounts;
-use crate::{Error, Finding, Host, durable};
+use crate::{Error, Finding, Hazard, Host, durable};
 
 /// The environment as it was read.
 pub(super) struct Store {
@@ -77,11 +78,28 @@ impl Store {
     pub(super) fn inspect(&self) -> Result<Vec<Finding>, Error> {
         self.copies.iter().try_for_each(|copy| copy.open_to_write().map(drop))?;
         let [only] = self.copies.as_slice() else { return Ok(Vec::new()) };
-        Ok(vec![Finding::warning(format!(
-            "the environment in {} has one copy, which a power cut in mid-write can destroy: \
-             build U-Boot with a redundant environment",
-            only.location
-        ))])
+        let (at, fix) = (&only.location, "build U-Boot with a redundant environment");
+        Ok(vec![if only.own_file {
+            Finding::warning(format!(
+                "the environment in {at} has one copy. The agent replaces that file in one step, \
+                 but U-Boot overwrites it: {fix}"
+            ))
+        } else {
+            let message = format!(
+                "the environment in {at} has one copy, which a power cut in mid-write can \
+                 destroy: {fix}"
+            );
+            Finding::hazard(Hazard::SingleEnvironmentCopy, message)
+        }])
+    }
+
+    pub(super) fn storage(&self) -> Vec<Storage> {
+        let storage = |copy: &Stored| Storage {
+            description: format!("the environment in {}", copy.location),
+            path: copy.path.clone(),
+            bytes: copy.start..copy.start + copy.bytes.len() as u64,
+        };
+        self.copies.iter().map(storage).collect()
     }
 }
 

@@ -1,0 +1,65 @@
+//! The checks of a host that `doctor` and the preflight run. None of them writes anything.
+
+mod content;
+mod panic;
+mod placement;
+mod units;
+
+pub use content::inspect_idle_content;
+
+use crate::{
+    Bootloader, BootloaderConfig, Error, Finding, Host, Slot, Slots, SlotsConfig, Standing,
+};
+
+/// Checks that the idle slot could be written, booted on trial, and left again if it is bad.
+///
+/// Hold the lock, or a slot that is being staged reads as busy.
+pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) -> Vec<Finding> {
+    let bootloader = Bootloader::new(host, bootloader);
+    let slots = Slots::find(host, slots);
+    let mut findings = Vec::new();
+    if let Err(error) = slots.clone().and_then(|slots| inspect_slots(&slots, &mut findings)) {
+        findings.push(error.into());
+    }
+    match (inspect_bootloader(&bootloader, &mut findings), &slots) {
+        (Err(error), _) => findings.push(error.into()),
+        (Ok(()), Ok(slots)) => {
+            findings.extend(placement::check(host, slots, &bootloader).err().map(Finding::from));
+        }
+        (Ok(()), Err(_)) => {}
+    }
+    findings.extend(panic::check(host));
+    findings.extend(units::check(host));
+    findings
+}
+
+fn inspect_slots(slots: &Slots, found: &mut Vec<Finding>) -> Result<(), Error> {
+    let running = slots.boot()?.slot;
+    let idle = running.other();
+    found.push(Finding::ok(format!("{} is running", slots.describe(running))));
+
+    slots.open_idle(idle)?;
+    let (size, name) = (slots.size(idle)?, slots.describe(idle));
+    found.push(Finding::ok(format!("{name} is idle and holds {} MiB", size >> 20)));
+    if size < slots.size(running)? {
+        found.push(Finding::warning(format!(
+            "{name} is smaller than slot {running}, so an image may fit one and not the other"
+        )));
+    }
+    Ok(())
+}
+
+fn inspect_bootloader(bootloader: &Bootloader, found: &mut Vec<Finding>) -> Result<(), Error> {
+    let state = bootloader.state()?;
+    found.push(match state.next() {
+        Some(slot) => Finding::ok(format!("{bootloader} boots slot {slot} next")),
+        None if Slot::BOTH.iter().all(|&slot| state.standing[slot] == Standing::Disabled) => {
+            Finding::warning(format!("{bootloader} has both slots disabled"))
+        }
+        None => Finding::warning(format!(
+            "{bootloader} has no tries left: enable the guard's unit, which marks each boot good"
+        )),
+    });
+    found.extend(bootloader.inspect()?);
+    Ok(())
+}
