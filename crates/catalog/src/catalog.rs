@@ -59,17 +59,7 @@ fn variant_advice(platform: &Platform) -> &'static str {
 }
 
 impl Catalog {
-    /// Reads YAML or JSON.
-    pub fn parse(text: &str) -> Result<Self, Problem> {
-        crate::parse::catalog(text)
-    }
-
-    /// Reads a file as it was saved: see [`crate::decode_text`].
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Problem> {
-        Self::parse(&crate::decode_text(bytes))
-    }
-
-    /// What was odd but did not stop the reading, such as a field of a later release.
+    /// What was ignored while reading, such as a field that a later release added.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
     }
@@ -99,7 +89,7 @@ impl Catalog {
         &self.versions
     }
 
-    /// The versions on offer that are newer than this one, newest first.
+    /// The versions that can be installed and are newer than this one, newest first.
     pub fn newer_than<'a>(&'a self, version: &Version) -> impl Iterator<Item = &'a Version> {
         self.versions.iter().filter(move |new| *new > version && self.check_version(new).is_ok())
     }

@@ -12,7 +12,7 @@ pub struct Image {
     pub version: Version,
     /// It may hold secrets: show it through [`redact_url`].
     pub url: String,
-    /// Of the file as downloaded.
+    /// The SHA-256 of the file as downloaded, before it is decompressed.
     pub checksum: Checksum,
     pub hardware: Hardware,
     pub requires: Vec<String>,
@@ -61,7 +61,8 @@ impl fmt::Debug for IndexLink {
 )]
 pub struct UnknownFeature(pub String);
 
-/// Refuses an entry that must not be installed by a reader who ignores part of it.
+/// Refuses an entry that needs a feature of a later release. To install it while ignoring the
+/// fields of that feature could leave a node with half a system.
 pub fn check_requires(requires: &[String]) -> Result<(), UnknownFeature> {
     match requires.iter().find(|name| !FEATURES.contains(&name.as_str())) {
         Some(name) => Err(UnknownFeature(name.clone())),

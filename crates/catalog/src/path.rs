@@ -7,7 +7,7 @@ use crate::{Catalog, Image, KubernetesVersion, LookupError, Platform, Version};
 /// How many minor releases a kubelet may be behind the API server.
 pub const MAX_KUBELET_LAG: u32 = 3;
 
-/// What decides where a node can go next.
+/// What a node runs now and its hardware, which together decide the images that it can take.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Standing {
     pub version: Version,
@@ -50,7 +50,7 @@ pub enum Obstacle {
     BehindServer { kubelet: KubernetesVersion, server: KubernetesVersion },
 }
 
-/// The way of a whole fleet. Each node takes only those hops that it needs.
+/// The upgrade paths of a whole fleet. Each node takes only those hops that it needs.
 #[derive(Clone, Debug)]
 pub struct Route<'a> {
     /// The versions that some node has yet to install, in order. The target is always the last.
@@ -62,8 +62,9 @@ pub struct Route<'a> {
 impl Catalog {
     /// Gives each node a path of the fewest hops.
     ///
-    /// Among equally short ones it prefers versions that other nodes run or will run. So nodes
-    /// meet on the way, and a hop that some have finished stays the hop of the rest.
+    /// Among equally short ones it prefers versions that other nodes run or will run. That keeps
+    /// the number of versions in the fleet low, and once some nodes have finished a hop, the rest
+    /// choose the same one.
     pub fn route<'s>(
         &self,
         fleet: impl IntoIterator<Item = &'s Standing>,
@@ -157,7 +158,8 @@ fn stops<'a>(
     };
     let mut stops: Vec<_> = images.iter().enumerate().map(stop).collect();
     for from in (0..stops.len() - 1).rev() {
-        // An image that names no Kubernetes version is no way around the skew rules.
+        // If this image names no Kubernetes version, assume that it keeps the node's kubelet.
+        // Otherwise a hop through it would escape the skew rules.
         let kubelet = stops[from].image.kubernetes_version.or(node.kubelet);
         let onward = stops.iter().enumerate().skip(from + 1).filter(|(_, to)| {
             to.hops_left.is_some()

@@ -6,6 +6,12 @@ pub fn decode_text(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
+/// The blocks of a PEM file, or `None` if one is damaged. YAML and Helm indent and fold a block's
+/// lines, so no layout of white space is required.
+pub fn decode_pem(text: &str) -> Option<Vec<pem::Pem>> {
+    pem::parse_many(Vec::from_iter(text.split_whitespace()).join(" ")).ok()
+}
+
 /// Whether these first bytes are those of a web page, which login portals serve for any URL.
 pub fn looks_like_html(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(&head[..head.len().min(1024)]).to_ascii_lowercase();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_LENGTH: usize = 128;
 
-/// The version of an OS image, spelled as its author did. A leading `v` makes no difference.
+/// The version of an OS image, which keeps the spelling of its author. A leading `v` makes no difference.
 ///
 /// Semantic, dotted-number and date versions are ordered. Others are only equal or not, so
 /// `partial_cmp` gives `None` and both `<` and `>` are false.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use anstyle::Style;
+use unicode_width::UnicodeWidthStr;
 
 use crate::output::printable;
 
@@ -24,7 +25,7 @@ impl Cell {
     }
 
     fn width(&self) -> usize {
-        self.text.chars().count()
+        self.text.width()
     }
 }
 
@@ -74,12 +75,18 @@ impl Page {
             let (mut line, mut room) = (Vec::new(), columns);
             for cell in cells {
                 let mut rest = cell.text.as_str();
-                while let Some((end, _)) = rest.char_indices().nth(room) {
+                while rest.width() > room {
+                    // A line takes at least one character, however narrow the screen.
+                    let starts = rest.char_indices().map(|(at, _)| at).chain([rest.len()]);
+                    let fitting = starts.skip(1).enumerate().take_while(|&(count, end)| {
+                        rest[..end].width() <= room || (count == 0 && room >= columns)
+                    });
+                    let end = fitting.last().map_or(0, |(_, end)| end);
                     line.push(Cell::new(&rest[..end], cell.style));
                     lines.push(std::mem::take(&mut line));
-                    (rest, room) = (&rest[end..], columns.max(1));
+                    (rest, room) = (&rest[end..], columns);
                 }
-                room -= rest.chars().count();
+                room -= rest.width();
                 line.push(Cell::new(rest, cell.style));
             }
             lines.push(line);
@@ -113,5 +120,13 @@ mod tests {
         page.table(["A", "B"], [["ééé", "x\x1b\ny"], ["b", ""]].map(|row| row.map(Cell::plain)));
         assert_eq!(page.to_string(), "A     B\nééé   x  y\nb");
         assert_eq!(page.fit(7, 3).to_string(), "A     B\nééé   x\n  y");
+    }
+
+    #[test]
+    fn a_wide_character_takes_two_columns() {
+        let mut page = Page::default();
+        page.table(["A", "B"], [["東京", "x"].map(Cell::plain)]);
+        assert_eq!(page.to_string(), "A      B\n東京   x");
+        assert!(page.fit(3, 9).to_string().ends_with("東\n京 \n  x"));
     }
 }

@@ -8,7 +8,8 @@ use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, LOCATION};
 use reqwest::{Response, StatusCode};
 use url::Url;
 
-use crate::credentials::{Keyring, is_loopback};
+use crate::credentials::Keyring;
+use crate::host::{is_loopback, same_server};
 use crate::throttle::Throttle;
 use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
 
@@ -20,14 +21,14 @@ pub struct Client {
     http: reqwest::Client,
     pub(crate) settings: Arc<Settings>,
     pub(crate) host_root: PathBuf,
-    /// For all downloads together.
+    /// The bandwidth cap, which all downloads of this client share.
     pub(crate) throttle: Option<Arc<Throttle>>,
 }
 
 pub(crate) struct Get<'a> {
     pub url: &'a Url,
     pub headers: HeaderMap,
-    /// For the origin of `url` alone.
+    /// They are sent to the server of `url`, and to no other that it redirects to.
     pub credentials: Option<&'a Credentials>,
     /// A checksum protects the content, so a redirect may lead from HTTPS to HTTP.
     pub checksummed: bool,
@@ -145,12 +146,6 @@ impl Reply {
 
 pub(crate) fn header(response: &Response, name: HeaderName) -> Option<&str> {
     str::from_utf8(response.headers().get(name)?.as_bytes()).ok()
-}
-
-/// The same host and port, by the same scheme or a safer one.
-pub(crate) fn same_server(first: &Url, next: &Url) -> bool {
-    (first.host(), first.port()) == (next.host(), next.port())
-        && (first.scheme() == next.scheme() || next.scheme() == "https")
 }
 
 /// Unless a checksum protects the content, a redirect may not take a request that nobody on the

@@ -9,9 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use osupgrade_catalog::decode_text;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
-use url::{Host, Url};
+use url::Url;
 
 use crate::SettingsError;
+use crate::host::{api_host, is_loopback};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
@@ -136,7 +137,7 @@ impl Scope {
         if matches!(base.path(), "/v1/" | "/v2/") {
             base.set_path("");
         }
-        base.set_host(Some(crate::oci::api_host(base.host_str()?).to_owned().as_str())).ok()?;
+        base.set_host(Some(api_host(base.host_str()?).to_owned().as_str())).ok()?;
         Some(Self { base, plain })
     }
 
@@ -145,14 +146,6 @@ impl Scope {
         (url.scheme() == "https" || self.plain || is_loopback(url))
             && (url.host(), url.port()) == (self.base.host(), self.base.port())
             && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{Cause, Client, Credentials, Error};
 pub struct DocumentRequest<'a> {
     /// The most bytes to accept.
     pub limit: usize,
-    /// That of the copy in hand.
+    /// The ETag of the caller's cached copy.
     pub etag: Option<&'a str>,
     pub credentials: Option<&'a Credentials>,
 }
@@ -24,7 +24,7 @@ pub struct Document {
 }
 
 impl Client {
-    /// One attempt to get a document over HTTP. `None` says that the copy in hand is current.
+    /// One attempt to get a document over HTTP. `None` says that the cached copy is current.
     pub async fn document(
         &self,
         url: &str,

@@ -44,7 +44,7 @@ enum Body {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Remote {
     pub length: Option<u64>,
-    /// Starting late costs no more than the bytes that are read.
+    /// Whether the server honours ranges, so that a part of the file costs only its own bytes.
     pub seekable: bool,
     /// The chunks may be of more than one file. If they fail their checksum, start over.
     pub changed: bool,
@@ -56,11 +56,17 @@ impl Client {
         let invalid = |cause| Error::new(url, cause);
         let url = parse_url(url).map_err(invalid)?;
         let artifact = (url.scheme() == "oci").then(|| Artifact::new(url.clone(), checksum));
-        let throttle = self.throttle.clone().filter(|_| url.scheme() != "file");
-        Ok(Download {
-            client: self.clone(),
+        Ok(Download::new(self.clone(), url, artifact.transpose().map_err(invalid)?))
+    }
+}
+
+impl Download {
+    fn new(client: Client, url: Url, artifact: Option<Artifact>) -> Self {
+        Self {
+            throttle: client.throttle.clone().filter(|_| url.scheme() != "file"),
+            client,
             url,
-            artifact: artifact.transpose().map_err(invalid)?,
+            artifact,
             body: None,
             offset: 0,
             end: None,
@@ -68,31 +74,17 @@ impl Client {
             position: 0,
             first: None,
             changed: false,
-            throttle,
-        })
-    }
-}
-
-impl Download {
-    /// Another download of the same file, which need not log in to its registry again.
-    pub fn fork(&self) -> Self {
-        Self {
-            client: self.client.clone(),
-            url: self.url.clone(),
-            artifact: self.artifact.clone(),
-            body: None,
-            offset: 0,
-            end: None,
-            held: Bytes::new(),
-            position: 0,
-            first: self.first.clone(),
-            changed: self.changed,
-            throttle: self.throttle.clone(),
         }
     }
 
-    /// Makes the chunks those of `range`. A server that ignores ranges sends the file only once,
-    /// as long as they ascend.
+    /// Another download of the same file, which need not log in to its registry again.
+    pub fn fork(&self) -> Self {
+        let fresh = Self::new(self.client.clone(), self.url.clone(), self.artifact.clone());
+        Self { first: self.first.clone(), changed: self.changed, ..fresh }
+    }
+
+    /// Limits the next chunks to `range`. If the server ignores ranges, its one response serves
+    /// range after range, as long as they ascend.
     pub fn select(&mut self, range: Range<u64>) {
         if self.status() != Some(StatusCode::OK) || range.start < self.position {
             (self.body, self.held) = (None, Bytes::new());
@@ -117,7 +109,7 @@ impl Download {
         })
     }
 
-    /// That of the response in hand.
+    /// The status of the response that is being read.
     fn status(&self) -> Option<StatusCode> {
         match &self.body {
             Some(Body::Http(response)) => Some(response.status()),
@@ -192,7 +184,7 @@ impl Download {
             }
             Some(_) => {
                 return Err(match &body {
-                    // A login portal stands in the way for now; what we have is still good.
+                    // A login portal answered in place of the server, so the file has not changed.
                     Body::Http(response) if range::is_web_page(response) => {
                         Cause::Network("got an HTML page in place of the rest".to_owned())
                     }

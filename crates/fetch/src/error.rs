@@ -1,4 +1,4 @@
-//! What can go wrong, and whether it may pass.
+//! What can go wrong, and whether a retry can help.
 
 use std::io;
 use std::path::PathBuf;
@@ -37,7 +37,7 @@ pub enum Cause {
     TooLarge(usize),
     #[error("{0}")]
     Io(#[from] io::Error),
-    /// We will not go on, for a reason that the next attempt would meet too.
+    /// A permanent error: the next attempt would fail in the same way.
     #[error("{0}")]
     Refused(String),
 }
@@ -51,7 +51,7 @@ pub enum SettingsError {
 }
 
 impl Error {
-    pub(crate) fn new(url: &str, cause: impl Into<Cause>) -> Self {
+    pub fn new(url: &str, cause: impl Into<Cause>) -> Self {
         Self { url: redact_url(url), cause: cause.into() }
     }
 

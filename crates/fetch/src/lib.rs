@@ -7,6 +7,7 @@ mod credentials;
 mod document;
 mod download;
 mod error;
+mod host;
 mod local;
 mod oci;
 mod range;

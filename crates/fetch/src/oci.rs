@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::client::{Get, Reply, header, same_server};
-use crate::credentials::{Keyring, is_loopback};
+use crate::client::{Get, Reply, header};
+use crate::credentials::Keyring;
+use crate::host::{api_host, is_loopback, same_server};
 use crate::{Cause, Client, Credentials};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, \
@@ -135,7 +136,7 @@ impl Artifact {
         reply
     }
 
-    /// Answers a challenge: with our own credentials, or with a token bought with them.
+    /// Answers a challenge: with our own credentials, or with a token that they are exchanged for.
     async fn log_in(&self, client: &Client, challenge: &str) -> Result<Option<Credentials>, Cause> {
         let keyring = client.keyring()?;
         let own = self.in_url.as_ref().or(keyring.find(&self.url(&self.repository)));
@@ -182,14 +183,6 @@ fn may_get_credentials(registry: &Url, realm: &Url) -> bool {
 /// A quoted parameter of a `WWW-Authenticate` header.
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
-}
-
-/// Docker Hub serves its API under another name than the one in references.
-pub(crate) fn api_host(host: &str) -> &str {
-    match host {
-        "docker.io" | "index.docker.io" => "registry-1.docker.io",
-        host => host,
-    }
 }
 
 #[cfg(test)]

@@ -9,7 +9,8 @@ use reqwest::{Response, StatusCode};
 use crate::Cause;
 use crate::client::header;
 
-/// There is no `If-Range`: mirrors give one file many ETags, and the checksum has the last word.
+/// There is no `If-Range`: mirrors give one file different ETags, and the checksum catches a file
+/// that really changed.
 pub(crate) fn headers(start: u64, end: Option<u64>) -> HeaderMap {
     let range = match end {
         Some(end) => Some(format!("bytes={start}-{}", end.saturating_sub(1))),

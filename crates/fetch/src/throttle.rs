@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How much unused time can be made up for.
+/// After a pause, this much time's worth of bytes may pass at once.
 const BURST: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]

@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use osupgrade_catalog::decode_text;
+use osupgrade_catalog::{decode_pem, decode_text};
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::SettingsError;
@@ -33,9 +32,8 @@ pub(crate) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, SettingsErr
 
 fn add_file(roots: &mut RootCertStore, path: &Path) -> Result<(), String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    let certificates = CertificateDer::pem_slice_iter(decode_text(&bytes).as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|_| "a PEM block in it is damaged")?;
+    let blocks = decode_pem(&decode_text(&bytes)).ok_or("a PEM block in it is damaged")?;
+    let certificates = blocks.into_iter().map(|block| CertificateDer::from(block.into_contents()));
     match roots.add_parsable_certificates(certificates) {
         (0, _) => Err("it holds no certificate; expected -----BEGIN CERTIFICATE-----".to_owned()),
         _ => Ok(()),

@@ -53,6 +53,9 @@ impl Decoder {
         let read = reader.by_ref().take(sniff::HEAD as u64).read_to_end(&mut head);
         // A login page fails its checksum too, but that is not what the user needs to hear.
         sniff::check_head(&head)?;
+        if Compression::of(&head) != Compression::Raw {
+            return Err(Error::Unsupported("compressed twice; publish it compressed once"));
+        }
         if read.map_err(|error| compression.explain(error))? == 0 {
             return Err(Error::Unsupported("empty"));
         }
@@ -79,7 +82,7 @@ impl Decoder {
         self.declared
     }
 
-    /// Fills `buffer`, or less of it once the image has ended well.
+    /// Fills `buffer`, or less of it once the image has ended and passed its last checks.
     pub(crate) fn fill(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         let mut source = (&mut self.head).chain(&mut self.reader);
         let mut length = 0;
@@ -99,10 +102,6 @@ impl Decoder {
         }
         Ok(length)
     }
-}
-
-pub(crate) fn is_compressed(head: &[u8]) -> bool {
-    Compression::of(head) != Compression::Raw
 }
 
 impl Compression {

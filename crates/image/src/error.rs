@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use osupgrade_catalog::Checksum;
 use osupgrade_fetch::Cause;
 
-use crate::SignatureError;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -58,7 +56,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The reason for a child's status.
+    /// The reason for the status of the node's OSUpgradeProgress.
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Signature(_) => "SignatureInvalid",
@@ -88,6 +86,16 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Download(error) if error.is_transient())
     }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignatureError {
+    #[error("the image is not signed, and only signed ones are trusted; add its `signature`")]
+    Missing,
+    #[error("the image's signature is not an ECDSA P-256 signature in base64")]
+    Malformed,
+    #[error("the image's signature was not made by a trusted key over {0}")]
+    Untrusted(Checksum),
 }
 
 #[derive(Debug, thiserror::Error)]

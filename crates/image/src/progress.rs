@@ -12,14 +12,14 @@ pub struct Progress {
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
     pub read: u64,
     pub read_total: u64,
-    /// Whether the work in hand is to find and copy blocks that need no download.
+    /// Whether the current step is to find and copy blocks that need no download.
     pub reusing: bool,
     /// Why the download is stalled, while it is being retried.
     pub retrying: Option<String>,
 }
 
 impl Progress {
-    /// How many bytes of the step in hand are done, and how many it has. The first moves as long
+    /// How many bytes of the current step are done, and how many it has. The first moves as long
     /// as the work does, since a node that shows no progress is given up.
     pub fn step(&self) -> (u64, Option<u64>) {
         match self.phase {

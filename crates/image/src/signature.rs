@@ -4,27 +4,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use osupgrade_catalog::{Checksum, IndexLink};
+use osupgrade_catalog::{Checksum, IndexLink, decode_pem};
 use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use p256::ecdsa::{Signature, VerifyingKey};
 use p256::pkcs8::DecodePublicKey;
 
-use crate::SetupError;
+use crate::{SetupError, SignatureError};
 
 #[derive(Clone, Debug, Default)]
 pub struct TrustedKeys(Vec<VerifyingKey>);
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SignatureError {
-    #[error("the image is not signed, and only signed ones are trusted; add its `signature`")]
-    Missing,
-    #[error("the image's signature is not an ECDSA P-256 signature in base64")]
-    Malformed,
-    #[error("the image's signature was not made by a trusted key over {0}")]
-    Untrusted(Checksum),
-}
-
-/// Which of an image's two files may be believed. It is at least one.
+/// Whether a trusted key signed the image's file, and whether one signed its index. At least one
+/// is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trust {
     pub file: bool,
@@ -45,8 +36,8 @@ impl TrustedKeys {
         self.0.is_empty()
     }
 
-    /// An index holds its image's checksum, so its signature does for both. Not so the other way
-    /// round: an index that nobody signed could describe any content.
+    /// An index holds its image's checksum, so its signature covers both. The reverse does not
+    /// hold: an index that nobody signed could describe any content.
     pub fn trust(
         &self,
         checksum: Checksum,
@@ -83,14 +74,10 @@ fn decode(text: &str) -> Option<Signature> {
     Signature::from_der(&base64(text)?).ok()
 }
 
-/// Not a strict PEM reader: YAML and Helm indent and fold a key's lines.
 fn keys_in(text: &str) -> Option<Vec<VerifyingKey>> {
-    let key = |block: &str| {
-        let (body, _) = block.split_once("-----END PUBLIC KEY-----")?;
-        VerifyingKey::from_public_key_der(&base64(body)?).ok()
-    };
-    let keys: Vec<_> =
-        text.split("-----BEGIN PUBLIC KEY-----").skip(1).map(key).collect::<Option<_>>()?;
+    let blocks = decode_pem(text)?.into_iter().filter(|block| block.tag() == "PUBLIC KEY");
+    let keys = blocks.map(|block| VerifyingKey::from_public_key_der(block.contents()).ok());
+    let keys: Vec<_> = keys.collect::<Option<_>>()?;
     (!keys.is_empty()).then_some(keys)
 }
 

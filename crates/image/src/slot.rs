@@ -5,6 +5,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use osupgrade_catalog::Checksum;
 use rustix::fs::OFlags;
 
 use crate::{Error, sniff};
@@ -12,6 +13,16 @@ use crate::{Error, sniff};
 pub(crate) const TRANSFER: usize = 2 << 20;
 /// What direct I/O asks of addresses, offsets and lengths.
 const ALIGNMENT: usize = 4096;
+
+/// What a slot holds: the digest and length of the decoded image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotContent {
+    pub digest: Checksum,
+    pub length: u64,
+    /// The checksum of the index that the digest came from. With none, the digest was computed
+    /// from the downloaded file. This decides which signature must cover it.
+    pub index: Option<Checksum>,
+}
 
 /// Memory for one transfer, aligned for direct I/O.
 pub(crate) struct Buffer {
@@ -104,7 +115,8 @@ impl Slot {
             .map_err(|cause| Error::Write { slot: self.path.clone(), cause })
     }
 
-    /// Leaves the slot with no file system, even to a bootloader that has lost its variables.
+    /// Erases the superblock, so that a bootloader that has lost its variables and tries each slot
+    /// finds no half-written system here.
     pub(crate) fn erase_head(&self) -> Result<(), Error> {
         let mut zeros = Buffer::new(sniff::HEAD);
         zeros.length = self.capacity.min(sniff::HEAD as u64) as usize;
@@ -161,7 +173,7 @@ impl Drop for Slot {
     }
 }
 
-/// Exclusively, unless to peek.
+/// Opens a slot exclusively, except for [`Access::Peek`].
 fn open(path: &Path, access: Access) -> io::Result<(File, u64)> {
     let kind = path.metadata()?.file_type();
     let mut options = File::options();

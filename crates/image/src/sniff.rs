@@ -1,4 +1,4 @@
-//! Tells what people publish by mistake from the image of one partition.
+//! Recognises the files that people publish by mistake in place of the image of one partition.
 //!
 //! Whatever is not recognised passes: a slot may hold any file system, or an encrypted one.
 
@@ -18,7 +18,6 @@ macro_rules! not_a_partition {
 }
 
 const DISK: &str = not_a_partition!("a whole-disk image, with a partition table");
-const TWICE: &str = "compressed twice; publish it compressed once";
 
 /// Offset, magic, and what it means.
 const MISTAKES: &[(usize, &[u8], &str)] = &[
@@ -52,7 +51,6 @@ pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
         _ if is_mender(head) => not_a_partition!("a Mender artifact"),
         Some((.., what)) => what,
         None if has_partition_table(head) => DISK,
-        None if crate::decode::is_compressed(head) => TWICE,
         None if looks_like_html(head) => {
             "an HTML page; it may be a login page, so check the URL and the credentials"
         }

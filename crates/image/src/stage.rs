@@ -1,14 +1,13 @@
 //! The preflight, and staging from start to end.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use osupgrade_catalog::{Checksum, IndexLink, redact_url};
 use osupgrade_fetch::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::blocking::spawn;
 use crate::decode::Decoder;
 use crate::delta::{self, Delta};
 use crate::feed::{Feed, Input, Running};
@@ -16,36 +15,13 @@ use crate::retry::{Persistent, Retry};
 use crate::slot::{Access, Slot};
 use crate::verify::seal;
 use crate::write::write;
-use crate::{DownloadSettings, Error, Phase, Progress, SetupError, StageError};
-use crate::{FileSystem, IndexError, Trust, TrustedKeys, sniff, spawn, superblock};
+use crate::{
+    DownloadSettings, Error, Phase, Progress, SetupError, SlotContent, Source, StageError,
+};
+use crate::{FileSystem, IndexError, Trust, TrustedKeys, sniff, superblock};
 
 /// How often a download starts over because its file changed on the server.
 const MAX_RESTARTS: usize = 2;
-
-/// What the catalog says of an image.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Source {
-    pub url: String,
-    pub checksum: Checksum,
-    pub size: Option<u64>,
-    pub signature: Option<String>,
-    pub index: Option<IndexLink>,
-}
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", redact_url(&self.url), self.checksum)
-    }
-}
-
-/// What a slot holds: the digest and length of the decoded image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SlotContent {
-    pub digest: Checksum,
-    pub length: u64,
-    /// The checksum of the index whose word the digest is, if it is not the file's own.
-    pub index: Option<Checksum>,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct SlotPaths<'a> {
@@ -54,7 +30,7 @@ pub struct SlotPaths<'a> {
     pub running: &'a Path,
 }
 
-/// Cheap to clone.
+/// Stages images with one configuration. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Stager {
     client: Client,
@@ -98,7 +74,7 @@ impl Stager {
         Ok(())
     }
 
-    /// Gets an image into the idle slot, syncs it, and reads it back. Faults that may pass are
+    /// Gets an image into the idle slot, syncs it, and reads it back. Transient faults are
     /// retried until `cancel`.
     ///
     /// `before_write` runs once, when the image looks right and before any of it is written. To
@@ -199,8 +175,8 @@ impl Stager {
     }
 }
 
-/// Any other fault of an index is its publisher's to mend. To pass over it would cost every node
-/// the whole download, unnoticed.
+/// Only an index of a later format is skipped. Any other fault of an index is for its publisher to
+/// fix: if we skipped it too, every node would download the whole image and nobody would notice.
 fn can_do_without_index(error: &Error, trust: Trust) -> bool {
     trust.file && matches!(error, Error::Index(IndexError::TooNew(_)))
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::blocking::spawn;
 use crate::hash::Hasher;
 use crate::slot::{Access, Buffer, Slot, TRANSFER};
-use crate::{Error, Phase, Progress, SlotContent, spawn};
+use crate::{Error, Phase, Progress, SlotContent};
 
 /// Checks that a slot still holds what was staged there.
 pub async fn verify(
@@ -59,8 +60,8 @@ pub(crate) async fn read_back(
     if hasher.finish() == staged.digest { Ok(()) } else { Err(slot.differs()) }
 }
 
-/// Verifies a slot that has all of an image but its head, and only then writes that. So a slot with
-/// a file system holds a whole one.
+/// Verifies a slot that has all of an image but its head, and only then writes that. So a slot that
+/// has a superblock never holds half a system.
 pub(crate) async fn seal(
     slot: &Arc<Slot>,
     head: Buffer,

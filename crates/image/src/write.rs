@@ -7,10 +7,11 @@ use osupgrade_catalog::Checksum;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::blocking::spawn;
 use crate::decode::Decoder;
 use crate::hash::Hasher;
 use crate::slot::{Buffer, Slot, TRANSFER};
-use crate::{Error, Progress, SlotContent, sniff, spawn};
+use crate::{Error, Progress, SlotContent, sniff};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
@@ -37,7 +38,7 @@ impl Transfers {
     }
 }
 
-/// Erases the slot's head, writes all of the image but its own, and syncs. Returns that head.
+/// Erases the slot's head, writes the image without its head, and syncs. Returns the image's head.
 /// Every write has ended by the time this returns.
 pub(crate) async fn write(
     decoder: Decoder,
@@ -79,7 +80,7 @@ pub(crate) async fn write(
     Ok((SlotContent { digest, length: image.length, index: None }, head))
 }
 
-/// Side by side. Gives back the hasher and the buffer.
+/// Writes and hashes a buffer on two threads at once. Gives back the hasher and the buffer.
 async fn write_and_hash(
     slot: &Arc<Slot>,
     buffer: Buffer,

@@ -3,7 +3,11 @@ use std::{fmt::Debug, time::Duration};
 use kube::{Api, Client, Config, Resource, api::ListParams, core::Status};
 use serde::de::DeserializeOwned;
 
-use crate::{Backoff, Error, Flags, watch::WATCH_SECONDS};
+use crate::{Backoff, Error, Flags};
+
+/// The server ends each watch after this long, which bounds the time that a connection can be dead
+/// unnoticed. A machine that loses power closes no socket.
+pub(crate) const WATCH_SECONDS: u32 = 40;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -14,7 +18,8 @@ pub async fn connect(flags: &Flags) -> Result<Client, Error> {
     if let Some(namespace) = &flags.namespace {
         config.default_namespace.clone_from(namespace);
     }
-    // kube would repeat a refused eviction or a stale write for minutes. Callers look again instead.
+    // kube would repeat a refused eviction or a stale write for minutes. Our callers read the
+    // current state and decide again instead.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(10));
     // The server ends each watch before this, so a connection that is silent for longer is dead.

@@ -11,16 +11,15 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{Backoff, client::describe};
-
-/// The server ends each watch after this long, which bounds the time that a connection can be dead
-/// unnoticed. A machine that loses power closes no socket.
-pub(crate) const WATCH_SECONDS: u32 = 40;
+use crate::{
+    Backoff,
+    client::{WATCH_SECONDS, describe},
+};
 
 /// Errors this far apart belong to separate outages.
 const CALM: Duration = Duration::from_secs(30);
 
-/// Watches for good: errors are logged once for each outage, and retried with backoff.
+/// A watch that never ends: errors are logged once for each outage, and retried with backoff.
 ///
 /// An object that cannot be decoded comes as an `Err` with its metadata, and holds up no other.
 /// `Event::Init` may repeat during an outage, so keep the old cache until `Event::InitDone`.

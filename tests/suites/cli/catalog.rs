@@ -347,3 +347,24 @@ async fn a_command_that_is_killed_leaves_no_temporary_file() {
         assert_eq!(Vec::from_iter(left), ["in"], "{args}");
     }
 }
+
+#[tokio::test]
+async fn pack_names_what_is_wrong_with_its_input_and_leaves_nothing_behind() {
+    let desk = Desk::new();
+    desk.write("v2.img", Image::new("v2").bytes());
+    let pack = "image pack v2.img --out-dir out --base-url";
+    for (rest, words) in [
+        ("images.example.com/os", "--base-url: expected a URL"),
+        ("https://example.com --version v3", "IMAGE_VERSION is v2, not v3"),
+        ("https://example.com --from v0.img", "v0.img: cannot read the image: No such file"),
+    ] {
+        assert_says(&desk.plugin(&format!("{pack} {rest}")).await.failure(), words);
+        assert!(!desk.0.path().join("out").exists());
+    }
+
+    let entry = desk.plugin(&format!("{pack} https://example.com/out -o json")).await.success();
+    let entry: Value = serde_json::from_str(&entry).unwrap();
+    let index = entry["index"]["url"].as_str().unwrap().replace("https://example.com/", "");
+    let said = desk.catalog(&format!("add c.yaml v2.img {URL} --index {index}")).await.failure();
+    assert_says(&said, "it is not the index of v2.img");
+}

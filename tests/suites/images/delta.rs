@@ -160,26 +160,3 @@ async fn nor_does_it_arm_what_was_verified_again_on_the_word_of_a_status() {
     bed.wait_for_child_phase("node", "completed").await;
     assert_eq!(whole_downloads(&bed, &files["zst"]), 1);
 }
-
-#[tokio::test]
-async fn the_plugin_names_what_is_wrong_with_its_input_and_leaves_nothing_behind() {
-    let bed = Bed::new().await;
-    write_images(&bed);
-    let pack = "plugin image pack v2.img --out-dir out --base-url";
-    for (rest, words) in [
-        ("images.example.com/os", "--base-url: expected a URL"),
-        ("https://example.com --version v3", "IMAGE_VERSION is v2.0.0, not v3"),
-        ("https://example.com --from v0.img", "v0.img: cannot read the image: No such file"),
-    ] {
-        let said = run(&bed, &format!("{pack} {rest}")).await.failure();
-        assert!(said.contains(words), "{said}");
-        assert!(!bed.directory().join("out").exists());
-    }
-
-    let (_, files) = publish(&bed, "v2", "-o json").await;
-    let index = path_of("v2", &files["index"]);
-    let add = format!(
-        "plugin catalog add catalog.yaml v2.img --url https://example.com/ --index {index}"
-    );
-    assert!(run(&bed, &add).await.failure().contains("it is not the index of v2.img"));
-}

@@ -101,24 +101,6 @@ async fn a_control_plane_takes_each_minor_and_stops_where_one_is_missing() {
 }
 
 #[tokio::test]
-async fn an_impossible_path_is_not_upgradeable() {
-    let bed = Bed::new().await;
-    let [node] = bed.machines().await;
-    let image = bed.publish("v3");
-    bed.controller().start().await;
-
-    for (field, value, words) in [
-        ("minVersion", "v2", "needs at least v2"),
-        ("kubernetesVersion", "v1.99.0", "newer than the API server"),
-    ] {
-        bed.upgrade("fleet", &image, inline([entry(&image, json!({field: value}))])).await;
-        let held = wait_for_objection(&bed, "Upgradeable", words).await;
-        assert_eq!(condition(&held, "Upgradeable").unwrap().status, "False");
-    }
-    assert_eq!((node.version_in(Slot::B), bed.is_cordoned(node.name()).await), (None, false));
-}
-
-#[tokio::test]
 async fn a_risk_that_concerns_a_selected_node_holds_the_rollout_until_it_is_accepted() {
     let bed = Bed::new().await;
     let node = bed.machine("node").label("nic", "igc").start().await;

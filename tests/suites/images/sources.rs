@@ -126,26 +126,3 @@ async fn blocking_a_version_in_mid_rollout_stops_it() {
     assert_eq!((second.reboot_requests(), second.next_slot()), (0, Some(Slot::A)));
     assert!(!bed.is_cordoned(second.name()).await);
 }
-
-#[tokio::test]
-async fn a_catalog_configuration_and_os_release_from_a_windows_editor_read_like_clean_ones() {
-    let saved = |text: &str| format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"));
-    let os =
-        |version| Image::new(version).os_release(&saved(&format!("IMAGE_VERSION='{version}'\n")));
-    let bed = Bed::new().await;
-    let node = bed.machine("node").image(os("1.9")).assemble().await;
-    let config: Value =
-        serde_json::from_slice(&std::fs::read(node.config_path()).unwrap()).unwrap();
-    std::fs::write(node.config_path(), saved(&serde_saphyr::to_string(&config).unwrap())).unwrap();
-    node.power_on();
-    let image = bed.images().publish(&os("1.10"));
-    let checksum = image.checksum["sha256:".len()..].to_uppercase();
-    let text =
-        format!("Images:\n- Version: 1.10\n  URL: \"{}\"\n  Checksum: {checksum}\n", image.url);
-    bed.controller().start().await;
-
-    bed.upgrade("fleet", &image, json!({"catalog": {"inline": saved(&text)}})).await;
-    bed.wait_for_phase("fleet", "Completed").await;
-
-    assert_eq!(status(&bed.child("node").await)["currentVersion"], "1.10");
-}

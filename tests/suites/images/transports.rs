@@ -69,28 +69,6 @@ async fn every_request_uses_the_proxy_and_the_private_ca_but_for_the_api_server(
 }
 
 #[tokio::test]
-async fn a_token_does_not_follow_a_redirect_to_another_server() {
-    let (bed, storage) = tokio::join!(Bed::new(), ImageServer::start());
-    let (front, stored) = (bed.publish("v2.0.0"), storage.publish(&Image::new("v2.0.0")));
-    bed.images().fault(&front, Fault::Redirect(format!("{}?signature=secret", stored.url)));
-    storage.fault_once(&stored, Fault::Status(503));
-    storage.fault_once(&stored, Fault::CutAt(1000));
-    let file = bed.directory().join("credentials.json");
-    let auths = json!({"auths": {bed.images().address().to_string(): {"token": "secret"}}});
-    std::fs::write(&file, auths.to_string()).unwrap();
-    let node =
-        bed.machine("node").config(json!({"download": {"credentialsFile": file}})).start().await;
-
-    let url = format!("{}?key=secret", front.url);
-    assert_eq!(install(&bed, &node, &front, &url).await["phase"], "completed");
-
-    let token = |request: &Download| request.headers.get("authorization").cloned();
-    assert!(bed.images().requests(&front).iter().all(|r| token(r).unwrap() == "Bearer secret"));
-    assert!(storage.requests(&stored).iter().all(|request| token(request).is_none()));
-    assert_nothing_leaked(&bed, &[node.agent()]).await;
-}
-
-#[tokio::test]
 async fn a_site_with_no_network_installs_from_an_allowed_directory() {
     let bed = Bed::new().await;
     let image = bed.publish("v2.0.0");

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::Problem;
 use super::keys;
 use super::tree::{Node, Value};
+use crate::Problem;
 
 const MAX_WARNINGS: usize = 100;
 const MAX_KEY_LENGTH: usize = 320;

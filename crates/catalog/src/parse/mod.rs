@@ -7,53 +7,32 @@ mod tree;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use self::field::{Field, Record};
 use self::selector::selector;
+pub use self::tree::MAX_CATALOG_BYTES;
 use crate::catalog::Entry;
-use crate::{Catalog, Hardware, Image, IndexLink, Platform, Risk, Version};
+use crate::{Catalog, Hardware, Image, IndexLink, Platform, Problem, Risk, Version};
 use crate::{check_requires, looks_like_html, parse_arch, parse_url, parse_variant};
 
-/// The largest catalog that is read.
-pub const MAX_CATALOG_BYTES: usize = 8 << 20;
 const MAX_IMAGES: usize = 10_000;
 
-/// An error or a warning about a catalog. It never quotes a URL.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Problem {
-    pub line: Option<usize>,
-    /// Such as `images[2].checksum`; empty for the catalog as a whole.
-    pub field: String,
-    pub message: String,
-}
-
-impl Problem {
-    fn whole(message: impl Into<String>) -> Self {
-        Self { line: None, field: String::new(), message: message.into() }
+impl Catalog {
+    /// Reads YAML or JSON.
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        catalog(text)
     }
 
-    fn at(line: usize, message: impl Into<String>) -> Self {
-        Self { line: Some(line), ..Self::whole(message) }
+    /// Reads a file as it was saved: see [`crate::decode_text`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Problem> {
+        Self::parse(&crate::decode_text(bytes))
     }
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(line) = self.line {
-            write!(f, "line {line}: ")?;
-        }
-        if !self.field.is_empty() {
-            write!(f, "{}: ", self.field)?;
-        }
-        f.write_str(&self.message)
-    }
-}
-
-pub(crate) fn catalog(text: &str) -> Result<Catalog, Problem> {
+fn catalog(text: &str) -> Result<Catalog, Problem> {
     if text.len() > MAX_CATALOG_BYTES {
         let mib = MAX_CATALOG_BYTES >> 20;
         return Err(Problem::whole(format!("over the limit of {mib} MiB; remove old images")));

@@ -1,7 +1,7 @@
 //! A risk's `nodeSelector`. One with a slip in it would match no node, and so hold nothing back.
 
-use super::Problem;
 use super::field::Field;
+use crate::Problem;
 use crate::{Operator, Requirement, Selector, label};
 
 pub(super) fn selector(field: &Field) -> Result<Selector, Problem> {

@@ -1,12 +1,18 @@
 //! YAML as a tree of text that remembers its lines. Scalars stay text, so `1.10` is not `1.1`.
+//!
+//! The catalog is not read by serde, because serde has to buffer a value to collect unknown keys or
+//! to put off reading an entry until its `requires` is known. A buffered value loses its line, and
+//! an unquoted `1.10` in it becomes a float.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::{MAX_CATALOG_BYTES, Problem};
+use crate::Problem;
 
+/// The largest catalog that is read.
+pub const MAX_CATALOG_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 400_000;
 

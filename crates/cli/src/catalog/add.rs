@@ -4,16 +4,17 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use osupgrade_catalog::{Catalog, Checksum, Hardware, Image, IndexLink, KubernetesVersion};
+use osupgrade_catalog::{Catalog, Checksum, Image, IndexLink, KubernetesVersion};
 use osupgrade_catalog::{Version, beside, parse_url, redact_url};
 use osupgrade_image::{checksum_of, decoded_size, measure_index};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::edit::{self, BY_HAND, Entry};
-use super::{Keys, file, gaps, signature};
+use super::keys::Keys;
+use super::{file, gaps, signature};
 use crate::files;
-use crate::image::{IdentityArgs, inspect};
+use crate::image::{IdentityArgs, inspect, variant_field};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub(crate) struct Args {
     /// The image's index from `image pack`. Nodes find it beside the image
     #[arg(long, value_name = "FILE")]
     index: Option<PathBuf>,
-    /// The index's signature, which does for the image too
+    /// The index's signature, which covers the image too
     #[arg(long, value_name = "FILE", requires = "index")]
     index_signature: Option<PathBuf>,
     #[command(flatten)]
@@ -153,14 +154,6 @@ fn entry(image: &Image, kubernetes_version: Option<&str>) -> Entry {
         ("index", image.index.as_ref().map(index_entry).unwrap_or_default()),
     ];
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
-}
-
-/// Null, one name, or a list of several.
-pub(crate) fn variant_field(hardware: &Hardware) -> Value {
-    match hardware.variants.len() {
-        0 | 1 => json!(hardware.variants.first()),
-        _ => json!(hardware.variants),
-    }
 }
 
 fn index_entry(index: &IndexLink) -> Value {

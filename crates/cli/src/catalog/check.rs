@@ -8,7 +8,8 @@ use osupgrade_catalog::{Catalog, Image, LookupError, parse_arch};
 use osupgrade_image::{SignatureError, Trust, TrustedKeys, is_signature};
 use serde::Serialize;
 
-use super::{Keys, gaps};
+use super::gaps;
+use super::keys::Keys;
 use crate::files;
 use crate::output::{self, Output, count};
 

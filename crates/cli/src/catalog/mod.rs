@@ -6,18 +6,14 @@ mod check;
 mod edit;
 mod file;
 mod gaps;
+mod keys;
 mod outline;
 mod promote;
 mod remove;
 mod signature;
 
-use std::path::PathBuf;
+use anyhow::Result;
 
-use anyhow::{Result, anyhow};
-use osupgrade_image::{SetupError, TrustedKeys};
-
-pub(crate) use self::add::variant_field;
-use crate::files;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -43,25 +39,5 @@ impl Command {
             Self::Remove(args) => remove::run(&args, output),
             Self::Check(args) => check::run(&args, output),
         }
-    }
-}
-
-#[derive(clap::Args)]
-struct Keys {
-    /// Demand a signature by this public key, as an agent that trusts it would; can be repeated
-    #[arg(long = "key", value_name = "FILE")]
-    paths: Vec<PathBuf>,
-}
-
-impl Keys {
-    fn load(&self) -> Result<TrustedKeys> {
-        let texts: Vec<_> =
-            self.paths.iter().map(|p| files::read_text(p)).collect::<Result<_>>()?;
-        TrustedKeys::parse(&texts).map_err(|error| match error {
-            SetupError::Key(index) => {
-                anyhow!("{} is not an ECDSA P-256 public key in PEM", self.paths[index].display())
-            }
-            error => error.into(),
-        })
     }
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use osupgrade_catalog::{Hardware, Version, os_release_value, parse_arch, parse_variant};
+use serde_json::{Value, json};
 
 use super::inspect::Inspected;
 use crate::output::warn;
@@ -52,5 +53,13 @@ impl IdentityArgs {
             }
             (None, Err(why)) => bail!("cannot read the image's version: {why:#}; give --version"),
         }
+    }
+}
+
+/// An entry's `variant`: null, one name, or a list of several.
+pub(crate) fn variant_field(hardware: &Hardware) -> Value {
+    match hardware.variants.len() {
+        0 | 1 => json!(hardware.variants.first()),
+        _ => json!(hardware.variants),
     }
 }

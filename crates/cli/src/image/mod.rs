@@ -7,7 +7,7 @@ mod root;
 
 use anyhow::Result;
 
-pub(crate) use self::identity::IdentityArgs;
+pub(crate) use self::identity::{IdentityArgs, variant_field};
 pub(crate) use self::inspect::inspect;
 use crate::output::Output;
 

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{IdentityArgs, inspect};
-use crate::catalog::variant_field;
+use super::identity::{IdentityArgs, variant_field};
+use super::inspect::inspect;
 use crate::interrupts::uninterrupted;
 use crate::output::{Output, printable};
 

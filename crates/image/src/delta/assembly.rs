@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::bits::Bits;
 use crate::format::{BLOCK, Index, fingerprint, offset_of};
 use crate::slot::{Buffer, Slot, TRANSFER};
 use crate::{Error, Progress, sniff, superblock};
 
-/// Every source of blocks offers them here, and none is taken on trust.
+/// Every source of blocks offers them here, where each is checked against its fingerprint.
 pub(super) struct Assembly {
     pub index: Arc<Index>,
     pub slot: Arc<Slot>,
     pub progress: watch::Sender<Progress>,
     pub cancel: CancellationToken,
-    placed: Bits,
+    placed: FixedBitSet,
     missing: u32,
-    /// Kept back until all else is verified.
+    /// The image's first blocks. They are written last, once the rest has been verified.
     head: Buffer,
     /// Blocks in a row, from `pending_at` on, that are yet to be written.
     pending: Buffer,
@@ -34,7 +34,8 @@ impl Assembly {
     ) -> Self {
         let mut head = Buffer::new(sniff::HEAD);
         head.length = index.header.size.min(sniff::HEAD as u64) as usize;
-        let (placed, missing) = (Bits::new(index.fingerprints.len()), index.header.blocks());
+        let (placed, missing) =
+            (FixedBitSet::with_capacity(index.fingerprints.len()), index.header.blocks());
         let pending = Buffer::new(TRANSFER);
         Self { index, slot, progress, cancel, placed, missing, head, pending, pending_at: 0 }
     }

@@ -3,8 +3,9 @@
 use std::io;
 use std::ops::Range;
 
-use osupgrade_catalog::{Checksum, beside, parse_url};
+use osupgrade_catalog::{Checksum, beside};
 use osupgrade_fetch::{Client, Download};
+use url::Url;
 
 use super::assembly::Assembly;
 use super::pieces::Pieces;
@@ -21,7 +22,7 @@ const LANES: usize = 4;
 pub(super) struct Origin {
     pub client: Client,
     pub image: Download,
-    pub index_url: String,
+    pub index_url: Url,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,9 +98,7 @@ impl Origin {
     }
 
     fn patch(&self, patch: &Patch) -> Result<Download, Error> {
-        let url = parse_url(&self.index_url).map(|url| beside(&url, &patch.name).into());
-        let url: String = url.unwrap_or_default();
-        Ok(self.client.download(&url, patch.checksum)?)
+        Ok(self.client.download(beside(&self.index_url, &patch.name).as_str(), patch.checksum)?)
     }
 }
 

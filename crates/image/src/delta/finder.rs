@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::bits::Bits;
+use fixedbitset::FixedBitSet;
+
 use crate::format::{BLOCK, ZEROS, fingerprint};
 
 pub(super) struct Finder<'a> {
@@ -11,7 +12,7 @@ pub(super) struct Finder<'a> {
     /// The wanted blocks, by fingerprint and then by number. Zeros need no finding.
     wanted: Vec<u32>,
     /// Where in `wanted` the fingerprints start that were found before.
-    found: Bits,
+    found: FixedBitSet,
 }
 
 impl<'a> Finder<'a> {
@@ -21,7 +22,7 @@ impl<'a> Finder<'a> {
         let blocks = (0..).zip(fingerprints).filter(|(_, print)| **print != zeros);
         wanted.extend(blocks.map(|(block, _)| block).filter(|block| is_wanted(*block)));
         wanted.sort_unstable_by_key(|block| (fingerprints[*block as usize], *block));
-        Self { fingerprints, found: Bits::new(wanted.len()), wanted }
+        Self { fingerprints, found: FixedBitSet::with_capacity(wanted.len()), wanted }
     }
 
     /// Each wanted block that `bytes` are the first to hold, with which of their blocks that is.
@@ -49,7 +50,7 @@ impl<'a> Finder<'a> {
         let print_of = |block: &u32| self.fingerprints[*block as usize];
         let start = self.wanted.partition_point(|block| print_of(block) < print);
         let is_new = self.wanted.get(start).is_some_and(|block| print_of(block) == print)
-            && self.found.insert(start);
+            && !self.found.put(start);
         let copies = self.wanted[start..].iter().take_while(|block| print_of(block) == print);
         is_new.then(|| start..start + copies.count())
     }

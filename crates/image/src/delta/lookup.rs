@@ -8,16 +8,18 @@ use osupgrade_fetch::{Client, Download};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::blocking::spawn;
 use crate::feed::Feed;
 use crate::format::{HEADER, Header, Index};
 use crate::retry::{Persistent, Retry};
 use crate::slot::Slot;
-use crate::{Error, IndexError, Progress, Source, spawn};
+use crate::{Error, IndexError, Progress, Source};
 
 /// Above the largest index of the largest image.
 const MAX_INDEX: u64 = 256 << 20;
 
-/// The preflight. It takes the header alone, which is not verified, but can only refuse.
+/// The preflight. It reads only the index's header, whose checksum cannot be checked by itself.
+/// That is safe, since a wrong header can only make us refuse.
 pub(crate) async fn probe(
     client: &Client,
     source: &Source,
@@ -57,7 +59,8 @@ pub(super) async fn index(
         {
             return index;
         }
-        // Nothing that it says counts before its checksum has matched, at its end.
+        // Read to the end, where the checksum is checked. Until then, neither the index nor an
+        // error in it can be believed.
         io::copy(&mut input, &mut io::sink())
             .map_err(|error| error.downcast().unwrap_or_else(Error::Read))?;
         match input.limit() {
@@ -73,7 +76,8 @@ pub(super) async fn index(
     })
 }
 
-/// Asks for the image's first byte. The download that it returns knows the server.
+/// Asks for the image's first byte, to learn the file's length and whether the server honours
+/// ranges. The download that it returns remembers both.
 pub(super) async fn reach_image(
     client: &Client,
     source: &Source,

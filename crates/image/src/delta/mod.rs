@@ -4,7 +4,6 @@
 //! right. So a step that goes wrong loses nothing but bytes, and the last step makes up for it.
 
 mod assembly;
-mod bits;
 mod download;
 mod finder;
 mod lookup;
@@ -14,8 +13,8 @@ mod reuse;
 
 use std::sync::Arc;
 
-use osupgrade_catalog::IndexLink;
-use osupgrade_fetch::Client;
+use osupgrade_catalog::{IndexLink, parse_url};
+use osupgrade_fetch::{Client, Error as FetchError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -23,10 +22,11 @@ use self::assembly::Assembly;
 use self::download::Origin;
 pub(crate) use self::lookup::probe;
 use self::reuse::Move;
+use crate::blocking::spawn;
 use crate::format::Index;
 use crate::slot::Slot;
 use crate::verify::{read_back, seal};
-use crate::{Error, Phase, Progress, SlotContent, Source, spawn};
+use crate::{Error, Phase, Progress, SlotContent, Source};
 
 pub(crate) struct Delta<'a> {
     pub client: &'a Client,
@@ -38,7 +38,7 @@ pub(crate) struct Delta<'a> {
     pub cancel: &'a CancellationToken,
 }
 
-/// All that can be known without writing.
+/// What was found by reading the index and the idle slot, before anything is written.
 pub(crate) struct Survey {
     assembly: Assembly,
     moves: Vec<Move>,
@@ -58,7 +58,8 @@ impl Delta<'_> {
         let (assembly, moves) =
             spawn(move || reuse::survey_idle_slot(&mut assembly).map(|moves| (assembly, moves)))
                 .await?;
-        // The idle slot may be the way back, so it is not given up for an image that is not there.
+        // The idle slot may hold the version to roll back to. So check that the server has the
+        // new image before anything overwrites it.
         let origin = if assembly.is_complete() { None } else { Some(self.origin(&index).await?) };
         Ok(Survey { assembly, moves, origin })
     }
@@ -123,6 +124,8 @@ impl Delta<'_> {
     async fn origin(&self, index: &Index) -> Result<Origin, Error> {
         let reached = lookup::reach_image(self.client, self.source, index, self.progress);
         let image = self.cancel.run_until_cancelled(reached).await.ok_or(Error::Cancelled)??;
-        Ok(Origin { client: self.client.clone(), image, index_url: self.link.url.clone() })
+        let index_url =
+            parse_url(&self.link.url).map_err(|error| FetchError::new(&self.link.url, error))?;
+        Ok(Origin { client: self.client.clone(), image, index_url })
     }
 }

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::format::{BLOCK, ZEROS, fingerprint, offset_of};
 use crate::slot::{Buffer, Slot, TRANSFER};
 
-/// Bounds their memory. Blocks past it come from elsewhere.
+/// Bounds the memory of the list of moves. Further blocks are copied or downloaded instead.
 const MAX_MOVES: usize = 1 << 18;
 
 /// Blocks in a row that the idle slot holds in the wrong place. They fit in one transfer.

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use osupgrade_catalog::Checksum;
 
-use super::{BLOCK, Fields, MAX_FRAME_BLOCKS, MAX_IMAGE, MAX_PATCHES, MAX_SEGMENT_BLOCKS};
-use super::{offset_of, packed_limit, put_list, require};
+use super::block::{BLOCK, MAX_FRAME_BLOCKS, MAX_IMAGE, offset_of, packed_limit};
+use super::fields::{Fields, put_list, require};
+use super::segment::MAX_SEGMENT_BLOCKS;
 use crate::{Error, IndexError};
 
 pub(crate) const HEADER: usize = 84;
+pub(crate) const MAX_PATCHES: usize = 64;
 const MAGIC: [u8; 8] = *b"OSUPINDX";
 const VERSION: u32 = 1;
 const WINDOW_LOG: u32 = 20;
@@ -21,10 +23,10 @@ const BLOCKS_PER_SEGMENT_ENTRY: usize = MAX_SEGMENT_BLOCKS / 2;
 /// Which image an index is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-    /// Of the decoded image.
+    /// The size and the digest are those of the decoded image.
     pub size: u64,
     pub digest: Checksum,
-    /// Of the packed file.
+    /// The checksum of the packed file.
     pub checksum: Checksum,
 }
 
@@ -46,10 +48,10 @@ pub(crate) struct Frame {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Patch {
-    /// Of its file, beside the index.
+    /// The name of the patch's file, which lies beside the index.
     pub name: String,
     pub checksum: Checksum,
-    /// Some of the old blocks that it draws on.
+    /// Some of the old blocks that it needs, by which a node tells whether it has the old image.
     pub samples: Vec<Sample>,
     pub segments: Vec<SegmentEntry>,
 }

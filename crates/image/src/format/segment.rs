@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use zstd::zstd_safe::{CCtx, CParameter, DCtx, compress_bound, get_error_name};
 
-use super::{BLOCK, Fields, put_list, require};
+use super::block::BLOCK;
+use super::fields::{Fields, put_list, require};
 
 /// An agent holds a segment's new and old blocks at once: 4 MiB and 6 MiB.
 pub(crate) const MAX_SEGMENT_BLOCKS: usize = 1024;
 pub(crate) const MAX_PREFIX_BLOCKS: usize = 1536;
-/// Covers both.
+/// 16 MiB, so that any new block can refer to any old one.
 const WINDOW_LOG: u32 = 24;
 /// Level 16 saves another 2% of a patch, and takes over three times as long.
 const LEVEL: i32 = 12;

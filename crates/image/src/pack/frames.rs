@@ -5,8 +5,10 @@ use std::path::Path;
 
 use osupgrade_catalog::Checksum;
 
+use super::error::PackError;
+use super::input::Input;
 use super::output::Draft;
-use super::{Input, PackError, in_parallel};
+use super::parallel::in_parallel;
 use crate::format::{BLOCK, Frame, MAX_FRAME_BLOCKS, fingerprint};
 use crate::hash::Hasher;
 use crate::slot::is_zeros;

@@ -1,14 +1,17 @@
-//! A patch: the blocks that an old image lacks, compressed against those that it has to spare.
+//! A patch: the blocks that an old image lacks, compressed against the old blocks that the new
+//! image no longer has.
 //!
 //! It says nothing of the blocks that both have. An agent finds those by the index.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use super::error::PackError;
 use super::frames::Framed;
+use super::input::Input;
 use super::output::{Draft, Finished};
+use super::parallel::in_parallel;
 use super::pool::{Blocks, Pool};
-use super::{Input, PackError, in_parallel};
 use crate::format::{BLOCK, MAX_SEGMENT_BLOCKS, Patch, Sample, Segment, SegmentEntry};
 use crate::format::{ZEROS, fingerprint};
 use crate::hash::sha256;
@@ -62,7 +65,8 @@ pub(super) fn write(
     Ok((Patch { name, checksum, samples, segments }, file))
 }
 
-/// Strikes what the old image has from `lacking`, and returns what else it has.
+/// Removes the old image's blocks from `lacking`, and returns those of its blocks that the new
+/// image does not have.
 fn read_old(path: &Path, lacking: &mut HashSet<u64>) -> Result<Pool, PackError> {
     let mut shared = HashSet::from([fingerprint(&ZEROS)]);
     lacking.remove(&fingerprint(&ZEROS));

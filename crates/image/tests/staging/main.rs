@@ -1,128 +1,15 @@
-//! Staging from a real socket into a real file.
+//! Staging from a real socket into real files.
 #![cfg(test)]
 
-mod formats;
-mod network;
-mod server;
-mod slots;
+mod delta;
+mod whole;
 
-use std::cell::Cell;
-use std::convert::Infallible;
-use std::path::Path;
-
+use base64::prelude::{BASE64_STANDARD, Engine};
 use osupgrade_catalog::Checksum;
-use osupgrade_image::{
-    DownloadSettings, Error, Progress, SlotContent, SlotPaths, Source, StageError, Stager,
-};
-use tempfile::NamedTempFile;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-
-use self::server::{Answer, Server};
-
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-/// What a slot holds before it is written.
-const OLD: u8 = 0xee;
-
-struct Bench {
-    server: Server,
-    source: Source,
-    slot: NamedTempFile,
-    settings: DownloadSettings,
-    keys: Vec<String>,
-    progress: watch::Sender<Progress>,
-    cancel: CancellationToken,
-    hook_ran: Cell<bool>,
-}
-
-impl Bench {
-    async fn serving(file: &[u8], capacity: usize) -> Self {
-        Self::new(file, capacity, vec![Answer::of(file)]).await
-    }
-
-    /// The catalog vouches for `file`, whatever the server does.
-    async fn new(file: &[u8], capacity: usize, answers: Vec<Answer>) -> Self {
-        let server = Server::start(answers).await;
-        let slot = NamedTempFile::new().unwrap();
-        std::fs::write(&slot, vec![OLD; capacity]).unwrap();
-        let url = server.url.clone();
-        Self {
-            server,
-            source: Source {
-                url,
-                checksum: sha256(file),
-                size: None,
-                signature: None,
-                index: None,
-            },
-            slot,
-            settings: DownloadSettings::default(),
-            keys: Vec::new(),
-            progress: watch::Sender::default(),
-            cancel: CancellationToken::new(),
-            hook_ran: Cell::new(false),
-        }
-    }
-
-    fn stager(&self) -> Stager {
-        Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
-    }
-
-    fn slots(&self) -> SlotPaths<'_> {
-        SlotPaths { idle: self.slot.path(), running: Path::new("unused without an index") }
-    }
-
-    async fn probe(&self) -> Result<(), Error> {
-        self.stager().probe(&self.source, self.slot.path()).await
-    }
-
-    async fn stage(&self) -> Result<SlotContent, Error> {
-        let hook = async {
-            assert!(self.untouched(), "the hook must run before the first write");
-            self.hook_ran.set(true);
-            Ok::<_, Infallible>(())
-        };
-        let stager = self.stager();
-        let staged =
-            stager.stage(&self.source, self.slots(), &self.progress, &self.cancel, hook).await;
-        staged.map_err(|StageError::Image(error)| error)
-    }
-
-    async fn assert_stages(&self, image: &[u8]) {
-        let staged = self.stage().await.unwrap();
-        assert_eq!(
-            staged,
-            SlotContent { digest: sha256(image), length: image.len() as u64, index: None }
-        );
-        assert!(self.hook_ran.get());
-        assert!(self.content().starts_with(image));
-    }
-
-    /// Both the probe and staging refuse, and the way back is kept.
-    async fn assert_refused(&self, reason: &str, words: &str) {
-        assert_error(self.probe().await, reason, words);
-        assert_error(self.stage().await, reason, words);
-        assert!(self.untouched() && !self.hook_ran.get());
-    }
-
-    async fn until(&self, condition: impl FnMut(&Progress) -> bool) {
-        self.progress.subscribe().wait_for(condition).await.unwrap();
-    }
-
-    fn content(&self) -> Vec<u8> {
-        std::fs::read(&self.slot).unwrap()
-    }
-
-    fn untouched(&self) -> bool {
-        let content = self.content();
-        content == vec![OLD; content.len()]
-    }
-
-    fn has_no_superblock(&self) -> bool {
-        self.content().starts_with(&[0; 128 * KIB])
-    }
-}
+use osupgrade_image::Error;
+use p256::ecdsa::signature::hazmat::PrehashSigner;
+use p256::ecdsa::{Signature, SigningKey};
+use p256::pkcs8::{EncodePublicKey, LineEnding};
 
 #[track_caller]
 fn assert_error<T: std::fmt::Debug>(result: Result<T, Error>, reason: &str, words: &str) {
@@ -137,13 +24,15 @@ fn sha256(bytes: &[u8]) -> Checksum {
     <[u8; 32]>::try_from(digest.as_ref()).unwrap().into()
 }
 
-/// Bytes that do not compress.
-fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
-    bytes
+fn key(seed: u8) -> SigningKey {
+    SigningKey::from_slice(&[seed; 32]).unwrap()
 }
 
-fn zstd(bytes: &[u8]) -> Vec<u8> {
-    zstd::encode_all(bytes, 1).unwrap()
+fn public_key(seed: u8) -> String {
+    key(seed).verifying_key().to_public_key_pem(LineEnding::CRLF).unwrap()
+}
+
+fn sign(seed: u8, checksum: Checksum) -> Option<String> {
+    let signature: Signature = key(seed).sign_prehash(checksum.as_bytes()).unwrap();
+    Some(BASE64_STANDARD.encode(signature.to_der()))
 }

@@ -1,5 +1,4 @@
-//! Packing an image, and staging it by its index from a real socket into real files.
-#![cfg(test)]
+//! Packing an image, and staging it by its index.
 
 mod costs;
 mod devices;
@@ -20,6 +19,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::server::{Mood, Server};
+use crate::{assert_error, public_key, sha256, sign};
 
 const BLOCK: usize = 4096;
 const HEAD: usize = 128 << 10;
@@ -104,7 +104,8 @@ impl Site {
     /// Publishes files that release 0.1.0 packed, in place of ours.
     fn serve_stored(&mut self, directory: &str) {
         fs::remove_dir_all(self.path("www")).unwrap();
-        let stored = &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/delta").join(directory);
+        let stored =
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/staging/delta").join(directory);
         std::os::unix::fs::symlink(stored, self.path("www")).unwrap();
         for name in fs::read_dir(stored).unwrap().map(|file| file.unwrap().file_name()) {
             let name = name.to_str().unwrap();
@@ -175,19 +176,6 @@ impl Site {
     fn written(&self) -> usize {
         self.progress.borrow().written as usize / BLOCK
     }
-}
-
-#[track_caller]
-fn assert_error<T: std::fmt::Debug>(result: Result<T, Error>, reason: &str, words: &str) {
-    let error = result.expect_err(words);
-    assert_eq!(error.reason(), reason, "{error}");
-    assert!(error.to_string().contains(words), "{error} should say {words}");
-    assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
-}
-
-fn sha256(bytes: &[u8]) -> Checksum {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    <[u8; 32]>::try_from(digest.as_ref()).unwrap().into()
 }
 
 /// Blocks that do not compress, so that a block's download costs a block.

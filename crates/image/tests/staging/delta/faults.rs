@@ -1,10 +1,5 @@
 //! Servers, slots and signatures that are not as they should be.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use p256::ecdsa::signature::hazmat::PrehashSigner;
-use p256::ecdsa::{Signature, SigningKey};
-use p256::pkcs8::{EncodePublicKey, LineEnding};
-
 use super::costs::versions;
 use super::*;
 
@@ -134,18 +129,9 @@ async fn a_forged_fingerprint_is_caught_by_the_digest() {
     }
 }
 
-fn key(seed: u8) -> SigningKey {
-    SigningKey::from_slice(&[seed; 32]).unwrap()
-}
-
-fn sign(seed: u8, checksum: Checksum) -> Option<String> {
-    let signature: Signature = key(seed).sign_prehash(checksum.as_bytes()).unwrap();
-    Some(BASE64_STANDARD.encode(signature.to_der()))
-}
-
 async fn wary_site() -> Site {
     let mut site = Site::new(&file(1, 40), &[&file(1, 40)]).await;
-    site.keys = vec![key(1).verifying_key().to_public_key_pem(LineEnding::LF).unwrap()];
+    site.keys = vec![public_key(1)];
     site
 }
 

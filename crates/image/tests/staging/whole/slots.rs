@@ -90,34 +90,25 @@ async fn a_staged_slot_can_be_verified_again() {
 
 #[tokio::test]
 async fn only_a_signature_by_a_trusted_key_lets_the_download_start() {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    use p256::ecdsa::{Signature, SigningKey, signature::Signer};
-    use p256::pkcs8::{EncodePublicKey, LineEnding};
-
     let image = noise(KIB);
-    let key = |seed| SigningKey::from_slice(&[seed; 32]).unwrap();
-    let pem = |seed| key(seed).verifying_key().to_public_key_pem(LineEnding::CRLF).unwrap();
-    let sign = |seed, bytes: &[u8]| {
-        let signature: Signature = key(seed).sign(bytes);
-        Some(BASE64_STANDARD.encode(signature.to_der()))
-    };
     let mut bench = Bench::serving(&image, MIB).await;
-    bench.keys = vec![pem(1), (pem(2) + &pem(3)).replace("\r\n", "\n    ")];
+    bench.keys = vec![public_key(1), (public_key(2) + &public_key(3)).replace("\r\n", "\n    ")];
     for (signature, words) in [
         (None, "not signed"),
         (Some("c2lnbmVk".to_owned()), "not an ECDSA"),
-        (sign(4, &image), "not made by a trusted key"),
-        (sign(1, b"another image"), "not made by a trusted key"),
+        (sign(4, sha256(&image)), "not made by a trusted key"),
+        (sign(1, sha256(b"another image")), "not made by a trusted key"),
     ] {
         bench.source.signature = signature;
         bench.assert_refused("SignatureInvalid", words).await;
     }
     assert!(bench.server.offsets().is_empty());
     for seed in [1, 2, 3] {
-        bench.source.signature = sign(seed, &image);
+        bench.source.signature = sign(seed, sha256(&image));
         bench.probe().await.unwrap();
     }
 
-    let not_a_key = Stager::new(&bench.settings, Path::new("/"), &[pem(1), "cosign.pub".into()]);
+    let not_a_key =
+        Stager::new(&bench.settings, Path::new("/"), &[public_key(1), "cosign.pub".into()]);
     assert!(not_a_key.unwrap_err().to_string().starts_with("trustedKeys[1] is not"));
 }

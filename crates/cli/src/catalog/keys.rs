@@ -1,0 +1,28 @@
+//! `--key`: the public keys that signatures are checked against.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use osupgrade_image::{SetupError, TrustedKeys};
+
+use crate::files;
+
+#[derive(clap::Args)]
+pub(super) struct Keys {
+    /// Demand a signature by this public key, as an agent that trusts it would; can be repeated
+    #[arg(long = "key", value_name = "FILE")]
+    paths: Vec<PathBuf>,
+}
+
+impl Keys {
+    pub(super) fn load(&self) -> Result<TrustedKeys> {
+        let texts: Vec<_> =
+            self.paths.iter().map(|p| files::read_text(p)).collect::<Result<_>>()?;
+        TrustedKeys::parse(&texts).map_err(|error| match error {
+            SetupError::Key(index) => {
+                anyhow!("{} is not an ECDSA P-256 public key in PEM", self.paths[index].display())
+            }
+            error => error.into(),
+        })
+    }
+}
