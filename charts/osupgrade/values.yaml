@@ -66,6 +66,9 @@ agent:
   # -- On the host's network, the agent starts even if a new image breaks the pod network.
   hostNetwork: true
   port: 9847
+  # -- Serve the port on every interface, for a Prometheus that you set up yourself. It tells the
+  # OS version to anyone. monitoring.podMonitors does the same; with neither, it is on loopback.
+  exposeMetrics: false
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 5m, memory: 32Mi}

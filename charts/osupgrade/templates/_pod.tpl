@@ -56,19 +56,40 @@ env:
 ports:
   - {name: metrics, containerPort: {{ $own.port }}}
 livenessProbe:
-  httpGet: {path: /healthz, port: metrics}
+  {{- include "osupgrade.probe" (dict "root" .root "component" .component "path" "/healthz") | nindent 2 }}
   timeoutSeconds: 5
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /readyz, port: metrics}
+  {{- include "osupgrade.probe" (dict "root" .root "component" .component "path" "/readyz") | nindent 2 }}
   periodSeconds: 5
   timeoutSeconds: 5
 resources: {{- toYaml $own.resources | nindent 2 }}
 {{- end }}
 
+{{/*
+The host part of --listen; empty means every interface. The agent's metrics tell the node's OS
+version to whoever asks, so it stays on loopback unless something is meant to scrape it.
+*/}}
+{{- define "osupgrade.listenHost" -}}
+{{- $isScraped := or .root.Values.monitoring.podMonitors.enabled .root.Values.agent.exposeMetrics -}}
+{{- if and (eq .component "agent") (not $isScraped) }}127.0.0.1{{ end -}}
+{{- end }}
+
+{{/* Takes "path" too. The kubelet can reach the host's loopback, but not that of a pod. */}}
+{{- define "osupgrade.probe" -}}
+{{- $host := include "osupgrade.listenHost" . -}}
+{{- if not $host -}}
+httpGet: {path: {{ .path }}, port: metrics}
+{{- else if .root.Values.agent.hostNetwork -}}
+httpGet: {host: {{ $host }}, path: {{ .path }}, port: metrics}
+{{- else -}}
+exec: {command: [/usr/bin/osupgrade-agent, probe, "{{ $host }}:{{ .root.Values.agent.port }}", {{ .path }}]}
+{{- end -}}
+{{- end }}
+
 {{- define "osupgrade.args" -}}
 - --namespace={{ .root.Release.Namespace }}
-- --listen=:{{ (get .root.Values .component).port }}
+- --listen={{ include "osupgrade.listenHost" . }}:{{ (get .root.Values .component).port }}
 - --log-format={{ .root.Values.logFormat }}
 {{- end }}
 

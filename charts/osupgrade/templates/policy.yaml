@@ -37,3 +37,48 @@ metadata:
 spec:
   policyName: osupgrade-agent
   validationActions: [Deny]
+---
+# A blank selector, as a template leaves it when a variable is unset, reads as none and so as all
+# nodes. The CRD's own rules can see neither a null field nor an annotation, so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: osupgrade-selectors
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [osupgrade.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [osupgrades]
+  variables:
+    # The parts of the spec that can have a selector.
+    - name: parts
+      expression: "[dyn(object.spec), dyn(object.spec.drain)] + object.spec.rollout.?groups.orValue([])"
+    # `kubectl apply` removes blank fields from what it sends, but keeps them in this annotation.
+    - name: applied
+      expression: object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
+    - name: appliedBefore
+      expression: >-
+        oldObject == null ? '' :
+        oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
+  validations:
+    - expression: >-
+        variables.parts.all(part, ['nodeSelector', 'skipPods', 'waitForPods'].all(name,
+        !(name in part) || part[name] != null))
+      message: a selector is blank; is a variable unset? Give it a label, or leave the selector out
+    - expression: >-
+        variables.applied == variables.appliedBefore || !variables.applied.matches(
+        '"(nodeSelector|skipPods|waitForPods|matchLabels|matchExpressions)":null|"matchLabels":[{][^}]*":null')
+      message: a selector, or a label in one, is blank; is a variable unset? Fill it in, or leave it out
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: osupgrade-selectors
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+spec:
+  policyName: osupgrade-selectors
+  validationActions: [Deny]

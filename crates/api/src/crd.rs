@@ -13,6 +13,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![OSUpgrade::crd(), OSUpgradeProgress::crd()];
     for schema in crds.iter_mut().flat_map(schemas) {
         walk(schema, tidy);
+        walk(schema, crate::selector::keep_blanks);
         // A default would put words in the mouth of the status's writer.
         status(schema).into_iter().for_each(|status| walk(status, |field| field.default = None));
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Which, call};
 use crate::output::{Output, count, printable, warn};
+use crate::redact;
 
 /// Not `kubectl-…`: Flux removes the fields of managers with such names.
 pub(crate) const MANAGER: &str = "osupgrade-cli";
@@ -76,13 +77,7 @@ pub(crate) fn report(
 ) -> Result<()> {
     let note = if dry_run { " (dry run)" } else { "" };
     let text = format!("osupgrade/{} {}{note}", upgrade.name_any(), printable(outcome));
-    output.print(&without_managed_fields(upgrade), text)
-}
-
-pub(crate) fn without_managed_fields(upgrade: &OSUpgrade) -> OSUpgrade {
-    let mut upgrade = upgrade.clone();
-    upgrade.metadata.managed_fields = None;
-    upgrade
+    output.print(&redact::upgrade(upgrade), text)
 }
 
 /// The tools, such as Flux or Helm, that own a field of this patch.

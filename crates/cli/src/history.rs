@@ -19,10 +19,12 @@ pub(crate) async fn run(cluster: &Cluster, which: &Which, output: Output) -> Res
 
 fn row(entry: &HistoryEntry) -> [Cell; 4] {
     let (started, ended) = (entry.started_time.as_ref(), entry.completion_time.as_ref());
-    let took = started.zip(ended).map(|(from, to)| format!("{:#}", to.0.duration_since(from.0)));
+    let took = started.zip(ended).filter(|_| !entry.already_at_version);
+    let took = took.map(|(from, to)| format!("{:#}", to.0.duration_since(from.0)));
     [
         Cell::plain(&entry.version),
         match entry.state {
+            _ if entry.already_at_version => Cell::new("Nodes already ran it", GOOD),
             HistoryState::Completed => Cell::new("Completed", GOOD),
             _ => Cell::new("Partial", HELD),
         },

@@ -10,6 +10,7 @@ mod image;
 mod interrupts;
 mod output;
 mod plan;
+mod redact;
 mod rollback;
 mod selector;
 mod start;
@@ -80,13 +81,26 @@ async fn main() -> ExitCode {
     if completion::answer_kubectl() {
         return ExitCode::SUCCESS;
     }
-    match run(Cli::parse()).await {
+    match run(parse_arguments()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
+}
+
+/// clap quotes the argument that it refuses, which may be a URL with a password.
+fn parse_arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let message = error.to_string();
+        let redacted = redact::text(&message);
+        if !error.use_stderr() || redacted == message {
+            error.exit();
+        }
+        eprint!("{redacted}");
+        std::process::exit(error.exit_code())
+    })
 }
 
 async fn run(Cli { command, connection, output }: Cli) -> Result<()> {

@@ -7,6 +7,8 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::redact;
+
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const BUSY: Style = AnsiColor::Cyan.on_default();
@@ -43,11 +45,11 @@ impl Output {
 }
 
 pub(crate) fn warn(message: impl Display) {
-    eprintln!("{HELD}warning:{HELD:#} {}", printable(message));
+    eprintln!("{HELD}warning:{HELD:#} {}", redact::text(&printable(message)));
 }
 
 pub(crate) fn error(message: impl Display) {
-    eprintln!("{BAD}error:{BAD:#} {}", printable(message));
+    eprintln!("{BAD}error:{BAD:#} {}", redact::text(&printable(message)));
 }
 
 /// Text from nodes and catalogs must not steer the terminal.

@@ -50,6 +50,7 @@ async fn from_file(cluster: &Cluster, path: &Path) -> Result<OSUpgrade> {
         bail!("expected one OSUpgrade, but found {}", objects.len());
     };
     let name = object["metadata"]["name"].as_str().context("metadata.name is missing")?;
+    crate::selector::check_manifest("spec", &object["spec"])?;
 
     // The server's dry run catches a misspelt field, which would otherwise plan for all nodes.
     let params = PatchParams::apply(MANAGER).dry_run().force().validation_strict();

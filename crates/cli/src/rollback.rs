@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use osupgrade_api::{HistoryState, OSUpgrade, OSUpgradeProgress, OSUpgradeSpec};
+use osupgrade_api::{Gate, HistoryState, OSUpgrade, OSUpgradeProgress, OSUpgradeSpec};
 use osupgrade_catalog::Version;
 use serde_json::json;
 
@@ -21,6 +21,9 @@ pub(crate) struct Args {
     /// The version to go back to. The catalog must still have it
     #[arg(long, value_name = "VERSION")]
     to: Option<Version>,
+    /// Let the nodes that go back pass every gate, not only those with skipOnRollback
+    #[arg(long)]
+    skip_gates: bool,
     /// Then watch until the rollout has completed or halted
     #[arg(short, long, conflicts_with = "dry_run")]
     watch: bool,
@@ -34,10 +37,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     };
     let desired_version = version.to_string();
     check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
-    let change = Change {
-        spec: json!({"desiredVersion": version, "allowDowngradeTo": version, "channel": null}),
-        outcome: format!("goes back to {version}"),
-    };
+    let change = go_back_to(&version, &upgrade.spec.rollout.gates, args.skip_gates);
     let changed = change.send(cluster, &upgrade, args.edit.dry_run, output).await?;
     if !upgrade.spec.channel.is_empty() {
         let channel = &upgrade.spec.channel;
@@ -49,6 +49,29 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         status::watch(cluster, changed, &status::Watch::default(), output).await?;
     }
     Ok(())
+}
+
+fn go_back_to(version: &Version, gates: &[Gate], skip_gates: bool) -> Change {
+    let spec = json!({
+        "desiredVersion": version,
+        "allowDowngradeTo": version,
+        "skipGatesOnRollbackTo": skip_gates.then_some(version),
+        "channel": null,
+    });
+    let names = |are_skipped: bool| {
+        let chosen =
+            gates.iter().filter(|gate| (skip_gates || gate.skip_on_rollback) == are_skipped);
+        Vec::from_iter(chosen.map(|gate| gate.name.as_str())).join(", ")
+    };
+    let (skipped, holding) = (names(true), names(false));
+    let mut outcome = format!("goes back to {version}");
+    if !skipped.is_empty() {
+        outcome += &format!("; gates skipped: {skipped}");
+    }
+    if !holding.is_empty() {
+        outcome += &format!("; gates that still hold, unless you give --skip-gates: {holding}");
+    }
+    Change { spec, outcome }
 }
 
 fn previous(upgrade: &OSUpgrade, children: &[OSUpgradeProgress]) -> Result<Version> {
@@ -98,6 +121,21 @@ mod tests {
         assert_eq!(back("desiredVersion: v5", &status, &[]).unwrap(), "v4");
         assert_eq!(back("desiredVersion: v4", &status, &[]).unwrap(), "v2");
         assert_eq!(back("desiredVersion: v2", &status, &[]), None);
+    }
+
+    #[test]
+    fn gates_hold_on_the_way_back_unless_they_or_the_flag_say_otherwise() {
+        let gates = "[{name: ceph, promQL: a}, {name: alerts, promQL: b, skipOnRollback: true}]";
+        let gates: Vec<Gate> = serde_saphyr::from_str(gates).unwrap();
+        let back = |skip_gates| go_back_to(&"v1".parse().unwrap(), &gates, skip_gates);
+
+        assert_eq!(back(false).spec.get("skipGatesOnRollbackTo"), Some(&json!(null)));
+        assert_eq!(
+            back(false).outcome,
+            "goes back to v1; gates skipped: alerts; gates that still hold, unless you give --skip-gates: ceph"
+        );
+        assert_eq!(back(true).spec["skipGatesOnRollbackTo"], "v1");
+        assert_eq!(back(true).outcome, "goes back to v1; gates skipped: ceph, alerts");
     }
 
     #[test]

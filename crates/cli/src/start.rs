@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kube::api::PostParams;
 use osupgrade_api::{Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec};
-use osupgrade_catalog::{Catalog, Version};
+use osupgrade_catalog::{Catalog, Version, parse_url};
 use serde_json::{Map, Value, json};
+use url::{Host, Url};
 
 use crate::cluster::{self, Cluster, call};
 use crate::edit::{Change, MANAGER, report};
@@ -25,9 +26,12 @@ pub(crate) struct Args {
     /// Follow this channel of the catalog instead
     #[arg(long, value_name = "NAME", group = "target")]
     channel: Option<String>,
-    /// The catalog: a file, an http(s) URL, or configmap/NAME. A new OSUpgrade needs one
+    /// The catalog: a file, an https URL, or configmap/NAME. A new OSUpgrade needs one
     #[arg(long, value_name = "SOURCE")]
     catalog: Option<String>,
+    /// Allow a catalog at a plain http:// URL, where anyone on the network path can choose the OS
+    #[arg(long)]
+    insecure_catalog: bool,
     /// Which nodes to upgrade, by label [default: all]
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<LabelSelector>,
@@ -82,14 +86,27 @@ impl Args {
     fn applied_to(&self, mut spec: OSUpgradeSpec) -> Result<OSUpgradeSpec> {
         spec.desired_version = self.to.clone().map(String::from).unwrap_or_default();
         spec.channel = self.channel.clone().unwrap_or_default();
-        // Leave to downgrade was given for one rollback, not for good.
+        // These two were set for one rollback, and must not apply to a later target.
+        spec.skip_gates_on_rollback_to.clear();
         if spec.allow_downgrade_to.parse().ok() != self.to {
             spec.allow_downgrade_to.clear();
         }
         if let Some(source) = &self.catalog {
             spec.catalog = catalog_source(source, spec.catalog)?;
         }
+        spec.catalog.insecure |= self.insecure_catalog;
+        ensure!(
+            spec.catalog.insecure || !crosses_network_in_plain_text(&spec.catalog.url),
+            "the catalog is at a plain http:// URL, where anyone on the network path can choose the \
+             nodes' OS; use https://, or give --insecure-catalog"
+        );
         spec.node_selector = self.selector.clone().or(spec.node_selector);
+        ensure!(
+            spec.node_selector != Some(LabelSelector::default()),
+            "{} has an empty nodeSelector, as an unset variable leaves it; choose nodes with -l, or \
+             remove spec.nodeSelector to upgrade all",
+            self.name
+        );
         spec.rollout.max_unavailable = self.max_unavailable.unwrap_or(spec.rollout.max_unavailable);
         for risk in &self.accept_risk {
             if !spec.accept_risks.contains(risk) {
@@ -102,11 +119,18 @@ impl Args {
 
 fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
     let mut new = CatalogSource { refresh_interval: old.refresh_interval, ..Default::default() };
-    if text.contains("://") {
-        // The Secret was meant for the old server.
-        let server = |url: &str| url.split('/').take(3).collect::<Vec<_>>().join("/");
-        new.secret_ref = old.secret_ref.filter(|_| server(&old.url) == server(text));
-        new.url = text.to_owned();
+    // A mistyped URL must not reach the message for a missing file, which would print its password.
+    if text.contains("://") || (text.contains([':', '@', '?']) && !Path::new(text).exists()) {
+        const EXPECTED: &str =
+            "--catalog takes a file that exists, an https:// URL or configmap/NAME";
+        ensure!(text.contains("://"), EXPECTED);
+        let url = parse_url(text).context(EXPECTED)?;
+        ensure!(matches!(url.scheme(), "http" | "https"), EXPECTED);
+        // The Secret, and the consent to plain http, were meant for the old server.
+        if parse_url(&old.url).is_ok_and(|old| old.origin() == url.origin()) {
+            (new.secret_ref, new.insecure) = (old.secret_ref, old.insecure);
+        }
+        new.url = text.trim().to_owned();
     } else if let Some(name) = text.strip_prefix("configmap/") {
         let same = old.config_map_ref.filter(|old| old.name == name);
         new.config_map_ref =
@@ -116,6 +140,17 @@ fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
         ensure!(!new.inline.is_empty(), "{text} is empty");
     }
     Ok(new)
+}
+
+fn crosses_network_in_plain_text(url: &str) -> bool {
+    let Ok(url) = Url::parse(url) else { return false };
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    url.scheme() == "http" && !is_loopback
 }
 
 /// A mistyped version is cheaper to catch here than after it has replaced the target.
@@ -150,22 +185,55 @@ mod tests {
 
     use super::*;
 
-    fn patch(spec: &str, flags: &str) -> Value {
+    fn try_patch(spec: &str, flags: &str) -> Result<Value> {
         let words = ["kubectl-osupgrade", "start", "fleet"].into_iter().chain(flags.split(' '));
         let crate::Command::Start(args) = crate::Cli::parse_from(words).command else { panic!() };
         let before: OSUpgradeSpec = serde_saphyr::from_str(spec).unwrap();
-        difference(&json!(before), &json!(args.applied_to(before.clone()).unwrap()))
+        Ok(difference(&json!(before), &json!(args.applied_to(before.clone())?)))
+    }
+
+    fn patch(spec: &str, flags: &str) -> Value {
+        try_patch(spec, flags).unwrap()
+    }
+
+    #[test]
+    fn plain_http_needs_consent_for_each_server_but_loopback() {
+        let consented = "catalog: {url: 'http://a.example/c', insecure: true}";
+        for (spec, flags, is_allowed) in [
+            ("catalog: {}", " --catalog HTTP://a.example/c", false),
+            ("catalog: {}", " --catalog http://localhost.example/c", false),
+            ("catalog: {}", " --catalog http://a.example/c --insecure-catalog", true),
+            ("catalog: {}", " --catalog http://[::1]:8000/c", true),
+            ("catalog: {url: 'http://a.example/c'}", "", false),
+            ("catalog: {url: 'http://a.example/c'}", " --insecure-catalog", true),
+            (consented, " --catalog http://a.example/other", true),
+            (consented, " --catalog http://b.example/c", false),
+        ] {
+            assert_eq!(
+                try_patch(spec, &format!("--to v2{flags}")).is_ok(),
+                is_allowed,
+                "{spec}{flags}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_stored_empty_selector_gets_no_new_target() {
+        let spec = "{catalog: {}, nodeSelector: {matchLabels: {}}}";
+        assert!(try_patch(spec, "--to v2").is_err());
+        assert!(try_patch(spec, "--to v2 -l site=a").is_ok());
     }
 
     #[test]
     fn only_what_the_flags_name_is_patched() {
-        let spec = "{channel: stable, allowDowngradeTo: v1, catalog: {inline: x}, priority: 3}";
+        let spec = "{channel: stable, allowDowngradeTo: v1, skipGatesOnRollbackTo: v1, catalog: {inline: x}, priority: 3}";
         assert_eq!(
             patch(spec, "--to v3 --catalog configmap/os --max-unavailable 20%"),
             json!({
                 "desiredVersion": "v3",
                 "channel": null,
                 "allowDowngradeTo": null,
+                "skipGatesOnRollbackTo": null,
                 "catalog": {"inline": null, "configMapRef": {"name": "os", "key": "catalog.yaml"}},
                 "rollout": {"maxUnavailable": "20%"},
             })

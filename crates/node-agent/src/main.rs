@@ -38,6 +38,9 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Ask a running agent for /healthz or /readyz. The chart's probes use it in a pod network
+    #[command(hide = true)]
+    Probe { address: std::net::SocketAddr, path: String },
     /// Show the version, the slots, what boots next and how the last trial went
     Status,
     /// Check that this host can be upgraded, and say what to fix
@@ -94,6 +97,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
     });
     match command {
         Command::Run { node_name, flags } => Ok(block_on(daemon::run(node_name, config, &flags))??),
+        Command::Probe { address, path } => Ok(osupgrade_service::probe(address, &path)?),
         Command::Status => commands::status(&config),
         Command::Doctor => commands::doctor(&config),
         Command::Guard => commands::guard(&config),

@@ -1,4 +1,5 @@
 use std::{
+    io::{self, Write},
     net::SocketAddr,
     sync::{
         Arc,
@@ -55,6 +56,23 @@ pub async fn serve(
     Ok(bound)
 }
 
+/// Asks the server at `address` for `path`, and fails unless the answer is 200.
+///
+/// It is the command of an exec probe, for a server on a pod's loopback, which the kubelet cannot
+/// reach. The kubelet enforces the timeout.
+pub fn probe(address: SocketAddr, path: &str) -> io::Result<()> {
+    let mut connection = std::net::TcpStream::connect(address)?;
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let reply = io::read_to_string(connection)?;
+    match reply.split(' ').nth(1) {
+        Some("200") => Ok(()),
+        _ => Err(io::Error::other(format!(
+            "{path}: {}",
+            reply.lines().last().unwrap_or("no answer")
+        ))),
+    }
+}
+
 /// Uses the classic text format, since `promtool check metrics` misreads OpenMetrics counters.
 fn metrics(registry: &Registry) -> Response {
     let mut body = String::new();
@@ -92,8 +110,12 @@ mod tests {
         let server = serve(any_port, Registry::default(), readiness.clone()).await.unwrap();
         assert!(fetch(server, "/healthz").await.starts_with("HTTP/1.0 200"));
         assert!(fetch(server, "/readyz").await.starts_with("HTTP/1.0 503"));
+        let probe = || tokio::task::spawn_blocking(move || probe(server, "/readyz"));
+        let refusal = probe().await.unwrap().unwrap_err();
+        assert_eq!(refusal.to_string(), "/readyz: waiting for the API server");
         readiness.set(true);
         assert!(fetch(server, "/readyz").await.starts_with("HTTP/1.0 200"));
+        probe().await.unwrap().unwrap();
 
         let taken = serve(server, Registry::default(), readiness).await.unwrap_err();
         assert!(taken.to_string().contains("--listen"), "{taken}");

@@ -4,6 +4,7 @@
 mod catalog;
 mod plan;
 mod rollout;
+mod safety;
 
 use std::path::Path;
 use std::process::Command;

@@ -126,3 +126,33 @@ async fn monitoring_objects_carry_the_tested_rules_and_dashboard() {
         assert_eq!(monitor["spec"]["podMetricsEndpoints"][0]["port"], port["name"]);
     }
 }
+
+#[tokio::test]
+async fn the_agents_port_is_on_loopback_unless_it_is_to_be_scraped() {
+    let on_host = json!({"host": "127.0.0.1", "path": "/readyz", "port": "metrics"});
+    let in_pod =
+        json!({"command": ["/usr/bin/osupgrade-agent", "probe", "127.0.0.1:9847", "/readyz"]});
+    let anywhere = json!({"path": "/readyz", "port": "metrics"});
+    for (values, listen, kind, probe) in [
+        (json!({}), "--listen=127.0.0.1:9847", "httpGet", &on_host),
+        (json!({"agent": {"hostNetwork": false}}), "--listen=127.0.0.1:9847", "exec", &in_pod),
+        (json!({"agent": {"exposeMetrics": true}}), "--listen=:9847", "httpGet", &anywhere),
+        (
+            json!({"monitoring": {"podMonitors": {"enabled": true}}}),
+            "--listen=:9847",
+            "httpGet",
+            &anywhere,
+        ),
+    ] {
+        let objects = render(values).await;
+        let container =
+            |kind, name| &find(&objects, kind, name)["spec"]["template"]["spec"]["containers"][0];
+        let agent = container("DaemonSet", "osupgrade-agent");
+        assert!(agent["args"].as_array().unwrap().contains(&json!(listen)), "{agent}");
+        assert_eq!(agent["readinessProbe"][kind], *probe);
+        assert_eq!(
+            container("Deployment", "osupgrade-controller")["readinessProbe"]["httpGet"],
+            anywhere
+        );
+    }
+}

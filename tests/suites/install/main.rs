@@ -1,5 +1,6 @@
 //! Installing, permissions and monitoring.
 
+mod admission;
 mod chart;
 mod gitops;
 mod helm;

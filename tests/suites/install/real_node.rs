@@ -23,6 +23,8 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
     let mut values = node.values();
     let mut unconfigured = values.clone();
     unconfigured["agent"]["config"].as_object_mut().unwrap().remove("slots");
+    // Helm waits for the probes, which here have to reach the loopback of a pod, and later the host's.
+    unconfigured["agent"]["hostNetwork"] = json!(false);
     helm(unconfigured).await;
     let os = Image::new("v2.0.0");
     let image = bed.images().publish(&os);

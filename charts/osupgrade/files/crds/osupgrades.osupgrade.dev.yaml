@@ -130,6 +130,9 @@ spec:
                   rule: "!has(self.secretRef) || has(self.url) && self.url != ''"
                 - message: refreshInterval must be at least 1s
                   rule: duration(self.refreshInterval) >= duration('1s')
+                - message: "over plain http, anyone on the network path can choose the nodes' OS: use an https url, or set insecure: true"
+                  optionalOldSelf: true
+                  rule: "!has(self.url) || !self.url.matches('^(?i)http:') || self.insecure || self.url.matches(r'^(?i)http://([^/?#@\\\\]*@)?(localhost|127(\\.[0-9]+){3}|\\[::1\\])(:[0-9]+)?([/?#]|$)') || oldSelf.hasValue() && !oldSelf.value().insecure && has(oldSelf.value().url) && oldSelf.value().url == self.url"
               channel:
                 description: "Follow this channel of the catalog: when the channel moves, so do the nodes. Set this or desiredVersion."
                 maxLength: 128
@@ -193,6 +196,7 @@ spec:
                     description: >-
                       Pods that are neither evicted nor waited for, as a label selector. Absent
                       selects none.
+                    nullable: true
                     properties:
                       matchExpressions:
                         description: Requirements that must all hold.
@@ -204,6 +208,9 @@ spec:
                               maxLength: 317
                               minLength: 1
                               type: string
+                              x-kubernetes-validations:
+                              - message: no label can have this key; a key looks like site or example.com/site
+                                rule: "!format.qualifiedName().validate(self).hasValue()"
                             operator:
                               description: In, NotIn, Exists or DoesNotExist.
                               enum:
@@ -215,7 +222,10 @@ spec:
                             values:
                               description: The values, for In and NotIn.
                               items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                 type: string
+                              maxItems: 1000
                               type: array
                           required:
                           - key
@@ -226,25 +236,57 @@ spec:
                             rule: >-
                               (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                               0)
+                          - message: >-
+                              NotIn with an empty value would match nearly everything; is a variable unset?
+                              For nodes without a label, use DoesNotExist
+                            rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                         maxItems: 64
+                        nullable: true
                         type: array
+                        x-kubernetes-validations:
+                        - message: >-
+                            an empty matchExpressions would match everything; give it a requirement, or
+                            leave it out
+                          rule: self.size() > 0
                       matchLabels:
                         additionalProperties:
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                           type: string
                         description: Labels that must all be present, with these values.
+                        maxProperties: 64
+                        nullable: true
                         type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            an empty matchLabels would match everything; is a variable unset? Give it a
+                            label, or leave it out
+                          rule: self.size() > 0
+                        - message: >-
+                            a label in matchLabels has a blank value; is a variable unset? For a label
+                            whose value is empty, write ''
+                          rule: self.all(key, type(self[key]) == string)
+                        - message: >-
+                            matchLabels has a key that no label can have; a key looks like site or
+                            example.com/site
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                     type: object
                     x-kubernetes-map-type: atomic
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                    - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                       rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                    - message: >-
+                        an empty selector would match everything; is a variable unset? Give it a label,
+                        or leave the selector out
+                      rule: dyn(self).size() > 0
                   skipPodsAnyOf:
                     description: >-
                       Several selectors, for pods that no single one describes. A pod that matches
                       any of them is treated as one in skipPods.
                     items:
-                      description: A label selector. An empty one selects everything.
+                      description: A label selector. It needs at least one label or requirement.
                       properties:
                         matchExpressions:
                           description: Requirements that must all hold.
@@ -256,6 +298,9 @@ spec:
                                 maxLength: 317
                                 minLength: 1
                                 type: string
+                                x-kubernetes-validations:
+                                - message: no label can have this key; a key looks like site or example.com/site
+                                  rule: "!format.qualifiedName().validate(self).hasValue()"
                               operator:
                                 description: In, NotIn, Exists or DoesNotExist.
                                 enum:
@@ -267,7 +312,10 @@ spec:
                               values:
                                 description: The values, for In and NotIn.
                                 items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                   type: string
+                                maxItems: 1000
                                 type: array
                             required:
                             - key
@@ -278,19 +326,51 @@ spec:
                               rule: >-
                                 (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                                 0)
+                            - message: >-
+                                NotIn with an empty value would match nearly everything; is a variable unset?
+                                For nodes without a label, use DoesNotExist
+                              rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                           maxItems: 64
+                          nullable: true
                           type: array
+                          x-kubernetes-validations:
+                          - message: >-
+                              an empty matchExpressions would match everything; give it a requirement, or
+                              leave it out
+                            rule: self.size() > 0
                         matchLabels:
                           additionalProperties:
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                             type: string
                           description: Labels that must all be present, with these values.
+                          maxProperties: 64
+                          nullable: true
                           type: object
+                          x-kubernetes-validations:
+                          - message: >-
+                              an empty matchLabels would match everything; is a variable unset? Give it a
+                              label, or leave it out
+                            rule: self.size() > 0
+                          - message: >-
+                              a label in matchLabels has a blank value; is a variable unset? For a label
+                              whose value is empty, write ''
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              matchLabels has a key that no label can have; a key looks like site or
+                              example.com/site
+                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
-                      - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                      - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                         rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                      - message: >-
+                          an empty selector would match everything; is a variable unset? Give it a label,
+                          or leave the selector out
+                        rule: dyn(self).size() > 0
                     maxItems: 8
                     type: array
                   skipWaitForDeleteTimeout:
@@ -320,6 +400,7 @@ spec:
                     description: >-
                       Pods that may finish before any pod is evicted, as a label selector. Absent
                       selects none. The timeout does not run meanwhile.
+                    nullable: true
                     properties:
                       matchExpressions:
                         description: Requirements that must all hold.
@@ -331,6 +412,9 @@ spec:
                               maxLength: 317
                               minLength: 1
                               type: string
+                              x-kubernetes-validations:
+                              - message: no label can have this key; a key looks like site or example.com/site
+                                rule: "!format.qualifiedName().validate(self).hasValue()"
                             operator:
                               description: In, NotIn, Exists or DoesNotExist.
                               enum:
@@ -342,7 +426,10 @@ spec:
                             values:
                               description: The values, for In and NotIn.
                               items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                 type: string
+                              maxItems: 1000
                               type: array
                           required:
                           - key
@@ -353,25 +440,57 @@ spec:
                             rule: >-
                               (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                               0)
+                          - message: >-
+                              NotIn with an empty value would match nearly everything; is a variable unset?
+                              For nodes without a label, use DoesNotExist
+                            rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                         maxItems: 64
+                        nullable: true
                         type: array
+                        x-kubernetes-validations:
+                        - message: >-
+                            an empty matchExpressions would match everything; give it a requirement, or
+                            leave it out
+                          rule: self.size() > 0
                       matchLabels:
                         additionalProperties:
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                           type: string
                         description: Labels that must all be present, with these values.
+                        maxProperties: 64
+                        nullable: true
                         type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            an empty matchLabels would match everything; is a variable unset? Give it a
+                            label, or leave it out
+                          rule: self.size() > 0
+                        - message: >-
+                            a label in matchLabels has a blank value; is a variable unset? For a label
+                            whose value is empty, write ''
+                          rule: self.all(key, type(self[key]) == string)
+                        - message: >-
+                            matchLabels has a key that no label can have; a key looks like site or
+                            example.com/site
+                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                     type: object
                     x-kubernetes-map-type: atomic
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                    - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                    - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                       rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                    - message: >-
+                        an empty selector would match everything; is a variable unset? Give it a label,
+                        or leave the selector out
+                      rule: dyn(self).size() > 0
                   waitForPodsAnyOf:
                     description: >-
                       Several selectors, for pods that no single one describes. A pod that matches
                       any of them is treated as one in waitForPods.
                     items:
-                      description: A label selector. An empty one selects everything.
+                      description: A label selector. It needs at least one label or requirement.
                       properties:
                         matchExpressions:
                           description: Requirements that must all hold.
@@ -383,6 +502,9 @@ spec:
                                 maxLength: 317
                                 minLength: 1
                                 type: string
+                                x-kubernetes-validations:
+                                - message: no label can have this key; a key looks like site or example.com/site
+                                  rule: "!format.qualifiedName().validate(self).hasValue()"
                               operator:
                                 description: In, NotIn, Exists or DoesNotExist.
                                 enum:
@@ -394,7 +516,10 @@ spec:
                               values:
                                 description: The values, for In and NotIn.
                                 items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                   type: string
+                                maxItems: 1000
                                 type: array
                             required:
                             - key
@@ -405,19 +530,51 @@ spec:
                               rule: >-
                                 (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                                 0)
+                            - message: >-
+                                NotIn with an empty value would match nearly everything; is a variable unset?
+                                For nodes without a label, use DoesNotExist
+                              rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                           maxItems: 64
+                          nullable: true
                           type: array
+                          x-kubernetes-validations:
+                          - message: >-
+                              an empty matchExpressions would match everything; give it a requirement, or
+                              leave it out
+                            rule: self.size() > 0
                         matchLabels:
                           additionalProperties:
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                             type: string
                           description: Labels that must all be present, with these values.
+                          maxProperties: 64
+                          nullable: true
                           type: object
+                          x-kubernetes-validations:
+                          - message: >-
+                              an empty matchLabels would match everything; is a variable unset? Give it a
+                              label, or leave it out
+                            rule: self.size() > 0
+                          - message: >-
+                              a label in matchLabels has a blank value; is a variable unset? For a label
+                              whose value is empty, write ''
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              matchLabels has a key that no label can have; a key looks like site or
+                              example.com/site
+                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
-                      - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                      - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                         rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                      - message: >-
+                          an empty selector would match everything; is a variable unset? Give it a label,
+                          or leave the selector out
+                        rule: dyn(self).size() > 0
                     maxItems: 8
                     type: array
                 type: object
@@ -426,8 +583,9 @@ spec:
                   rule: duration(self.timeout) >= duration('1s')
               nodeSelector:
                 description: >-
-                  Which nodes to upgrade, as a label selector. Absent or empty selects all. A
-                  node with the label osupgrade.dev/skip is left alone.
+                  Which nodes to upgrade, as a label selector. Absent selects all. A node with
+                  the label osupgrade.dev/skip is left alone.
+                nullable: true
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
@@ -439,6 +597,9 @@ spec:
                           maxLength: 317
                           minLength: 1
                           type: string
+                          x-kubernetes-validations:
+                          - message: no label can have this key; a key looks like site or example.com/site
+                            rule: "!format.qualifiedName().validate(self).hasValue()"
                         operator:
                           description: In, NotIn, Exists or DoesNotExist.
                           enum:
@@ -450,7 +611,10 @@ spec:
                         values:
                           description: The values, for In and NotIn.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                             type: string
+                          maxItems: 1000
                           type: array
                       required:
                       - key
@@ -461,19 +625,51 @@ spec:
                         rule: >-
                           (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                           0)
+                      - message: >-
+                          NotIn with an empty value would match nearly everything; is a variable unset?
+                          For nodes without a label, use DoesNotExist
+                        rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                     maxItems: 64
+                    nullable: true
                     type: array
+                    x-kubernetes-validations:
+                    - message: >-
+                        an empty matchExpressions would match everything; give it a requirement, or
+                        leave it out
+                      rule: self.size() > 0
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that must all be present, with these values.
+                    maxProperties: 64
+                    nullable: true
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        an empty matchLabels would match everything; is a variable unset? Give it a
+                        label, or leave it out
+                      rule: self.size() > 0
+                    - message: >-
+                        a label in matchLabels has a blank value; is a variable unset? For a label
+                        whose value is empty, write ''
+                      rule: self.all(key, type(self[key]) == string)
+                    - message: >-
+                        matchLabels has a key that no label can have; a key looks like site or
+                        example.com/site
+                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
-                - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                   rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                - message: >-
+                    an empty selector would match everything; is a variable unset? Give it a label,
+                    or leave the selector out
+                  rule: dyn(self).size() > 0
               paused:
                 default: false
                 description: Start nothing new, and put nodes that have not begun to reboot back in service.
@@ -598,8 +794,9 @@ spec:
                           type: string
                         nodeSelector:
                           description: >-
-                            Which of the upgrade's nodes are in it, as a label selector. Absent or empty
-                            selects all that no earlier group has.
+                            Which of the upgrade's nodes are in it, as a label selector. Absent selects all
+                            that no earlier group has.
+                          nullable: true
                           properties:
                             matchExpressions:
                               description: Requirements that must all hold.
@@ -611,6 +808,9 @@ spec:
                                     maxLength: 317
                                     minLength: 1
                                     type: string
+                                    x-kubernetes-validations:
+                                    - message: no label can have this key; a key looks like site or example.com/site
+                                      rule: "!format.qualifiedName().validate(self).hasValue()"
                                   operator:
                                     description: In, NotIn, Exists or DoesNotExist.
                                     enum:
@@ -622,7 +822,10 @@ spec:
                                   values:
                                     description: The values, for In and NotIn.
                                     items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                       type: string
+                                    maxItems: 1000
                                     type: array
                                 required:
                                 - key
@@ -633,19 +836,51 @@ spec:
                                   rule: >-
                                     (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
                                     0)
+                                - message: >-
+                                    NotIn with an empty value would match nearly everything; is a variable unset?
+                                    For nodes without a label, use DoesNotExist
+                                  rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
                               maxItems: 64
+                              nullable: true
                               type: array
+                              x-kubernetes-validations:
+                              - message: >-
+                                  an empty matchExpressions would match everything; give it a requirement, or
+                                  leave it out
+                                rule: self.size() > 0
                             matchLabels:
                               additionalProperties:
+                                maxLength: 63
+                                nullable: true
+                                pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
                                 type: string
                               description: Labels that must all be present, with these values.
+                              maxProperties: 64
+                              nullable: true
                               type: object
+                              x-kubernetes-validations:
+                              - message: >-
+                                  an empty matchLabels would match everything; is a variable unset? Give it a
+                                  label, or leave it out
+                                rule: self.size() > 0
+                              - message: >-
+                                  a label in matchLabels has a blank value; is a variable unset? For a label
+                                  whose value is empty, write ''
+                                rule: self.all(key, type(self[key]) == string)
+                              - message: >-
+                                  matchLabels has a key that no label can have; a key looks like site or
+                                  example.com/site
+                                rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                           type: object
                           x-kubernetes-map-type: atomic
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
-                          - message: "a label selector has only matchLabels and matchExpressions: write {matchLabels: {key: value}}"
+                          - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
                             rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                          - message: >-
+                              an empty selector would match everything; is a variable unset? Give it a label,
+                              or leave the selector out
+                            rule: dyn(self).size() > 0
                         requireApproval:
                           default: false
                           description: >-

@@ -52,7 +52,7 @@ pub struct OSUpgradeSpec {
     pub channel: String,
     /// Where to find the list of images, with their URLs and checksums.
     pub catalog: CatalogSource,
-    /// Which nodes to upgrade, as a label selector. Absent or empty selects all. A node with the
+    /// Which nodes to upgrade, as a label selector. Absent selects all. A node with the
     /// label osupgrade.dev/skip is left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
@@ -106,6 +106,11 @@ pub struct OSUpgradeSpec {
 }, {
     "rule": "duration(self.refreshInterval) >= duration('1s')",
     "message": "refreshInterval must be at least 1s",
+}, {
+    // A URL that is already stored passes, so that its OSUpgrade can still be paused or deleted.
+    "rule": r"!has(self.url) || !self.url.matches('^(?i)http:') || self.insecure || self.url.matches(r'^(?i)http://([^/?#@\\]*@)?(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?([/?#]|$)') || oldSelf.hasValue() && !oldSelf.value().insecure && has(oldSelf.value().url) && oldSelf.value().url == self.url",
+    "optionalOldSelf": true,
+    "message": "over plain http, anyone on the network path can choose the nodes' OS: use an https url, or set insecure: true",
 }]))]
 pub struct CatalogSource {
     /// The catalog itself, as YAML or JSON text: under "images", a list of version, url and

@@ -177,7 +177,7 @@ pub struct Group {
     /// takes the nodes of that implicit group.
     #[schemars(length(max = 63), pattern(NAME_PATTERN))]
     pub name: String,
-    /// Which of the upgrade's nodes are in it, as a label selector. Absent or empty selects all
+    /// Which of the upgrade's nodes are in it, as a label selector. Absent selects all
     /// that no earlier group has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,

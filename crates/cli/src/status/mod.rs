@@ -9,8 +9,8 @@ use anyhow::Result;
 
 pub(crate) use self::watch::{Watch, watch};
 use crate::cluster::{Cluster, Which};
-use crate::edit::without_managed_fields;
 use crate::output::Output;
+use crate::redact;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,5 +29,5 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         return watch(cluster, upgrade, &args.options, output).await;
     }
     let rows = nodes::rows(&upgrade, &cluster.children(&upgrade).await?);
-    output.print(&without_managed_fields(&upgrade), view::page(&upgrade, &rows, args.options.all))
+    output.print(&redact::upgrade(&upgrade), view::page(&upgrade, &rows, args.options.all))
 }

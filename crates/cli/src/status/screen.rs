@@ -11,8 +11,8 @@ use terminal_size::{Height, Width, terminal_size};
 
 use super::nodes::Row;
 use super::view;
-use crate::edit::without_managed_fields;
 use crate::output::{HELD, Output};
+use crate::redact;
 use crate::table::{Cell, Page};
 
 pub(super) struct Screen {
@@ -49,7 +49,7 @@ impl Screen {
     ) -> Result<()> {
         if !self.output.is_text() {
             if std::mem::replace(&mut self.version, upgrade.resource_version()) != self.version {
-                self.output.print(&without_managed_fields(upgrade), "")?;
+                self.output.print(&redact::upgrade(upgrade), "")?;
             }
             return Ok(());
         }

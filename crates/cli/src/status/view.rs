@@ -19,17 +19,34 @@ pub(super) fn page(upgrade: &OSUpgrade, rows: &[Row], all: bool) -> Page {
     notes(&mut page, &status);
     page.table(["GROUP", "PROGRESS", "DONE", "MESSAGE"], status.groups.iter().map(group));
 
-    let mut shown: Vec<_> = rows.iter().collect();
+    // A node that runs a later version has a row, and is among the skipped ones too.
+    let is_listed_below = |row: &Row| all && status.skipped.iter().any(|s| s.node == row.node);
+    let mut shown: Vec<_> = rows.iter().filter(|row| !is_listed_below(row)).collect();
+    let total = shown.len();
     if !all && shown.len() > MAX_ROWS {
         shown.sort_by_key(|row| row.kind);
         shown.truncate(MAX_ROWS);
     }
-    let hidden = rows.len() - shown.len();
+    let hidden = total - shown.len();
     page.table(["NODE", "VERSION", "STATE", "PROGRESS", "MESSAGE"], shown.into_iter().map(node));
     if hidden > 0 {
         page.text(format!("and {}; --all lists them", count(hidden, "more node")));
     }
+    skipped(&mut page, &status, all);
     page
+}
+
+/// The selected nodes that are left alone. The status names only the first of them.
+fn skipped(page: &mut Page, status: &OSUpgradeStatus, all: bool) {
+    let total = status.nodes.skipped;
+    let listed = if all { status.skipped.as_slice() } else { &[] };
+    let rows = listed.iter().map(|skipped| [&skipped.node, &skipped.message].map(Cell::plain));
+    page.table(["SKIPPED", "REASON"], rows);
+    match total.saturating_sub(listed.len()) {
+        0 => {}
+        more if all => page.text(format!("and {}", count(more, "more skipped node"))),
+        _ => page.text(format!("{} skipped; --all says which and why", count(total, "node"))),
+    }
 }
 
 /// One line: the target, the phase and its reason.

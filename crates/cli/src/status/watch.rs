@@ -19,7 +19,7 @@ const FRAME: Duration = Duration::from_millis(200);
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Watch {
-    /// List every node, not only the 20 that most need attention
+    /// List every node, skipped ones too, not only the 20 that most need attention
     #[arg(long)]
     pub(super) all: bool,
     /// Stop watching, and exit with 1, after this long, as 30m
