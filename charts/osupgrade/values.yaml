@@ -50,8 +50,8 @@ controller:
   extraVolumeMounts: []
 
 agent:
-  # -- The agent's configuration, less hostRoot. /etc/osupgrade/agent.yaml on a node replaces its
-  # top-level keys. A node that gets no slots from either idles, and says so.
+  # -- The agent's configuration, less hostRoot. /etc/osupgrade/agent.yaml on a node is read on
+  # top of it. A node that gets no slots from either idles, and says so.
   config: {}
   #   slots:
   #     a: {root: /dev/disk/by-partlabel/rootfs_a}

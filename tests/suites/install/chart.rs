@@ -65,6 +65,7 @@ async fn a_mistaken_value_is_refused_by_name() {
         (json!({"agent": {"config": {"hostRoot": "/"}}}), "hostRoot"),
         (json!({"agent": {"config": {"bootloader": {"grub": {}, "uboot": {}}}}}), "bootloader"),
         (json!({"agent": {"config": {"rebootCommand": "reboot now"}}}), "rebootCommand"),
+        (json!({"agent": {"config": {"acceptHazards": ["All"]}}}), "acceptHazards"),
         (json!({"controller": {"replica": 1}}), "replica"),
         (json!({"caBundle": "/etc/ssl/ca.pem"}), "caBundle"),
         (json!({"image": {"tag": 1.1}}), "tag"),
