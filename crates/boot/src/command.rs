@@ -119,7 +119,8 @@ pub enum CommandFailure {
 
 /// Runs `command` to its end and gives its trimmed output.
 pub(crate) fn run(command: &mut Command, timeout: Duration) -> Result<String, CommandFailure> {
-    // Files, not pipes: a child left in the background would keep a pipe open.
+    // The output goes to files. With pipes, reading would block for as long as any process that
+    // the command left in the background had them open.
     let capture = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
     let (stdout, stderr) =
         (capture().map_err(io::Error::from)?, capture().map_err(io::Error::from)?);

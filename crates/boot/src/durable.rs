@@ -1,4 +1,4 @@
-//! Writes that leave something sound behind when the power fails.
+//! Writes that leave either the old content or the new when the power fails.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

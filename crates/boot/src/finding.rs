@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
 /// Something about a host that can destroy data or strand the node. It stops an upgrade unless
 /// `acceptHazards` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Hazard {
     /// The idle slot holds something that is plainly not a system.
@@ -71,7 +71,7 @@ impl TryFrom<String> for Hazard {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Severity {
     /// A check that passed.
     Ok,
@@ -80,7 +80,7 @@ pub enum Severity {
     /// An upgrade must not start, unless this hazard is accepted.
     Hazard(Hazard),
     /// An upgrade must not start. This holds the reason to give in a status.
-    Error(&'static str),
+    Error(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,8 +113,8 @@ impl Finding {
     }
 
     /// The reason to give in a status, if this finding stops an upgrade.
-    pub fn reason(&self) -> Option<&'static str> {
-        match self.severity {
+    pub fn reason(&self) -> Option<&str> {
+        match &self.severity {
             Severity::Ok | Severity::Warning => None,
             Severity::Hazard(hazard) => Some(hazard.name()),
             Severity::Error(reason) => Some(reason),
@@ -124,6 +124,6 @@ impl Finding {
 
 impl From<Error> for Finding {
     fn from(error: Error) -> Self {
-        Self { severity: Severity::Error(error.reason()), message: error.to_string() }
+        Self { severity: Severity::Error(error.reason().into()), message: error.to_string() }
     }
 }

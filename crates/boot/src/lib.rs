@@ -28,8 +28,8 @@ pub use config::{
 };
 pub use error::Error;
 pub use finding::{Finding, Hazard, Severity};
-pub use host::{Host, Lock, Staged};
+pub use host::{Host, Lock, StagedRecord};
 pub use inspect::{inspect, inspect_idle_content};
 pub use reboot::{check_reboot, reboot};
-pub use slots::{Slot, Slots};
-pub use state::{Attempt, Boot, BootState, Change, Marker, Outcome, Refusal, Standing};
+pub use slots::{Slot, SlotDevices};
+pub use state::{Attempt, Boot, BootChange, BootState, Marker, Refusal, SlotState, TrialOutcome};

@@ -24,7 +24,7 @@ pub fn reboot(host: &Host, configured: Option<&Argv>) -> Result<(), Error> {
     };
     match command::run(&mut command, TIMEOUT) {
         Ok(_) => Ok(()),
-        // The shutdown that it started can overtake the command.
+        // The shutdown that the command started can kill it before it exits.
         Err(CommandFailure::Exit { status, .. })
             if status.signal() == Some(Signal::TERM.as_raw()) =>
         {

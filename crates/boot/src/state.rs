@@ -2,7 +2,8 @@
 
 use crate::{PerSlot, Slot};
 
-/// The longest cause that a marker keeps. It has to fit one disk sector with all else that we store.
+/// The longest cause that a marker keeps. With our other variables it has to fit one disk sector,
+/// which is the most that a disk writes atomically.
 const MAX_CAUSE: usize = 160;
 
 /// The boot that is running now.
@@ -15,13 +16,12 @@ pub struct Boot {
 
 /// Whether the bootloader may pick a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Standing {
-    /// Never: the slot may hold anything.
+pub enum SlotState {
+    /// The bootloader must not start it: it may be empty, half written or known to be bad.
     Disabled,
-    /// Yes.
     Bootable,
     /// The slot is whole, but its tries are used up until someone marks it good.
-    Spent,
+    TriesExhausted,
 }
 
 /// One try at booting a new system.
@@ -34,19 +34,22 @@ pub struct Attempt {
     pub boot_id: String,
 }
 
-/// How far an attempt has come. It leaves `Trial` once.
+/// How far an attempt has come. It leaves `Pending` once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    Trial,
+pub enum TrialOutcome {
+    /// It is armed or running, or the node has fallen back and nobody has noticed yet.
+    Pending,
     Confirmed,
-    Abandoned { cause: String },
+    Abandoned {
+        cause: String,
+    },
 }
 
 /// The latest attempt, kept with the bootloader's variables so that both slots see it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Marker {
     pub attempt: Attempt,
-    pub outcome: Outcome,
+    pub outcome: TrialOutcome,
 }
 
 /// A bootloader's variables, in terms that all back ends share.
@@ -54,13 +57,13 @@ pub struct Marker {
 pub struct BootState {
     /// The slot that the bootloader looks at first.
     pub first: Slot,
-    pub standing: PerSlot<Standing>,
+    pub slots: PerSlot<SlotState>,
     pub marker: Option<Marker>,
 }
 
 /// One write of the bootloader's variables. Each may be repeated, and each also does `MarkGood`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Change {
+pub enum BootChange {
     /// Gives the running slot its tries back, unless it is on trial or abandoned.
     MarkGood,
     /// Makes the idle slot unbootable, so that it can be written.
@@ -77,7 +80,7 @@ pub enum Change {
     RenameAbandoned { id: String, new_id: String },
 }
 
-/// Why a [`Change`] would not be safe.
+/// Why a [`BootChange`] would not be safe.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("slot {0} is running, so it cannot take a new system")]
@@ -101,22 +104,20 @@ pub enum Refusal {
 impl BootState {
     /// A machine as it leaves the factory, with a system in `slot` alone.
     pub fn installed(slot: Slot) -> Self {
-        let standing = |s| if s == slot { Standing::Bootable } else { Standing::Disabled };
-        Self { first: slot, standing: PerSlot::from_fn(standing), marker: None }
+        let state = |s| if s == slot { SlotState::Bootable } else { SlotState::Disabled };
+        Self { first: slot, slots: PerSlot::from_fn(state), marker: None }
     }
 
     /// The slot that a reboot would start.
     pub fn next(&self) -> Option<Slot> {
-        [self.first, self.first.other()]
-            .into_iter()
-            .find(|&s| self.standing[s] == Standing::Bootable)
+        [self.first, self.first.other()].into_iter().find(|&s| self.slots[s] == SlotState::Bootable)
     }
 
     /// Does what the shipped boot scripts do: picks a slot, and spends its try if it is on trial.
     pub fn power_on(&mut self) -> Option<Slot> {
         let slot = self.next()?;
         if self.on_trial(slot) {
-            self.standing[slot] = Standing::Spent;
+            self.slots[slot] = SlotState::TriesExhausted;
         }
         Some(slot)
     }
@@ -126,44 +127,44 @@ impl BootState {
     /// While there is one, neither slot may be written.
     pub fn open_trial(&self, boot: &Boot) -> Option<&Marker> {
         self.marker.as_ref().filter(|Marker { attempt, outcome }| match outcome {
-            Outcome::Trial => attempt.slot == boot.slot || attempt.boot_id == boot.id,
-            Outcome::Abandoned { .. } => attempt.slot == boot.slot,
-            Outcome::Confirmed => false,
+            TrialOutcome::Pending => attempt.slot == boot.slot || attempt.boot_id == boot.id,
+            TrialOutcome::Abandoned { .. } => attempt.slot == boot.slot,
+            TrialOutcome::Confirmed => false,
         })
     }
 
     /// The state after `change`, made during `boot`.
-    pub fn apply(&self, boot: &Boot, change: &Change) -> Result<Self, Refusal> {
+    pub fn apply(&self, boot: &Boot, change: &BootChange) -> Result<Self, Refusal> {
         let mut next = self.clone();
         match change {
-            Change::MarkGood => {}
-            Change::Disable(slot) => next.disable(boot, *slot)?,
-            Change::Try(attempt) => next.arm(boot, attempt)?,
-            Change::Confirm(attempt) => next.confirm(boot, attempt)?,
-            Change::Abandon { attempt, cause } => next.abandon(boot, attempt, cause)?,
-            Change::RollBack => next.roll_back(boot)?,
-            Change::RenameAbandoned { id, new_id } => next.rename_abandoned(id, new_id)?,
+            BootChange::MarkGood => {}
+            BootChange::Disable(slot) => next.disable(boot, *slot)?,
+            BootChange::Try(attempt) => next.arm(boot, attempt)?,
+            BootChange::Confirm(attempt) => next.confirm(boot, attempt)?,
+            BootChange::Abandon { attempt, cause } => next.abandon(boot, attempt, cause)?,
+            BootChange::RollBack => next.roll_back(boot)?,
+            BootChange::RenameAbandoned { id, new_id } => next.rename_abandoned(id, new_id)?,
         }
         if !next.in_doubt(boot.slot) {
-            next.standing[boot.slot] = Standing::Bootable;
+            next.slots[boot.slot] = SlotState::Bootable;
         }
         Ok(next)
     }
 
     pub(crate) fn on_trial(&self, slot: Slot) -> bool {
-        self.outcome_in(slot) == Some(&Outcome::Trial)
+        self.outcome_in(slot) == Some(&TrialOutcome::Pending)
     }
 
     /// Whether `slot` is on trial, or has failed one.
     pub(crate) fn in_doubt(&self, slot: Slot) -> bool {
-        self.outcome_in(slot).is_some_and(|outcome| *outcome != Outcome::Confirmed)
+        self.outcome_in(slot).is_some_and(|outcome| *outcome != TrialOutcome::Confirmed)
     }
 
-    fn outcome_in(&self, slot: Slot) -> Option<&Outcome> {
+    fn outcome_in(&self, slot: Slot) -> Option<&TrialOutcome> {
         self.marker.as_ref().filter(|m| m.attempt.slot == slot).map(|m| &m.outcome)
     }
 
-    fn outcome_of(&self, attempt: &Attempt) -> Option<&Outcome> {
+    fn outcome_of(&self, attempt: &Attempt) -> Option<&TrialOutcome> {
         self.marker.as_ref().filter(|m| m.attempt.id == attempt.id).map(|m| &m.outcome)
     }
 
@@ -176,7 +177,7 @@ impl BootState {
             return Err(Refusal::Running(slot));
         }
         self.no_open_trial(boot)?;
-        self.standing[slot] = Standing::Disabled;
+        self.slots[slot] = SlotState::Disabled;
         self.first = boot.slot;
         Ok(())
     }
@@ -186,42 +187,42 @@ impl BootState {
         match self.outcome_of(attempt) {
             _ if slot == boot.slot => return Err(Refusal::Running(slot)),
             None => self.no_open_trial(boot)?,
-            Some(Outcome::Trial) if self.open_trial(boot).is_some() => {}
-            Some(Outcome::Trial) => return Err(Refusal::AlreadyTried(slot)),
-            Some(Outcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
-            Some(Outcome::Abandoned { .. }) => return Err(Refusal::AlreadyAbandoned(slot)),
+            Some(TrialOutcome::Pending) if self.open_trial(boot).is_some() => {}
+            Some(TrialOutcome::Pending) => return Err(Refusal::AlreadyTried(slot)),
+            Some(TrialOutcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
+            Some(TrialOutcome::Abandoned { .. }) => return Err(Refusal::AlreadyAbandoned(slot)),
         }
         self.prefer(slot);
-        self.record(attempt, Outcome::Trial)
+        self.record(attempt, TrialOutcome::Pending)
     }
 
     fn confirm(&mut self, boot: &Boot, attempt: &Attempt) -> Result<(), Refusal> {
         let slot = attempt.slot;
         match self.outcome_of(attempt) {
             _ if slot != boot.slot => Err(Refusal::NotRunning(slot)),
-            Some(Outcome::Abandoned { .. }) => Err(Refusal::AlreadyAbandoned(slot)),
+            Some(TrialOutcome::Abandoned { .. }) => Err(Refusal::AlreadyAbandoned(slot)),
             // Leaves the order alone: someone may have rolled back since.
-            Some(Outcome::Confirmed) => Ok(()),
-            Some(Outcome::Trial) | None => {
+            Some(TrialOutcome::Confirmed) => Ok(()),
+            Some(TrialOutcome::Pending) | None => {
                 self.prefer(slot);
-                self.record(attempt, Outcome::Confirmed)
+                self.record(attempt, TrialOutcome::Confirmed)
             }
         }
     }
 
     fn abandon(&mut self, boot: &Boot, attempt: &Attempt, cause: &str) -> Result<(), Refusal> {
         let (slot, old) = (attempt.slot, attempt.slot.other());
-        if slot == boot.slot && self.standing[old] == Standing::Disabled {
+        if slot == boot.slot && self.slots[old] == SlotState::Disabled {
             return Err(Refusal::NoWayBack(old));
         }
         match self.outcome_of(attempt) {
-            Some(Outcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
-            Some(Outcome::Abandoned { .. }) => {}
-            Some(Outcome::Trial) | None => {
-                self.record(attempt, Outcome::Abandoned { cause: one_plain_line(cause) })?;
+            Some(TrialOutcome::Confirmed) => return Err(Refusal::AlreadyConfirmed(slot)),
+            Some(TrialOutcome::Abandoned { .. }) => {}
+            Some(TrialOutcome::Pending) | None => {
+                self.record(attempt, TrialOutcome::Abandoned { cause: one_plain_line(cause) })?;
             }
         }
-        self.standing[slot] = Standing::Disabled;
+        self.slots[slot] = SlotState::Disabled;
         self.prefer(old);
         Ok(())
     }
@@ -229,7 +230,7 @@ impl BootState {
     fn roll_back(&mut self, boot: &Boot) -> Result<(), Refusal> {
         let idle = boot.slot.other();
         self.no_open_trial(boot)?;
-        if self.standing[idle] != Standing::Bootable || self.in_doubt(idle) {
+        if self.slots[idle] != SlotState::Bootable || self.in_doubt(idle) {
             return Err(Refusal::NoWayBack(idle));
         }
         self.first = idle;
@@ -238,7 +239,7 @@ impl BootState {
 
     fn rename_abandoned(&mut self, id: &str, new_id: &str) -> Result<(), Refusal> {
         match self.marker.clone() {
-            Some(Marker { attempt, outcome: outcome @ Outcome::Abandoned { .. } })
+            Some(Marker { attempt, outcome: outcome @ TrialOutcome::Abandoned { .. } })
                 if attempt.id == id =>
             {
                 self.record(&Attempt { id: new_id.to_owned(), ..attempt }, outcome)
@@ -249,10 +250,10 @@ impl BootState {
 
     fn prefer(&mut self, slot: Slot) {
         self.first = slot;
-        self.standing[slot] = Standing::Bootable;
+        self.slots[slot] = SlotState::Bootable;
     }
 
-    fn record(&mut self, attempt: &Attempt, outcome: Outcome) -> Result<(), Refusal> {
+    fn record(&mut self, attempt: &Attempt, outcome: TrialOutcome) -> Result<(), Refusal> {
         for id in [&attempt.id, &attempt.boot_id] {
             let plain = id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
             if !plain || !(1..=64).contains(&id.len()) {
@@ -264,7 +265,8 @@ impl BootState {
     }
 }
 
-/// A cause may quote a health check's output, and ends up among variables that boot scripts load.
+/// Reduces a cause to printable ASCII on one line. It may quote a health check's output, and a
+/// newline in it would let that output set a variable which the boot script loads.
 fn one_plain_line(text: &str) -> String {
     let plain = |c: char| if c.is_ascii_graphic() && c != '\\' { c } else { ' ' };
     let text: String = text.chars().map(plain).collect();

@@ -12,7 +12,7 @@ use osupgrade_image::DownloadSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::machine::{Failure, reason};
+use crate::failure::{Failure, Reason};
 
 /// Both the default of `--config` and, under `hostRoot`, the host's own file.
 pub const DEFAULT_CONFIG: &str = "/etc/osupgrade/agent.yaml";
@@ -149,7 +149,7 @@ fn read(path: &Path, may_be_missing: bool) -> Result<Keys, Failure> {
 }
 
 fn invalid(path: &Path, why: impl std::fmt::Display) -> Failure {
-    Failure::new(reason::CONFIG_INVALID, format!("{}: {why}", path.display()))
+    Failure::new(Reason::ConfigInvalid, format!("{}: {why}", path.display()))
 }
 
 #[cfg(test)]

@@ -2,24 +2,20 @@
 //!
 //! Internal to osupgrade: the program's flags and configuration are stable, this interface is not.
 //!
-//! [`machine`] decides, and does no I/O. [`daemon`] observes and acts for it in a cluster, and
-//! [`commands`] are for the host itself. Both reach the host through `system`.
+//! | Module | Job |
+//! |---|---|
+//! | [`decide`] | What to do next, as pure functions. It is public for the model checker |
+//! | `host` | Reads and changes the slots and the bootloader |
+//! | [`daemon`] | `run`: watches the cluster and the host, and takes the steps that were decided |
+//! | [`commands`] | The commands for the host itself, which need no cluster |
+//!
+//! Each imports only those above it, and `config` and `failure`.
 
 pub mod commands;
 mod config;
 pub mod daemon;
-pub mod machine;
-mod notes;
-mod system;
+pub mod decide;
+mod failure;
+mod host;
 
 pub use config::DEFAULT_CONFIG;
-
-/// Runs what may block for long, such as a bootloader's script, off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

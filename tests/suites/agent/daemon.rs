@@ -36,7 +36,7 @@ async fn an_api_server_that_is_away_at_the_start_is_waited_for() {
 }
 
 #[tokio::test]
-async fn a_parent_that_cannot_be_read_just_now_does_not_fail_the_child() {
+async fn a_parent_that_cannot_be_read_just_now_does_not_fail_the_upgrade() {
     let bed = Bed::new().await;
     let proxy = bed.proxy().await;
     let machine = bed.machine(NODE).via(&proxy).start().await;
@@ -52,7 +52,7 @@ async fn a_parent_that_cannot_be_read_just_now_does_not_fail_the_child() {
 }
 
 #[tokio::test]
-async fn a_child_that_cannot_be_decoded_holds_up_no_other() {
+async fn an_object_that_cannot_be_decoded_holds_up_no_other() {
     let bed = Bed::new().await;
     let machine = bed.machine(NODE).assemble().await;
     let image = json!({"url": "http://127.0.0.1/", "checksum": "0".repeat(64)});

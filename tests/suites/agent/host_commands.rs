@@ -50,7 +50,7 @@ async fn write_stages_an_image_that_an_upgrade_then_need_not_download() {
     ask_for(&bed, &image, json!({"holdAt": "Download"})).await;
     says(&bed, "Held").await;
     let requests = bed.images().requests(&image).len();
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     ends(&bed, "completed", "Upgraded").await;
     assert_eq!(bed.images().requests(&image).len(), requests);
 }
@@ -99,6 +99,17 @@ async fn rollback_boots_the_idle_slot_only_if_it_is_known_to_be_good() {
     machine.host_command(&["rollback"]).await.success();
     says(&bed, "AlreadyAtVersion").await;
     assert_eq!(machine.version(), "v2.0.0");
+}
+
+#[tokio::test]
+async fn confirm_keeps_a_slot_whose_checks_have_not_passed() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    hold_on_trial(&bed, &machine, &Image::new("v2.0.0")).await;
+
+    assert_has(&machine.host_command(&["confirm"]).await.success(), "Slot b is confirmed");
+
+    ends(&bed, "completed", "Upgraded").await;
 }
 
 #[tokio::test]

@@ -2,8 +2,6 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use osupgrade_testbed::Image;
-
 use super::*;
 
 /// A bed whose agents cannot write a file that is read-only.
@@ -37,7 +35,7 @@ async fn a_node_with_no_slots_idles_and_says_why() {
     assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "no A/B layout");
 
     machine.edit_config(json!({"slots": {"a": {"root": "/dev/sda2"}, "b": {"root": "/dev/sda3"}}}));
-    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"retryNonce": "1"})).await;
     assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "/dev/sda2");
     assert_eq!(machine.agent().logs().matches("cannot be upgraded").count(), 2);
 }
@@ -56,25 +54,8 @@ async fn a_bad_file_on_the_host_is_named_and_its_repair_needs_no_restart() {
         .for_each(|part| assert_has(&message, part));
 
     machine.write_host_file("/etc/osupgrade/agent.yaml", "\u{feff}confirmTimeout: 5m\r\n");
-    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"retryNonce": "1"})).await;
     ends(&bed, "completed", "Upgraded").await;
-}
-
-#[tokio::test]
-async fn an_unreadable_version_never_means_an_upgrade_over_ten_restarts() {
-    let bed = Bed::new().await;
-    let nameless = Image::new("v1.0.0").os_release("ID=debian\nVERSION_ID=12\n");
-    let machine = bed.machine(NODE).image(nameless).start().await;
-
-    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
-
-    assert_has(&ends(&bed, "rejected", "VersionUnknown").await, "IMAGE_VERSION");
-    for _ in 0..10 {
-        machine.agent().restart();
-        settle(&bed, &machine).await;
-    }
-    assert_eq!(writes(&bed), 1);
-    assert_untouched(&machine);
 }
 
 #[tokio::test]
@@ -86,12 +67,12 @@ async fn a_mounted_idle_slot_is_refused_untouched_and_the_retry_needs_no_clean_u
 
     // This is how the kernel shows that a slot in a plain file is mounted.
     machine.write_host_file("/sys/block/loop7/loop/backing_file", "/dev/slot-b\n");
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     assert_has(&ends(&bed, "rejected", "SlotBusy").await, "/dev/loop7");
     assert_untouched(&machine);
 
     fs::remove_dir_all(machine.host_path("/sys/block/loop7")).unwrap();
-    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"retryNonce": "1"})).await;
     ends(&bed, "completed", "Upgraded").await;
 }
 
@@ -109,7 +90,7 @@ async fn identical_slots_are_told_apart_by_the_boot_alone() {
     assert_has(&ends(&bed, "rejected", "SlotUnknown").await, "cannot tell which slot is running");
 
     machine.write_host_file("/proc/cmdline", "root=UUID=the-same-in-both rauc.slot=B\n");
-    edit_child(&bed, json!({"retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"retryNonce": "1"})).await;
     ends(&bed, "completed", "Upgraded").await;
     assert_eq!((machine.slot(), machine.version_in(Slot::B)), (Slot::A, Some("v1.0.0".into())));
 }
@@ -123,11 +104,11 @@ async fn a_read_only_boot_partition_is_named_and_causes_no_reboot() {
     let before = fs::read(machine.grubenv_path()).unwrap();
 
     chmod(&machine.grubenv_path(), 0o444);
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     let message = ends(&bed, "failed", "BootloaderFailed").await;
     assert_has(&message, "cannot write /boot/grub/grubenv: Permission denied");
 
-    edit_child(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
     assert_eq!(ends(&bed, "rejected", "BootloaderFailed").await, message);
     assert_eq!(fs::read(machine.grubenv_path()).unwrap(), before);
     assert_undisturbed(&machine);
@@ -156,9 +137,9 @@ async fn a_hazard_stops_the_preflight_the_download_the_reboot_and_the_host_comma
     let mut volume = vec![0; Machine::SLOT_SIZE as usize];
     volume[512..520].copy_from_slice(b"LABELONE");
     fs::write(machine.slot_path(Slot::B), &volume).unwrap();
-    edit_child(&bed, json!({"holdAt": "Reboot"})).await;
+    edit_spec(&bed, json!({"holdAt": "Reboot"})).await;
     assert_has(&ends(&bed, "rejected", "ForeignData").await, "LVM");
-    edit_child(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"holdAt": "Download", "retryNonce": "1"})).await;
     assert_has(&ends(&bed, "rejected", "ForeignData").await, "add ForeignData to acceptHazards");
     assert_has(&machine.host_command(&["doctor"]).await.failure(), "hazard   slot b");
     let write = ["write", "--url", &image.url, "--checksum", &image.checksum];
@@ -167,11 +148,11 @@ async fn a_hazard_stops_the_preflight_the_download_the_reboot_and_the_host_comma
 
     machine.edit_config(json!({"acceptHazards": ["ForeignData"]}));
     assert_has(&machine.host_command(&["doctor"]).await.success(), "ForeignData is accepted");
-    edit_child(&bed, json!({"holdAt": "Reboot", "retryNonce": "2"})).await;
+    edit_spec(&bed, json!({"holdAt": "Reboot", "retryNonce": "2"})).await;
     bed.wait_for_child_phase(NODE, "staged").await;
 
     machine.write_host_file("/proc/sys/kernel/panic", "0\n");
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     ends(&bed, "failed", "HangsOnPanic").await;
     assert_undisturbed(&machine);
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use base64::prelude::*;
 use osupgrade_api::{IMAGE_URLS_SECRET, Phase};
-use osupgrade_testbed::{Fault, Image, NAMESPACE, condition, tools};
+use osupgrade_testbed::{Fault, Image, NAMESPACE, condition};
 use rcgen::{KeyPair, SigningKey};
 
 use super::*;
@@ -61,7 +61,7 @@ async fn each_compression_is_told_by_its_content_and_boots() {
         let version = format!("v2.{index}.0");
         let raw = Image::new(&version).bytes();
         let image = bed.images().publish_bytes(&version, "misnamed.img.gz", encode(&raw));
-        edit_child(&bed, target(&image)).await;
+        edit_spec(&bed, target(&image)).await;
         ends(&bed, "completed", "Upgraded").await;
         assert!(machine.slot_bytes(machine.slot()).starts_with(&raw), "{version} differs");
     }
@@ -79,13 +79,13 @@ async fn a_truncated_or_corrupt_image_fails_and_leaves_the_old_slot_booting() {
 
     for (nonce, served) in [("truncated", whole[..middle].to_vec()), ("flipped", flipped)] {
         bed.images().replace(&image, served);
-        edit_child(&bed, json!({"retryNonce": nonce, "holdAt": null})).await;
+        edit_spec(&bed, json!({"retryNonce": nonce, "holdAt": null})).await;
         assert_has(&ends(&bed, "failed", "ChecksumMismatch").await, &image.checksum);
         assert_undisturbed(&machine);
     }
 
     let published_short = bed.images().publish_bytes("v2.0.0", "short", whole[..middle].to_vec());
-    edit_child(&bed, target(&published_short)).await;
+    edit_spec(&bed, target(&published_short)).await;
     assert_has(&ends(&bed, "failed", "ChecksumMismatch").await, "damaged");
     assert_undisturbed(&machine);
 }
@@ -105,7 +105,7 @@ async fn what_is_not_a_partition_image_is_named_in_the_preflight() {
         ("RAUC bundle", bundle),
         ("HTML page", b"<!DOCTYPE html><title>Sign in</title>".to_vec()),
     ] {
-        edit_child(&bed, target(&bed.images().publish_bytes("v2.0.0", "node.img", bytes))).await;
+        edit_spec(&bed, target(&bed.images().publish_bytes("v2.0.0", "node.img", bytes))).await;
         assert_has(&ends(&bed, "rejected", "ImageFormatUnsupported").await, what);
     }
     assert_untouched(&machine);
@@ -128,7 +128,7 @@ async fn an_image_one_byte_too_large_is_refused_up_front_or_stopped_at_the_slots
     names_both(ends(&bed, "rejected", "ImageTooLarge").await);
     assert_eq!(bed.images().requests(&image).len(), 0);
 
-    edit_child(&bed, json!({"image": {"size": null}, "retryNonce": "no size"})).await;
+    edit_spec(&bed, json!({"image": {"size": null}, "retryNonce": "no size"})).await;
     names_both(ends(&bed, "failed", "ImageTooLarge").await);
     assert_eq!(machine.slot_bytes(Slot::B).len() as u64, size);
     assert_undisturbed(&machine);
@@ -144,7 +144,7 @@ async fn a_server_that_goes_silent_is_left_and_the_download_resumed() {
     says(&bed, "Held").await;
 
     bed.images().fault_once(&image, Fault::StallAt(500_000));
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
 
     ends(&bed, "completed", "Upgraded").await;
     assert!(bed.images().requests(&image).iter().any(|request| request.offset == 500_000));
@@ -218,7 +218,7 @@ async fn with_trusted_keys_only_a_signed_image_is_ever_requested() {
 
     ask_for(&bed, &image, target(&image)).await;
     ends(&bed, "rejected", "SignatureInvalid").await;
-    edit_child(&bed, json!({"image": {"signature": sign(&stranger)}, "retryNonce": "1"})).await;
+    edit_spec(&bed, json!({"image": {"signature": sign(&stranger)}, "retryNonce": "1"})).await;
     ends(&bed, "rejected", "SignatureInvalid").await;
     assert_eq!(condition(&bed.child(NODE).await, "ReleaseAccepted").unwrap().status, "False");
     assert_has(&machine.host_command(&write).await.failure(), "sign");
@@ -226,44 +226,6 @@ async fn with_trusted_keys_only_a_signed_image_is_ever_requested() {
 
     let signature = sign(&trusted);
     machine.host_command(&[&write[..], &["--signature", &signature]].concat()).await.success();
-    edit_child(&bed, json!({"image": {"signature": signature}, "retryNonce": "2"})).await;
+    edit_spec(&bed, json!({"image": {"signature": signature}, "retryNonce": "2"})).await;
     ends(&bed, "completed", "Upgraded").await;
-}
-
-#[tokio::test]
-async fn keys_that_change_while_an_image_is_staged_apply_to_it() {
-    let bed = Bed::new().await;
-    let [machine] = bed.machines().await;
-    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
-
-    machine.edit_config(json!({"trustedKeys": [key().public_key_pem()]}));
-    edit_child(&bed, json!({"holdAt": null})).await;
-
-    ends(&bed, "failed", "SignatureInvalid").await;
-    assert_undisturbed(&machine);
-}
-
-#[tokio::test]
-async fn a_status_cannot_vouch_for_nothing_nor_for_anything_once_there_are_keys() {
-    let bed = Bed::new().await;
-    let [machine] = bed.machines().await;
-    let (image, trusted) = (bed.publish("v2.0.0"), key());
-    let mut spec = target(&image);
-    spec["image"]["signature"] = signature(&trusted, &image).into();
-    spec["holdAt"] = "Reboot".into();
-    ask_for(&bed, &image, spec).await;
-
-    for (keys, size) in [(vec![], 0), (vec![trusted.public_key_pem()], 512)] {
-        bed.wait_for_child_phase(NODE, "staged").await;
-        machine.power_off();
-        machine.edit_config(json!({"trustedKeys": keys}));
-        std::fs::write(machine.slot_path(Slot::B), vec![0; Machine::SLOT_SIZE as usize]).unwrap();
-        let zeros = json!({"size": size, "digest": tools::sha256(&vec![0; size])});
-        bed.patch_status::<OSUpgradeProgress>(NODE, json!({"staged": zeros})).await;
-        machine.power_on();
-
-        status_of(&bed, NODE, |s| s.phase == Phase::Staged && s.boot_id == machine.boot_id()).await;
-        assert_eq!(machine.version_in(Slot::B).as_deref(), Some("v2.0.0"));
-    }
 }

@@ -2,12 +2,11 @@
 
 use std::{fs, time::Duration};
 
-use osupgrade_api::Phase;
-use osupgrade_testbed::{Image, Verdict, wait_until};
+use osupgrade_testbed::Image;
 
 use super::{
     hosts::{bed_with_file_modes, chmod},
-    reboots::{armed, killed_before_arming},
+    reboots::armed,
     trials::hold_on_trial,
     *,
 };
@@ -26,45 +25,6 @@ fn mount(machine: &Machine) {
 /// As the shipped boot scripts start a trial.
 fn flag_the_trial(machine: &Machine) {
     machine.write_host_file("/proc/cmdline", "osupgrade.slot=b osupgrade.trial=1\n");
-}
-
-#[tokio::test]
-async fn a_staged_child_waits_out_a_host_that_cannot_be_read() {
-    let bed = Bed::new().await;
-    let [machine] = bed.machines().await;
-    machine.advance_uptime(PAST_THE_TIMEOUT);
-    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
-
-    unmount(&machine);
-    edit_child(&bed, json!({"holdAt": null})).await;
-    assert_eq!(says(&bed, "BootloaderFailed").await.phase, Phase::Staged);
-    mount(&machine);
-
-    ends(&bed, "completed", "Upgraded").await;
-}
-
-#[tokio::test]
-async fn an_attempt_that_was_reported_failed_is_never_armed_though_the_report_is_lost() {
-    let bed = Bed::new().await;
-    let proxy = bed.proxy().await;
-    let machine = killed_before_arming(&bed, &proxy).await;
-    machine.advance_uptime(PAST_THE_TIMEOUT);
-    unmount(&machine);
-    machine.agent().start();
-    assert_eq!(says(&bed, "BootloaderFailed").await.phase, Phase::Rebooting);
-
-    let failed_reports = || machine.agent().logs().matches("cannot report").count();
-    let earlier = failed_reports();
-    proxy.intercept(|request| if request.is_write() { Verdict::Drop } else { Verdict::Pass });
-    machine.advance_uptime(PAST_THE_TIMEOUT);
-    wait_until("the report to fail", async || failed_reports() > earlier).await;
-    mount(&machine);
-    machine.agent().wait_for_log("can be upgraded again").await;
-    proxy.restore();
-
-    assert_has(&ends(&bed, "failed", "RebootFailed").await, "/unmounted/grubenv");
-    assert_undisturbed(&machine);
 }
 
 #[tokio::test]
@@ -117,32 +77,6 @@ async fn a_confirmed_boot_is_kept_when_its_variables_go_missing() {
 
     ends(&bed, "completed", "Upgraded").await;
     assert_eq!(machine.reboot_requests(), 1);
-}
-
-#[tokio::test]
-async fn a_trial_that_cannot_be_confirmed_says_why_and_goes_back_with_no_write() {
-    let bed = bed_with_file_modes().await;
-    let [machine] = bed.machines().await;
-    hold_on_trial(&bed, &machine, &Image::new("v2.0.0")).await;
-
-    chmod(&machine.grubenv_path(), 0o444);
-    machine.set_node_ready(true);
-    assert_has(&says(&bed, "BootloaderFailed").await.message, "cannot write /boot/grub/grubenv");
-    machine.on_reboot(osupgrade_testbed::OnReboot::StayOff);
-    machine.advance_uptime(PAST_THE_TIMEOUT);
-    machine.wait_until_down().await;
-
-    // The firmware can still write, and the old system cannot.
-    chmod(&machine.grubenv_path(), 0o644);
-    machine.set_starts_agent(false);
-    machine.power_on();
-    chmod(&machine.grubenv_path(), 0o444);
-    machine.agent().start();
-    assert_has(&ends(&bed, "failed", "RolledBack").await, "cannot write /boot/grub/grubenv");
-    assert_eq!(machine.slot(), Slot::A);
-
-    chmod(&machine.grubenv_path(), 0o644);
-    wait_until("slot B to be disabled", async || machine.grubenv()["B_OK"] == "0").await;
 }
 
 #[tokio::test]

@@ -1,12 +1,15 @@
-//! The shipped agent against a real API server, with children written by hand and no controller.
+//! The shipped agent against a real API server and real files, with no controller.
+//!
+//! These tests show that the parts fit. What the agent decides in each case is tested in
+//! `crates/node-agent/src/decide`, in milliseconds.
 
-mod children;
 mod daemon;
 mod host_commands;
 mod hosts;
 mod images;
 mod lost_variables;
 mod reboots;
+mod requests;
 mod restores;
 mod staging;
 mod trials;
@@ -15,25 +18,25 @@ use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressStatus};
 use osupgrade_testbed::{Bed, Machine, Published, Slot, json};
 use serde_json::Value;
 
-/// The one node of most tests, and the name of its child.
+/// The one node of most tests, and the name of its OSUpgradeProgress.
 const NODE: &str = "node-1";
 
-/// Asks for `image` on the node, by a child that names nothing but its parent and `spec`.
+/// Asks for `image` on the node, by an OSUpgradeProgress that names nothing but its parent and `spec`.
 async fn ask_for(bed: &Bed, image: &Published, spec: Value) {
     bed.upgrade("fleet", image, json!({})).await;
     bed.child_by_hand(NODE, "fleet", spec).await;
 }
 
-/// The part of a child's spec that the controller would write for `image`.
+/// The part of the spec that the controller would write for `image`.
 fn target(image: &Published) -> Value {
     json!({"targetVersion": image.version, "image": {"url": image.url, "checksum": image.checksum}})
 }
 
-async fn edit_child(bed: &Bed, spec: Value) {
+async fn edit_spec(bed: &Bed, spec: Value) {
     bed.patch::<OSUpgradeProgress>(NODE, json!({"spec": spec})).await;
 }
 
-/// Waits for a status of the named child's current generation.
+/// Waits for a status of the named object's current generation.
 async fn status_of(
     bed: &Bed,
     name: &str,
@@ -46,12 +49,12 @@ async fn status_of(
     bed.wait_for(name, is_wanted).await.status.expect("it has a status")
 }
 
-/// Waits for the child to give this reason.
+/// Waits for the node's OSUpgradeProgress to give this reason.
 async fn says(bed: &Bed, reason: &str) -> OSUpgradeProgressStatus {
     status_of(bed, NODE, |status| status.reason == reason).await
 }
 
-/// Waits for the child's outcome, checks it, and gives its message.
+/// Waits until the node's OSUpgradeProgress is finished, checks how, and gives its message.
 async fn ends(bed: &Bed, phase: &str, reason: &str) -> String {
     let status = status_of(bed, NODE, |status| status.phase.is_finished()).await;
     let outcome = (status.phase.to_string(), status.reason);
@@ -77,7 +80,7 @@ fn assert_untouched(machine: &Machine) {
     assert!(machine.slot_bytes(Slot::B).iter().all(|&byte| byte == 0), "slot B was written");
 }
 
-/// Waits until the agent has decided on all that has happened so far, by having it judge a child
+/// Waits until the agent has decided on all that has happened so far, by having it judge an object
 /// that is newer than any other, and that has no parent.
 async fn settle(bed: &Bed, machine: &Machine) {
     let name = format!("probe-{}", fastrand::u64(..));
@@ -92,7 +95,7 @@ async fn settle(bed: &Bed, machine: &Machine) {
     bed.delete::<OSUpgradeProgress>(&name).await;
 }
 
-/// How many writes of the child the API server has been asked for.
+/// How many writes of the node's OSUpgradeProgress the API server has been asked for.
 fn writes(bed: &Bed) -> usize {
     bed.writes().iter().filter(|call| call.name == NODE).count()
 }

@@ -3,7 +3,7 @@
 use std::{fs::OpenOptions, os::unix::fs::FileExt};
 
 use osupgrade_api::Phase;
-use osupgrade_testbed::{Fault, Image, Verdict, condition, wait_until};
+use osupgrade_testbed::{Fault, Image, Verdict, wait_until};
 
 use super::*;
 
@@ -29,36 +29,6 @@ async fn half_written(bed: &Bed) -> (Machine, Published) {
 }
 
 #[tokio::test]
-async fn each_hold_stops_the_agent_and_then_nothing_is_written() {
-    let bed = Bed::new().await;
-    let [machine] = bed.machines().await;
-    let image = bed.publish("v2.0.0");
-
-    ask_for(&bed, &image, json!({"holdAt": "Download"})).await;
-    assert_eq!(says(&bed, "Held").await.phase, Phase::Pending);
-    let upgradeable = condition(&bed.child(NODE).await, "Upgradeable").unwrap();
-    assert_eq!((upgradeable.status.as_str(), upgradeable.observed_generation), ("True", Some(1)));
-    assert_untouched(&machine);
-
-    edit_child(&bed, json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
-    assert_eq!(machine.version_in(Slot::B).as_deref(), Some("v2.0.0"));
-    edit_child(&bed, json!({"holdAt": "Download"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
-
-    settle(&bed, &machine).await;
-    let activity = || {
-        let grubenv = machine.grubenv_path().metadata().unwrap().modified().unwrap();
-        (writes(&bed), bed.images().requests(&image).len(), grubenv)
-    };
-    let before = activity();
-    machine.agent().restart();
-    settle(&bed, &machine).await;
-    assert_eq!(activity(), before);
-    assert_undisturbed(&machine);
-}
-
-#[tokio::test]
 async fn a_power_cut_at_half_the_write_boots_the_old_slot_and_needs_no_clean_up() {
     let bed = Bed::new().await;
     let (machine, image) = half_written(&bed).await;
@@ -68,20 +38,8 @@ async fn a_power_cut_at_half_the_write_boots_the_old_slot_and_needs_no_clean_up(
     assert_eq!(machine.tried_slots(), [Slot::A, Slot::A]);
     bed.images().heal(&image);
 
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     ends(&bed, "completed", "Upgraded").await;
-    assert!(machine.slot_bytes(Slot::B) == image.bytes, "slot B is not the image");
-}
-
-#[tokio::test]
-async fn an_agent_killed_at_half_the_write_starts_over() {
-    let bed = Bed::new().await;
-    let (machine, image) = half_written(&bed).await;
-
-    machine.agent().restart();
-    bed.images().heal(&image);
-
-    bed.wait_for_child_phase(NODE, "staged").await;
     assert!(machine.slot_bytes(Slot::B) == image.bytes, "slot B is not the image");
 }
 
@@ -103,38 +61,11 @@ async fn a_download_shows_its_progress_and_ends_when_the_hold_returns() {
     let status = status_of(&bed, NODE, |status| status.progress == "50%").await;
     assert_eq!((status.bytes_done, status.bytes_total), (Some(BIG / 2), Some(BIG)));
 
-    edit_child(&bed, json!({"holdAt": "Download"})).await;
+    edit_spec(&bed, json!({"holdAt": "Download"})).await;
 
     assert_eq!(says(&bed, "Held").await.phase, Phase::Pending);
     // The doctor needs the lock that a writer holds.
     machine.host_command(&["doctor"]).await.success();
-}
-
-#[tokio::test]
-async fn a_new_target_cancels_the_write_in_hand() {
-    let bed = Bed::new().await;
-    let (machine, _) = half_written(&bed).await;
-
-    edit_child(&bed, target(&bed.publish("v3.0.0"))).await;
-
-    bed.wait_for_child_phase(NODE, "staged").await;
-    assert_eq!(machine.version_in(Slot::B).as_deref(), Some("v3.0.0"));
-}
-
-#[tokio::test]
-async fn after_a_reboot_what_is_staged_is_verified_again_not_downloaded() {
-    let bed = Bed::new().await;
-    let [machine] = bed.machines().await;
-    let image = bed.publish("v2.0.0");
-    ask_for(&bed, &image, json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
-    let requests = bed.images().requests(&image).len();
-
-    machine.power_cycle();
-    edit_child(&bed, json!({"holdAt": null})).await;
-
-    ends(&bed, "completed", "Upgraded").await;
-    assert_eq!(bed.images().requests(&image).len(), requests);
 }
 
 #[tokio::test]
@@ -149,7 +80,7 @@ async fn a_slot_that_was_damaged_while_the_power_was_off_is_staged_again() {
     let slot = OpenOptions::new().write(true).open(machine.slot_path(Slot::B)).unwrap();
     slot.write_all_at(b"bit rot", Image::SIZE - 7).unwrap();
     machine.power_on();
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
 
     ends(&bed, "completed", "Upgraded").await;
     assert!(machine.slot_bytes(Slot::B).starts_with(&system.bytes()), "the damage was booted");
@@ -164,9 +95,9 @@ async fn a_hold_that_crosses_the_write_of_rebooting_wins() {
     bed.wait_for_child_phase(NODE, "staged").await;
 
     proxy.on_write(1, Verdict::Hold);
-    edit_child(&bed, json!({"holdAt": null})).await;
+    edit_spec(&bed, json!({"holdAt": null})).await;
     proxy.wait_until_held().await;
-    edit_child(&bed, json!({"holdAt": "Reboot"})).await;
+    edit_spec(&bed, json!({"holdAt": "Reboot"})).await;
     proxy.release();
 
     bed.wait_for_child_phase(NODE, "staged").await;

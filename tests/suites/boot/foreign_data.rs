@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use osupgrade_boot::{Host, Slots, inspect_idle_content};
+use osupgrade_boot::{Host, SlotDevices, inspect_idle_content};
 use osupgrade_testbed::process::scratch;
 use osupgrade_testbed::tools::run;
 use osupgrade_testbed::vm::tool;
@@ -18,7 +18,7 @@ fn objection(script: &str) -> Option<String> {
     run(tool("sh").args(["-ec", &format!("{prepare}\n{script}")]).current_dir(&root)).unwrap();
     let before = fs::metadata(root.path().join("b")).unwrap().modified().unwrap();
     let config = serde_json::from_value(json!({"a": {"root": "/a"}, "b": {"root": "/b"}})).unwrap();
-    let slots = Slots::find(&Host::new(root.path()), &config).unwrap();
+    let slots = SlotDevices::find(&Host::new(root.path()), &config).unwrap();
 
     let finding = inspect_idle_content(&slots).unwrap();
 

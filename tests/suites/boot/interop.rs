@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use osupgrade_boot::{Attempt, Boot, Bootloader, Change, Host, Outcome, Slot, Standing};
+use osupgrade_boot::{Attempt, Boot, BootChange, Bootloader, Host, Slot, SlotState, TrialOutcome};
 use osupgrade_testbed::process::scratch;
 use osupgrade_testbed::tools::run;
 use osupgrade_testbed::vm::tool;
@@ -34,9 +34,9 @@ fn bootloader(root: &Path, config: Value) -> Bootloader {
     Bootloader::new(&Host::new(root), &serde_json::from_value(config).unwrap())
 }
 
-fn apply(root: &Path, loader: &Bootloader, change: &Change) {
+fn apply(root: &Path, loader: &Bootloader, change: &BootChange) {
     let boot = Boot { slot: Slot::A, id: "old".into() };
-    loader.apply(&Host::new(root).lock().unwrap(), &boot, change).unwrap();
+    loader.apply(&Host::new(root).try_lock().unwrap().unwrap(), &boot, change).unwrap();
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn grub_editenv_and_we_take_turns_on_one_block() {
         ]);
         let loader = bootloader(root.path(), json!({"grub": {"env": "/env"}}));
 
-        apply(root.path(), &loader, &Change::Try(attempt()));
+        apply(root.path(), &loader, &BootChange::Try(attempt()));
         let listing = editenv(&["list"]);
         let theirs = variables(&listing);
         let seen = ["ORDER", "B_OK", "OSUPGRADE_STATE", "kernelopts"].map(|name| theirs[name]);
@@ -63,11 +63,11 @@ fn grub_editenv_and_we_take_turns_on_one_block() {
         assert!(listing.contains("two=lines\nhere\n"), "{listing}");
 
         editenv(&["set", "B_TRY=1", "added=later"]);
-        assert_eq!(loader.state().unwrap().standing.b, Standing::Spent);
+        assert_eq!(loader.state().unwrap().slots.b, SlotState::TriesExhausted);
         apply(
             root.path(),
             &loader,
-            &Change::Abandon { attempt: attempt(), cause: "it's #1 = $bad".into() },
+            &BootChange::Abandon { attempt: attempt(), cause: "it's #1 = $bad".into() },
         );
         let listing = editenv(&["list"]);
         let seen =
@@ -93,7 +93,7 @@ fn mkenvimage_fw_setenv_and_we_take_turns_on_one_environment() {
         // Often enough for the counter of a redundant environment to wrap.
         for round in 0..if copies == 2 { 90 } else { 2 } {
             let attempt = Attempt { id: round.to_string(), ..attempt() };
-            apply(root.path(), &loader, &Change::Try(attempt.clone()));
+            apply(root.path(), &loader, &BootChange::Try(attempt.clone()));
             let listing = theirs("fw_printenv", &[]);
             let seen = ["BOOT_ORDER", "BOOT_B_LEFT", "OSUPGRADE_ATTEMPT", "bootcmd"];
             assert_eq!(
@@ -104,10 +104,10 @@ fn mkenvimage_fw_setenv_and_we_take_turns_on_one_environment() {
             theirs("fw_setenv", &["BOOT_B_LEFT", "0"]);
             let state = loader.state().unwrap();
             assert_eq!(
-                (state.standing.b, state.marker.unwrap().outcome),
-                (Standing::Spent, Outcome::Trial)
+                (state.slots.b, state.marker.unwrap().outcome),
+                (SlotState::TriesExhausted, TrialOutcome::Pending)
             );
-            apply(root.path(), &loader, &Change::Abandon { attempt, cause: String::new() });
+            apply(root.path(), &loader, &BootChange::Abandon { attempt, cause: String::new() });
         }
     }
 }

@@ -7,12 +7,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use osupgrade_agent::machine::{
-    self, Activity, Failure, Host, Memory, NodeView, Now, Outcome, Record, Slots, Snapshot, Step,
-    Target, Task, decide, reason,
+use osupgrade_agent::decide::{
+    Activity, Failure, HostView, JobResult, Memory, NodeProgress, NodeView, Now, Reason, SlotsView,
+    Snapshot, Step, Target, Task, VerifiedImage, decide,
 };
 use osupgrade_api::OSUpgradeProgress;
-use osupgrade_boot::{Boot, BootState, Change, PerSlot, Slot};
+use osupgrade_boot::{Boot, BootChange, BootState, PerSlot, Slot};
 use osupgrade_catalog::{Checksum, Version};
 use osupgrade_controller::fleet::Health;
 
@@ -50,7 +50,7 @@ pub(crate) struct Ailments {
 struct Running {
     boot: Boot,
     since: Timestamp,
-    staged: Option<Record>,
+    staged: Option<VerifiedImage>,
     memory: Memory,
 }
 
@@ -132,26 +132,28 @@ impl Machine {
         let since = self.running.as_ref().map_or(api.now, |running| running.since);
         let now = Now { uptime: api.now.duration_since(since).unsigned_abs(), wall: api.now };
         let steps = decide(&seen, now);
-        let is_report = |step: &Step| matches!(step, Step::Report(_));
+        let is_report = |step: &Step| matches!(step, Step::WriteStatus(_));
         if steps.is_empty() || !(connected || steps.iter().any(is_report)) {
             return false;
         }
         let mut memory = seen.memory;
         for step in steps {
             match step {
-                Step::Report(child) => {
-                    memory.reporting(&child);
+                Step::WriteStatus(child) => {
+                    memory.writing_status(&child);
                     if connected {
                         self.report(*child, api, observer);
                     }
                 }
-                Step::Escape => unreachable!("the model's variables can always be written"),
+                Step::RebootWithoutWrite => {
+                    unreachable!("the model's variables can always be written")
+                }
                 Step::Start(job) => memory.running = Some((job, Activity::default())),
                 Step::Cancel => memory.running = None,
                 Step::CheckHealth => memory.health = Some(Ok(())),
-                Step::Boot(change) => {
+                Step::ChangeBoot(change) => {
                     self.change(&change);
-                    memory.changed(&change);
+                    memory.boot_changed(&change);
                 }
                 Step::Reboot(change) => {
                     self.change(&change);
@@ -163,7 +165,7 @@ impl Machine {
         self.running.as_mut().map(|running| running.memory = memory).is_some()
     }
 
-    /// Ends the job in hand.
+    /// Ends the running job.
     pub(crate) fn finish_job(&mut self) -> bool {
         let Some(Running { boot, memory, .. }) = &self.running else { return false };
         let Some((job, _)) = memory.running.clone().filter(|_| !self.ailments.agent_stalled) else {
@@ -174,22 +176,26 @@ impl Machine {
         let result = match job.task {
             Task::Probe(_) => Ok(None),
             Task::Stage(Target { checksum, version, .. }) => {
-                self.change(&Change::Disable(idle));
+                self.change(&BootChange::Disable(idle));
                 self.running.iter_mut().for_each(|running| running.staged = None);
                 let whole = !std::mem::take(&mut self.ailments.bad_download);
                 self.slots[idle] = whole.then_some((checksum, version));
-                let record =
-                    Record { checksum, digest: checksum, size: 1, witness: Default::default() };
-                if whole { Ok(Some(record)) } else { failed(reason::DOWNLOAD_FAILED) }
+                let record = VerifiedImage {
+                    checksum,
+                    digest: checksum,
+                    size: 1,
+                    digest_source: Default::default(),
+                };
+                if whole { Ok(Some(record)) } else { failed(Reason::DownloadFailed) }
             }
             Task::Verify(record) => match &self.slots[idle] {
                 Some((digest, _)) if *digest == record.digest => Ok(Some(record)),
-                _ => failed(reason::VERIFICATION_FAILED),
+                _ => failed(Reason::VerificationFailed),
             },
         };
         let Some(Running { staged, memory, .. }) = &mut self.running else { return false };
         *staged = result.clone().ok().flatten().or(staged.take());
-        memory.finish_job(result.map_or_else(Outcome::Failed, |_| Outcome::Done));
+        memory.finish_job(result.map_or_else(JobResult::Failed, |_| JobResult::Done));
         true
     }
 
@@ -205,11 +211,11 @@ impl Machine {
         Some(Snapshot {
             node_name: self.name.into(),
             node: NodeView { uid: node.uid.clone(), ready_on, is_fresh: true },
-            children: Some(children),
-            host: Host {
+            upgrades: Some(children),
+            host: HostView {
                 boot_id: boot.id.clone(),
                 version: Ok(self.version()?.clone()),
-                slots: Ok(Slots {
+                slots: Ok(SlotsView {
                     boot: boot.clone(),
                     state: self.variables.clone(),
                     staged: staged.clone(),
@@ -232,7 +238,7 @@ impl Machine {
         self.children.learn(&api.children, &name);
     }
 
-    fn change(&mut self, change: &Change) {
+    fn change(&mut self, change: &BootChange) {
         let boot = &self.running.as_ref().expect("the machine is up").boot;
         match self.variables.apply(boot, change) {
             Ok(variables) => self.variables = variables,
@@ -247,14 +253,14 @@ impl Machine {
     }
 }
 
-fn with_target(object: &OSUpgradeProgress, api: &Api) -> machine::Child {
+fn with_target(object: &OSUpgradeProgress, api: &Api) -> NodeProgress {
     let spec = &object.spec;
     let target = match &spec.image {
         Some(image) if api.upgrades.contains_key(&spec.source_ref.name) => {
             Target::from_image(&spec.target_version, image)
         }
-        _ => Err(Failure::new(reason::PARENT_NOT_FOUND, "there is no such OSUpgrade")),
+        _ => Err(Failure::new(Reason::ParentNotFound, "there is no such OSUpgrade")),
     };
     let parent_uid = api.upgrades.get(&spec.source_ref.name).map(|stored| stored.value.uid.clone());
-    machine::Child { object: object.clone(), target: Some(target), parent_uid }
+    NodeProgress { object: object.clone(), target: Some(target), parent_uid }
 }

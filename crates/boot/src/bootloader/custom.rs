@@ -11,7 +11,7 @@ use super::variables::Variables;
 use crate::error::cannot;
 use crate::host::mounts::Mounts;
 use crate::{
-    Boot, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot, Standing, command,
+    Boot, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot, SlotState, command,
     durable,
 };
 
@@ -34,12 +34,12 @@ impl Backend for Custom {
         let marker = self.marker()?;
         let mut state = BootState {
             first: self.primary()?,
-            standing: PerSlot::try_from_fn(|slot| self.standing(slot))?,
+            slots: PerSlot::try_from_fn(|slot| self.slot_state(slot))?,
             marker,
         };
         // Some programs call a slot bad while its only try is running.
-        if state.on_trial(state.first) && state.standing[state.first] == Standing::Disabled {
-            state.standing[state.first] = Standing::Spent;
+        if state.on_trial(state.first) && state.slots[state.first] == SlotState::Disabled {
+            state.slots[state.first] = SlotState::TriesExhausted;
         }
         Ok(state)
     }
@@ -60,8 +60,7 @@ impl Backend for Custom {
             self.call(&["set-primary", state.first.boot_name()])?;
         }
         let second = state.first.other();
-        if state.standing[second] == Standing::Disabled
-            && before.standing[second] != Standing::Disabled
+        if state.slots[second] == SlotState::Disabled && before.slots[second] != SlotState::Disabled
         {
             self.call(&["set-state", second.boot_name(), "bad"])?;
         }
@@ -100,10 +99,10 @@ impl Custom {
         answer.parse().map_err(|_| self.unexpected("get-primary", &answer, "A or B"))
     }
 
-    fn standing(&self, slot: Slot) -> Result<Standing, Error> {
+    fn slot_state(&self, slot: Slot) -> Result<SlotState, Error> {
         match self.call(&["get-state", slot.boot_name()])?.as_str() {
-            "good" => Ok(Standing::Bootable),
-            "bad" => Ok(Standing::Disabled),
+            "good" => Ok(SlotState::Bootable),
+            "bad" => Ok(SlotState::Disabled),
             other => Err(self.unexpected("get-state", other, "good or bad")),
         }
     }

@@ -9,9 +9,10 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::{Boot, BootState, BootloaderConfig, Change, Error, Finding, Host, Lock};
+use crate::{Boot, BootChange, BootState, BootloaderConfig, Error, Finding, Host, Lock};
 
-/// What a back end has to do. The rules are not its business: they are in [`BootState::apply`].
+/// A back end reads a [`BootState`] from its bootloader's variables, and stores one. It does not
+/// decide which changes are safe; [`BootState::apply`] does.
 trait Backend: fmt::Display + fmt::Debug + Send + Sync {
     fn read(&self) -> Result<BootState, Error>;
 
@@ -56,7 +57,12 @@ impl Bootloader {
     }
 
     /// Makes `change` durable and gives the new state. Writes nothing if nothing changes.
-    pub fn apply(&self, _lock: &Lock, boot: &Boot, change: &Change) -> Result<BootState, Error> {
+    pub fn apply(
+        &self,
+        _lock: &Lock,
+        boot: &Boot,
+        change: &BootChange,
+    ) -> Result<BootState, Error> {
         let before = self.0.read()?;
         let after = before.apply(boot, change)?;
         self.0.write(boot, &after)?;

@@ -1,6 +1,6 @@
 //! A bootloader's list of variables, and how the marker is kept in one.
 
-use crate::{Attempt, Marker, Outcome, Slot};
+use crate::{Attempt, Marker, Slot, TrialOutcome};
 
 const SLOT: &str = "OSUPGRADE_SLOT";
 const STATE: &str = "OSUPGRADE_STATE";
@@ -8,7 +8,7 @@ const ATTEMPT: &str = "OSUPGRADE_ATTEMPT";
 const BOOT_ID: &str = "OSUPGRADE_BOOT_ID";
 const CAUSE: &str = "OSUPGRADE_CAUSE";
 
-/// Enough for the longest state, and for a list of slots to grow by one.
+/// Bytes kept free during a trial: enough for `abandoned`, and for one more slot in the boot order.
 const ROOM_FOR_OUTCOME: usize = 16;
 
 /// Entries of the form `name=value`, kept as stored so that those of others survive byte for byte.
@@ -49,12 +49,14 @@ impl Variables {
         self.set(name, &names.join(" "));
     }
 
-    /// A marker that is not whole counts as none, for which the agent has rules of its own.
+    /// The marker, or `None` if any of its variables is missing or has an unknown value.
     pub(super) fn marker(&self) -> Option<Marker> {
         let outcome = match self.get(STATE)? {
-            "trial" => Outcome::Trial,
-            "confirmed" => Outcome::Confirmed,
-            "abandoned" => Outcome::Abandoned { cause: self.get(CAUSE).unwrap_or_default().into() },
+            "trial" => TrialOutcome::Pending,
+            "confirmed" => TrialOutcome::Confirmed,
+            "abandoned" => {
+                TrialOutcome::Abandoned { cause: self.get(CAUSE).unwrap_or_default().into() }
+            }
             _ => return None,
         };
         let attempt = Attempt {
@@ -70,9 +72,9 @@ impl Variables {
             return [SLOT, STATE, ATTEMPT, BOOT_ID, CAUSE].into_iter().for_each(|n| self.remove(n));
         };
         let (state, cause) = match outcome {
-            Outcome::Trial => ("trial", ""),
-            Outcome::Confirmed => ("confirmed", ""),
-            Outcome::Abandoned { cause } => ("abandoned", cause.as_str()),
+            TrialOutcome::Pending => ("trial", ""),
+            TrialOutcome::Confirmed => ("confirmed", ""),
+            TrialOutcome::Abandoned { cause } => ("abandoned", cause.as_str()),
         };
         self.set(SLOT, attempt.slot.boot_name());
         self.set(STATE, state);
@@ -83,8 +85,8 @@ impl Variables {
 
     /// Lays the variables out with `pack`, which gives `None` when they do not fit.
     ///
-    /// A trial must be able to end: it starts only if its outcome will fit too, and a cause is
-    /// dropped sooner than the write that abandons.
+    /// A trial that has started must be able to end. So arming fails unless the later write that
+    /// ends the trial will fit too, and a cause that does not fit is left out.
     pub(super) fn fit(&self, pack: impl Fn(&Self) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
         let mut least = self.clone();
         least.remove(CAUSE);

@@ -11,7 +11,8 @@ use crate::{Error, Host, Slot, durable};
 
 const DIRECTORY: &str = "/run/osupgrade";
 
-/// The right to read, decide on and write the bootloader's variables or a slot, until dropped.
+/// Whoever writes a slot or the bootloader's variables holds this, from the read that the write
+/// depends on. Dropping it unlocks.
 ///
 /// It is an `flock`, so it ends with its process, and two threads exclude each other too.
 #[derive(Debug)]
@@ -23,35 +24,29 @@ pub struct Lock {
 
 /// An image that was written to a slot and verified during this boot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Staged {
+pub struct StagedRecord {
     pub slot: Slot,
     /// Of the file as downloaded.
     pub checksum: String,
     /// Of the first `size` bytes of the slot.
     pub digest: String,
     pub size: u64,
-    /// What gave the digest, unless the file did: an index's checksum, or `status`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub witness: Option<String>,
+    /// Where the expected digest came from: the checksum of an index, or `status`. `None` means the
+    /// downloaded file itself.
+    #[serde(rename = "witness", default, skip_serializing_if = "Option::is_none")]
+    pub digest_source: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct RecordFile {
     #[serde(rename = "bootID")]
     boot_id: String,
     #[serde(flatten)]
-    staged: Staged,
+    staged: StagedRecord,
 }
 
 impl Host {
-    /// Waits for the lock. Whoever stages a slot holds it throughout.
-    pub fn lock(&self) -> Result<Lock, Error> {
-        let lock = self.open_lock()?;
-        lock.file.lock().map_err(cannot(Error::Host, "lock", DIRECTORY.as_ref()))?;
-        Ok(lock)
-    }
-
-    /// Takes the lock, unless someone else has it.
+    /// Takes the lock, unless someone else has it. Whoever stages a slot holds it throughout.
     pub fn try_lock(&self) -> Result<Option<Lock>, Error> {
         let lock = self.open_lock()?;
         match lock.file.try_lock() {
@@ -64,9 +59,9 @@ impl Host {
     /// What is staged. A record that is damaged, or left from another boot, counts as none.
     ///
     /// To act on the answer, hold the lock.
-    pub fn staged(&self) -> Option<Staged> {
+    pub fn staged(&self) -> Option<StagedRecord> {
         let text = self.read_text(format!("{DIRECTORY}/staged.json")).ok()?;
-        let record: Record = serde_json::from_str(&text).ok()?;
+        let record: RecordFile = serde_json::from_str(&text).ok()?;
         (record.boot_id == self.boot_id().ok()?).then_some(record.staged)
     }
 
@@ -92,8 +87,8 @@ impl Lock {
     }
 
     /// Records an image, once it has been read back from the slot.
-    pub fn record_staged(&self, staged: &Staged) -> Result<(), Error> {
-        let record = Record { boot_id: self.boot_id.clone(), staged: staged.clone() };
+    pub fn record_staged(&self, staged: &StagedRecord) -> Result<(), Error> {
+        let record = RecordFile { boot_id: self.boot_id.clone(), staged: staged.clone() };
         let write = || durable::replace(&self.record, &serde_json::to_vec(&record)?);
         write().map_err(cannot(Error::Host, "write", &self.record))
     }
@@ -101,7 +96,8 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough while another thread's child is between fork and exec.
+        // Closing the file would not unlock it while a process that another thread has forked, and
+        // that has yet to exec, still has a copy of the descriptor.
         self.file.unlock().ok();
     }
 }

@@ -2,7 +2,6 @@
 
 mod lock;
 pub(crate) mod mounts;
-mod os_release;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,7 +9,9 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-pub use lock::{Lock, Staged};
+use osupgrade_catalog::{decode_text, os_release_value};
+
+pub use lock::{Lock, StagedRecord};
 
 use crate::Error;
 use crate::error::cannot;
@@ -85,7 +86,7 @@ impl Host {
         let vendor = Path::new("/usr/lib/os-release");
         let path = if !self.has(usual) && self.has(vendor) { vendor } else { usual };
         let text = self.read_text(path).map_err(cannot(Error::VersionUnknown, "read", path))?;
-        os_release::value(&text, key)
+        os_release_value(&text, key)
             .map_err(|problem| Error::VersionUnknown(format!("{} {problem}", path.display())))
     }
 
@@ -95,7 +96,8 @@ impl Host {
         self.kernel_parameters().is_ok_and(|words| words.iter().any(|w| w == "osupgrade.trial=1"))
     }
 
-    /// Double quotes keep spaces, and what follows `--` belongs to init.
+    /// The words of the kernel command line. Double quotes keep spaces within a word, and what
+    /// follows `--` is for init, so it is left out.
     pub(crate) fn kernel_parameters(&self) -> io::Result<Vec<String>> {
         let (line, mut quoted) = (self.read_text("/proc/cmdline")?, false);
         let words = line.split(|c: char| {
@@ -122,16 +124,7 @@ impl Host {
         {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16_lossy(&units)
-        };
-        let text = match bytes.as_slice() {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-        };
-        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+        Ok(decode_text(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     fn first_word(&self, path: &str) -> Result<String, Error> {

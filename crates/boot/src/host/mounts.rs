@@ -46,8 +46,9 @@ impl Mounts {
     pub(crate) fn under_root(&self, host: &Host) -> Vec<Dev> {
         let mut devices: Vec<_> = fs::metadata(host.root()).map(|m| m.dev()).into_iter().collect();
         let Some(root) = self.holding(host, Path::new("/")) else { return devices };
-        // An initramfs often leaves a lower directory behind. Its path then leads back to `/`, or
-        // by chance into another mount, so only the very mount point counts.
+        // If `/` is an overlay, the system is in its lower directories. One that was mounted in the
+        // initramfs is often gone, and its path now leads into some other mount. So a lower
+        // directory counts only if it is itself a mount point.
         let lower = root.lower_directories();
         let lower = self.0.iter().filter(|mount| lower.contains(&mount.point));
         for mount in lower.chain([root]) {

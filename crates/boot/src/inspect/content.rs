@@ -10,7 +10,7 @@ use std::path::Path;
 use ext4_view::{Ext4, Ext4Error};
 
 use crate::error::cannot;
-use crate::{Error, Finding, Hazard, Slots};
+use crate::{Error, Finding, Hazard, SlotDevices};
 
 const HEAD: usize = 128 << 10;
 
@@ -60,7 +60,7 @@ const SIGNATURES: [(usize, &[u8], Format); 21] = [
 ];
 
 /// The hazard `ForeignData`, if the idle slot holds something that is plainly not a system.
-pub fn inspect_idle_content(slots: &Slots) -> Result<Option<Finding>, Error> {
+pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Error> {
     let running = slots.boot()?.slot;
     let idle = running.other();
     let head_of = |slot| {

@@ -8,7 +8,7 @@ mod units;
 pub use content::inspect_idle_content;
 
 use crate::{
-    Bootloader, BootloaderConfig, Error, Finding, Host, Slot, Slots, SlotsConfig, Standing,
+    Bootloader, BootloaderConfig, Error, Finding, Host, Slot, SlotDevices, SlotState, SlotsConfig,
 };
 
 /// Checks that the idle slot could be written, booted on trial, and left again if it is bad.
@@ -16,7 +16,7 @@ use crate::{
 /// Hold the lock, or a slot that is being staged reads as busy.
 pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) -> Vec<Finding> {
     let bootloader = Bootloader::new(host, bootloader);
-    let slots = Slots::find(host, slots);
+    let slots = SlotDevices::find(host, slots);
     let mut findings = Vec::new();
     if let Err(error) = slots.clone().and_then(|slots| inspect_slots(&slots, &mut findings)) {
         findings.push(error.into());
@@ -33,7 +33,7 @@ pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) 
     findings
 }
 
-fn inspect_slots(slots: &Slots, found: &mut Vec<Finding>) -> Result<(), Error> {
+fn inspect_slots(slots: &SlotDevices, found: &mut Vec<Finding>) -> Result<(), Error> {
     let running = slots.boot()?.slot;
     let idle = running.other();
     found.push(Finding::ok(format!("{} is running", slots.describe(running))));
@@ -53,7 +53,7 @@ fn inspect_bootloader(bootloader: &Bootloader, found: &mut Vec<Finding>) -> Resu
     let state = bootloader.state()?;
     found.push(match state.next() {
         Some(slot) => Finding::ok(format!("{bootloader} boots slot {slot} next")),
-        None if Slot::BOTH.iter().all(|&slot| state.standing[slot] == Standing::Disabled) => {
+        None if Slot::BOTH.iter().all(|&slot| state.slots[slot] == SlotState::Disabled) => {
             Finding::warning(format!("{bootloader} has both slots disabled"))
         }
         None => Finding::warning(format!(

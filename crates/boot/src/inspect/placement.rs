@@ -7,9 +7,13 @@ use std::path::Path;
 use crate::bootloader::Storage;
 use crate::host::mounts;
 use crate::slots::Identity;
-use crate::{Bootloader, Error, Host, Slot, Slots};
+use crate::{Bootloader, Error, Host, Slot, SlotDevices};
 
-pub(super) fn check(host: &Host, slots: &Slots, bootloader: &Bootloader) -> Result<(), Error> {
+pub(super) fn check(
+    host: &Host,
+    slots: &SlotDevices,
+    bootloader: &Bootloader,
+) -> Result<(), Error> {
     for Storage { description, path, bytes } in bootloader.storage()? {
         let Some(variables) = identity_of(&path).map(|device| Extent::new(host, device, bytes))
         else {

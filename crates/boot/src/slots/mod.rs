@@ -91,14 +91,14 @@ struct Place {
     identity: Identity,
 }
 
-/// Two slots that exist on a host, and differ.
+/// The devices or files of the two slots. Both exist, and they are not the same.
 #[derive(Clone, Debug)]
-pub struct Slots {
+pub struct SlotDevices {
     host: Host,
     places: PerSlot<Place>,
 }
 
-impl Slots {
+impl SlotDevices {
     pub fn find(host: &Host, config: &SlotsConfig) -> Result<Self, Error> {
         let places = PerSlot::try_from_fn(|slot| {
             let configured = config[slot].root.clone();

@@ -3,11 +3,11 @@
 //! The answer comes from the boot itself. Versions, file system UUIDs and file system labels are
 //! part of an image, so both slots may have the same.
 
-use super::{Slot, Slots};
+use super::{Slot, SlotDevices};
 use crate::Error;
 use crate::host::mounts::{self, Mounts};
 
-impl Slots {
+impl SlotDevices {
     pub(super) fn running(&self) -> Result<Slot, Error> {
         let (mounted, named) = (self.under_root()?, self.on_command_line()?);
         if let Some((mounted, named)) = mounted.zip(named).filter(|(one, two)| one != two) {

@@ -1,16 +1,16 @@
 use rustix::fs::makedev;
 
-use super::{Identity, Slot, Slots};
+use super::{Identity, Slot, SlotDevices};
 use crate::tests::{Scratch, assert_says};
 use crate::{Error, PerSlot, SlotConfig};
 
-fn find(scratch: &Scratch, b: &str) -> Result<Slots, Error> {
+fn find(scratch: &Scratch, b: &str) -> Result<SlotDevices, Error> {
     let root = |path: &str| SlotConfig { root: path.into() };
-    Slots::find(&scratch.host, &PerSlot { a: root("/dev/a"), b: root(b) })
+    SlotDevices::find(&scratch.host, &PerSlot { a: root("/dev/a"), b: root(b) })
 }
 
 /// Slots that pass for the partitions 4000:2 and 4000:3, since making real ones takes root.
-fn partitions(scratch: &Scratch) -> Slots {
+fn partitions(scratch: &Scratch) -> SlotDevices {
     let mut slots = find(scratch, "/dev/b").unwrap();
     slots.places.a.identity = Identity::Device(makedev(4000, 2));
     slots.places.b.identity = Identity::Device(makedev(4000, 3));

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Scratch, abandon, assert_says, attempt, old_boot, trial_boot};
-use crate::{Bootloader, Change, Outcome, Slot, Standing};
+use crate::{BootChange, Bootloader, Slot, SlotState, TrialOutcome};
 
 /// Keeps its state in files, logs what it sets, and refuses the verb in the file `broken`.
 const SCRIPT: &str = r#"
@@ -28,14 +28,14 @@ fn board() -> (Scratch, Bootloader) {
 #[test]
 fn each_change_is_said_in_the_verbs_of_rauc() {
     for (last, verbs) in [
-        (Change::Confirm(attempt()), "set-state B good\n"),
+        (BootChange::Confirm(attempt()), "set-state B good\n"),
         (abandon("unhealthy"), "set-primary A\nset-state B bad\n"),
     ] {
         let (scratch, loader) = board();
         for (boot, change, verbs) in [
-            (old_boot(), Change::Disable(Slot::B), "set-state A good\nset-state B bad\n"),
-            (old_boot(), Change::Try(attempt()), "set-state A good\nset-primary B\n"),
-            (trial_boot(), Change::MarkGood, ""),
+            (old_boot(), BootChange::Disable(Slot::B), "set-state A good\nset-state B bad\n"),
+            (old_boot(), BootChange::Try(attempt()), "set-state A good\nset-primary B\n"),
+            (trial_boot(), BootChange::MarkGood, ""),
             (trial_boot(), last, verbs),
         ] {
             scratch.write("log", "");
@@ -50,9 +50,9 @@ fn each_change_is_said_in_the_verbs_of_rauc() {
 fn a_change_that_stopped_halfway_is_finished_by_repeating_it() {
     let (scratch, loader) = board();
     scratch.write("broken", "set-primary");
-    let arm = || scratch.apply(&loader, &old_boot(), Change::Try(attempt()));
+    let arm = || scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
     assert_says(arm(), &["`/bin/sh set-primary B` failed", "no space left"]);
-    assert_eq!(loader.state().unwrap().marker.unwrap().outcome, Outcome::Trial);
+    assert_eq!(loader.state().unwrap().marker.unwrap().outcome, TrialOutcome::Pending);
 
     scratch.write("broken", "");
     arm().unwrap();
@@ -62,9 +62,9 @@ fn a_change_that_stopped_halfway_is_finished_by_repeating_it() {
 #[test]
 fn an_abandoned_slot_is_set_bad_even_if_its_spent_try_already_reads_so() {
     let (scratch, loader) = board();
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     scratch.write("B", "bad");
-    assert_eq!(loader.state().unwrap().standing.b, Standing::Spent);
+    assert_eq!(loader.state().unwrap().slots.b, SlotState::TriesExhausted);
     scratch.write("log", "");
     scratch.apply(&loader, &trial_boot(), abandon("")).unwrap();
     assert_eq!(scratch.read("log"), b"set-primary A\nset-state B bad\n");

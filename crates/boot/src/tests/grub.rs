@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{Scratch, abandon, assert_says, attempt, old_boot, seeded, trial_boot};
-use crate::{Bootloader, Change, Outcome, Slot, Standing};
+use crate::{BootChange, Bootloader, Slot, SlotState, TrialOutcome};
 
 const ENV: &str = "boot/grub/grubenv";
 const FACTORY: &str = "ORDER=A B\nA_OK=1\nA_TRY=0\nB_OK=0\nB_TRY=0\n";
@@ -27,7 +27,7 @@ fn arming_is_one_write_in_place_that_keeps_other_variables() {
     let (scratch, loader) = grub(block(&format!("{others}{}", FACTORY.replace("A B", "A B R"))));
     let inode = fs::metadata(scratch.path(ENV)).unwrap().ino();
 
-    let armed = scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    let armed = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
 
     let ours = "ORDER=B A R\nA_OK=1\nA_TRY=0\nB_OK=1\nB_TRY=0\nOSUPGRADE_SLOT=B\n\
                 OSUPGRADE_STATE=trial\nOSUPGRADE_ATTEMPT=attempt-1\nOSUPGRADE_BOOT_ID=boot-1\n";
@@ -40,19 +40,19 @@ fn arming_is_one_write_in_place_that_keeps_other_variables() {
 fn an_ordinary_boot_is_marked_good_only_if_the_script_spent_a_try() {
     let untouched = block(&format!("saved_entry=0\n{FACTORY}"));
     let (scratch, loader) = grub(untouched.clone());
-    scratch.apply(&loader, &old_boot(), Change::MarkGood).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::MarkGood).unwrap();
     assert_eq!(scratch.read(ENV), untouched);
 
     scratch.write(ENV, block(&FACTORY.replace("A_TRY=0", "A_TRY=1")));
-    assert_eq!(loader.state().unwrap().standing.a, Standing::Spent);
-    scratch.apply(&loader, &old_boot(), Change::MarkGood).unwrap();
+    assert_eq!(loader.state().unwrap().slots.a, SlotState::TriesExhausted);
+    scratch.apply(&loader, &old_boot(), BootChange::MarkGood).unwrap();
     assert_eq!(scratch.read(ENV), block(FACTORY));
 }
 
 #[test]
 fn beside_long_variables_an_upgrade_changes_the_first_sector_alone() {
     let (scratch, loader) = grub(block(&format!("{FACTORY}opts={}\n", "x".repeat(460))));
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     let second_sector = scratch.read(ENV).split_off(512);
     assert!(second_sector.starts_with(b"\nopts="));
 
@@ -64,12 +64,12 @@ fn beside_long_variables_an_upgrade_changes_the_first_sector_alone() {
 fn a_cut_while_other_variables_move_is_made_up_for_by_the_next_write() {
     let old = block(&format!("{FACTORY}opts={}\n", "x".repeat(400)));
     let (scratch, loader) = grub(old.clone());
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     let new = scratch.read(ENV);
 
     scratch.write(ENV, [&old[..512], &new[512..]].concat());
     assert_eq!(loader.state().unwrap().next(), Some(Slot::A));
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     assert_eq!(scratch.read(ENV), new);
 }
 
@@ -79,7 +79,7 @@ fn a_trial_that_could_start_can_always_be_abandoned() {
     for filler in (820..880).step_by(3) {
         let before = block(&format!("{FACTORY}opts={}\n", "x".repeat(filler)));
         let (scratch, loader) = grub(before.clone());
-        let armed = scratch.apply(&loader, &old_boot(), Change::Try(attempt()));
+        let armed = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
         if armed.is_err() {
             assert_says(armed, &["/boot/grub/grubenv is full"]);
             assert_eq!(scratch.read(ENV), before);
@@ -88,7 +88,7 @@ fn a_trial_that_could_start_can_always_be_abandoned() {
         }
         scratch.apply(&loader, &trial_boot(), abandon(&"why ".repeat(99))).unwrap();
         let outcome = loader.state().unwrap().marker.unwrap().outcome;
-        assert!(matches!(outcome, Outcome::Abandoned { .. }));
+        assert!(matches!(outcome, TrialOutcome::Abandoned { .. }));
     }
     assert!((1..20).contains(&refused), "{refused} of 20 were refused");
 }
@@ -102,7 +102,7 @@ fn a_block_that_no_script_of_ours_could_use_is_left_alone() {
         (block("saved_entry=0\n"), "no A/B boot script"),
     ] {
         let (scratch, loader) = grub(content.clone());
-        assert_says(scratch.apply(&loader, &old_boot(), Change::MarkGood), &[ENV, says]);
+        assert_says(scratch.apply(&loader, &old_boot(), BootChange::MarkGood), &[ENV, says]);
         assert_eq!(scratch.read(ENV), content);
     }
 }
@@ -110,9 +110,9 @@ fn a_block_that_no_script_of_ours_could_use_is_left_alone() {
 #[test]
 fn after_lost_variables_only_the_slot_that_booted_becomes_good() {
     let (scratch, loader) = grub(block("B_OK=1\nB_TRY=1\n"));
-    scratch.apply(&loader, &trial_boot(), Change::MarkGood).unwrap();
+    scratch.apply(&loader, &trial_boot(), BootChange::MarkGood).unwrap();
     let state = loader.state().unwrap();
-    assert_eq!((state.next(), state.standing.a), (Some(Slot::B), Standing::Disabled));
+    assert_eq!((state.next(), state.slots.a), (Some(Slot::B), SlotState::Disabled));
 }
 
 #[test]
@@ -140,7 +140,7 @@ proptest! {
         damage.into_iter().for_each(|(at, byte)| content[at] = byte);
         content.truncate(length);
         let (scratch, loader) = grub(content.clone());
-        match scratch.apply(&loader, &old_boot(), Change::Try(attempt())) {
+        match scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())) {
             Ok(state) => prop_assert_eq!(loader.state(), Ok(state)),
             Err(_) => prop_assert_eq!(scratch.read(ENV), content),
         }

@@ -4,7 +4,7 @@ use super::Scratch;
 
 const GUARD: &str = include_str!("../../../../examples/systemd/osupgrade-guard.service");
 
-fn reasons(scratch: &Scratch) -> Vec<&'static str> {
+fn reasons(scratch: &Scratch) -> Vec<String> {
     let block = format!("{:#<1024}", "# GRUB Environment Block\nORDER=A B\nA_OK=1\n");
     scratch.write("boot/grub/grubenv", block);
     scratch.obstacles(json!({"grub": {}})).into_iter().map(|(reason, _)| reason).collect()

@@ -3,7 +3,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::{Scratch, assert_says, seeded};
-use crate::{Argv, CommandFailure, Slot, Staged, check_reboot, reboot};
+use crate::{Argv, CommandFailure, Slot, StagedRecord, check_reboot, reboot};
 
 fn shell(script: &str) -> Argv {
     Argv::try_from(["/bin/sh", "-c", script].map(String::from).to_vec()).unwrap()
@@ -63,7 +63,7 @@ fn uptime_is_the_first_number() {
 #[test]
 fn the_lock_has_one_holder() {
     let scratch = Scratch::new();
-    let held = scratch.host.lock().unwrap();
+    let held = scratch.host.try_lock().unwrap().unwrap();
     assert!(scratch.host.try_lock().unwrap().is_none());
     drop(held);
     assert!(scratch.host.try_lock().unwrap().is_some());
@@ -72,9 +72,14 @@ fn the_lock_has_one_holder() {
 #[test]
 fn what_is_staged_is_known_until_it_is_erased_or_the_host_reboots() {
     let scratch = Scratch::new();
-    let staged =
-        Staged { slot: Slot::B, checksum: "c".into(), digest: "d".into(), size: 7, witness: None };
-    let lock = scratch.host.lock().unwrap();
+    let staged = StagedRecord {
+        slot: Slot::B,
+        checksum: "c".into(),
+        digest: "d".into(),
+        size: 7,
+        digest_source: None,
+    };
+    let lock = scratch.host.try_lock().unwrap().unwrap();
     lock.record_staged(&staged).unwrap();
     assert_eq!(scratch.host.staged(), Some(staged.clone()));
     lock.erase_staged().unwrap();

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use crate::{Attempt, Boot, BootState, Bootloader, Change, Error, Host, Slot, inspect};
+use crate::{Attempt, Boot, BootChange, BootState, Bootloader, Error, Host, Slot, inspect};
 
 /// A host that runs slot a, whose slots are plain files.
 pub(crate) struct Scratch {
@@ -57,15 +57,23 @@ impl Scratch {
     }
 
     /// The findings that stop an upgrade of the slots `/dev/a` and `/dev/b`: reason and message.
-    fn obstacles(&self, bootloader: serde_json::Value) -> Vec<(&'static str, String)> {
+    fn obstacles(&self, bootloader: serde_json::Value) -> Vec<(String, String)> {
         let slots = serde_json::json!({"a": {"root": "/dev/a"}, "b": {"root": "/dev/b"}});
         let slots = serde_json::from_value(slots).unwrap();
         let findings = inspect(&self.host, &slots, &serde_json::from_value(bootloader).unwrap());
-        findings.into_iter().filter_map(|found| Some((found.reason()?, found.message))).collect()
+        findings
+            .into_iter()
+            .filter_map(|found| Some((found.reason()?.to_owned(), found.message)))
+            .collect()
     }
 
-    fn apply(&self, loader: &Bootloader, boot: &Boot, change: Change) -> Result<BootState, Error> {
-        loader.apply(&self.host.lock()?, boot, &change)
+    fn apply(
+        &self,
+        loader: &Bootloader,
+        boot: &Boot,
+        change: BootChange,
+    ) -> Result<BootState, Error> {
+        loader.apply(&self.host.try_lock()?.unwrap(), boot, &change)
     }
 }
 
@@ -81,8 +89,8 @@ fn attempt() -> Attempt {
     Attempt { slot: Slot::B, id: "attempt-1".into(), boot_id: "boot-1".into() }
 }
 
-fn abandon(cause: &str) -> Change {
-    Change::Abandon { attempt: attempt(), cause: cause.into() }
+fn abandon(cause: &str) -> BootChange {
+    BootChange::Abandon { attempt: attempt(), cause: cause.into() }
 }
 
 fn seeded(cases: u32) -> Config {

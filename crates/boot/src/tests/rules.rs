@@ -1,10 +1,12 @@
 use proptest::prelude::*;
 
 use super::{abandon, attempt, old_boot, seeded, trial_boot};
-use crate::{Attempt, Boot, BootState, Change, Outcome, PerSlot, Refusal, Slot, Standing};
+use crate::{
+    Attempt, Boot, BootChange, BootState, PerSlot, Refusal, Slot, SlotState, TrialOutcome,
+};
 
 fn armed() -> BootState {
-    BootState::installed(Slot::A).apply(&old_boot(), &Change::Try(attempt())).unwrap()
+    BootState::installed(Slot::A).apply(&old_boot(), &BootChange::Try(attempt())).unwrap()
 }
 
 fn on_trial() -> BootState {
@@ -15,23 +17,23 @@ fn on_trial() -> BootState {
 
 #[test]
 fn a_trial_gets_one_boot() {
-    let mut state = on_trial().apply(&trial_boot(), &Change::MarkGood).unwrap();
+    let mut state = on_trial().apply(&trial_boot(), &BootChange::MarkGood).unwrap();
     assert_eq!(state.power_on(), Some(Slot::A));
 
     let fallen_back = Boot { slot: Slot::A, id: "boot-3".into() };
-    let again = state.apply(&fallen_back, &Change::Try(attempt()));
+    let again = state.apply(&fallen_back, &BootChange::Try(attempt()));
     assert_eq!(again, Err(Refusal::AlreadyTried(Slot::B)));
 }
 
 #[test]
 fn a_confirmed_slot_stays() {
-    let mut state = on_trial().apply(&trial_boot(), &Change::Confirm(attempt())).unwrap();
+    let mut state = on_trial().apply(&trial_boot(), &BootChange::Confirm(attempt())).unwrap();
     assert_eq!([state.power_on(), state.power_on()], [Some(Slot::B); 2]);
 }
 
 #[test]
 fn a_marker_leaves_trial_once() {
-    let (boot, confirm) = (trial_boot(), Change::Confirm(attempt()));
+    let (boot, confirm) = (trial_boot(), BootChange::Confirm(attempt()));
     let confirmed = on_trial().apply(&boot, &confirm).unwrap();
     assert_eq!(confirmed.apply(&boot, &abandon("")), Err(Refusal::AlreadyConfirmed(Slot::B)));
 
@@ -46,7 +48,7 @@ fn neither_slot_can_be_written_while_a_trial_is_open() {
     for (state, boot) in
         [(armed(), old_boot()), (on_trial(), trial_boot()), (abandoned, trial_boot())]
     {
-        let disable = |slot| state.apply(&boot, &Change::Disable(slot));
+        let disable = |slot| state.apply(&boot, &BootChange::Disable(slot));
         assert_eq!(disable(boot.slot), Err(Refusal::Running(boot.slot)));
         assert_eq!(disable(boot.slot.other()), Err(Refusal::TrialInProgress(Slot::B)));
     }
@@ -55,16 +57,17 @@ fn neither_slot_can_be_written_while_a_trial_is_open() {
 #[test]
 fn the_running_slot_is_not_abandoned_for_a_disabled_one() {
     let mut state = on_trial();
-    state.standing.a = Standing::Disabled;
+    state.slots.a = SlotState::Disabled;
     assert_eq!(state.apply(&trial_boot(), &abandon("")), Err(Refusal::NoWayBack(Slot::A)));
 }
 
 #[test]
 fn a_rollback_needs_a_slot_that_is_known_to_be_good() {
     let factory = BootState::installed(Slot::A);
-    assert_eq!(factory.apply(&old_boot(), &Change::RollBack), Err(Refusal::NoWayBack(Slot::B)));
+    assert_eq!(factory.apply(&old_boot(), &BootChange::RollBack), Err(Refusal::NoWayBack(Slot::B)));
 
-    let changes = [Change::Confirm(attempt()), Change::RollBack, Change::Confirm(attempt())];
+    let changes =
+        [BootChange::Confirm(attempt()), BootChange::RollBack, BootChange::Confirm(attempt())];
     let state = changes.iter().try_fold(on_trial(), |state, c| state.apply(&trial_boot(), c));
     assert_eq!(state.unwrap().next(), Some(Slot::A));
 }
@@ -74,10 +77,10 @@ fn text_from_outside_cannot_add_a_variable() {
     let cause = format!("exit 1:\nB_OK=1\0\\ é{}", "x".repeat(500));
     let marker = on_trial().apply(&trial_boot(), &abandon(&cause)).unwrap().marker.unwrap();
     let cause = format!("exit 1: B_OK=1 {}...", "x".repeat(142));
-    assert_eq!(marker.outcome, Outcome::Abandoned { cause });
+    assert_eq!(marker.outcome, TrialOutcome::Abandoned { cause });
 
     let attempt = Attempt { id: "1\nA_OK=0".into(), ..attempt() };
-    let armed = BootState::installed(Slot::A).apply(&old_boot(), &Change::Try(attempt));
+    let armed = BootState::installed(Slot::A).apply(&old_boot(), &BootChange::Try(attempt));
     assert!(matches!(armed, Err(Refusal::BadId(_))));
 }
 
@@ -92,26 +95,26 @@ proptest! {
             let idle = boot.slot.other();
             let latest = state.marker.clone().map(|marker| marker.attempt);
             let change = match (step, latest) {
-                (0, _) => Change::Disable(idle),
+                (0, _) => BootChange::Disable(idle),
                 (1, _) => {
                     whole[idle] = true;
                     continue;
                 }
                 (2, _) if whole[idle] => {
-                    Change::Try(Attempt { slot: idle, id: n.to_string(), boot_id: boot.id.clone() })
+                    BootChange::Try(Attempt { slot: idle, id: n.to_string(), boot_id: boot.id.clone() })
                 }
-                (3, Some(attempt)) => Change::Confirm(attempt),
-                (4, Some(attempt)) => Change::Abandon { attempt, cause: String::new() },
-                (5, _) => Change::RollBack,
+                (3, Some(attempt)) => BootChange::Confirm(attempt),
+                (4, Some(attempt)) => BootChange::Abandon { attempt, cause: String::new() },
+                (5, _) => BootChange::RollBack,
                 (6, _) => {
                     boot = Boot { slot: state.power_on().unwrap(), id: format!("later-{n}") };
                     continue;
                 }
-                _ => Change::MarkGood,
+                _ => BootChange::MarkGood,
             };
             if let Ok(next) = state.apply(&boot, &change) {
                 prop_assert_eq!(next.apply(&boot, &change), Ok(next.clone()), "not repeatable");
-                whole[idle] &= change != Change::Disable(idle);
+                whole[idle] &= change != BootChange::Disable(idle);
                 state = next;
             }
             // Two boots ahead, for the first may be a trial that fails.

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{Scratch, abandon, assert_says, attempt, old_boot, seeded, trial_boot};
-use crate::{Boot, Bootloader, Change, Severity, Slot, Standing};
+use crate::{Boot, BootChange, Bootloader, Severity, Slot, SlotState};
 
 const SIZE: usize = 0x400;
 const RAUC: &[u8] = b"BOOT_ORDER=A\0BOOT_A_LEFT=3\0BOOT_B_LEFT=0\0";
@@ -56,7 +56,7 @@ fn variables(scratch: &Scratch) -> String {
 fn other_variables_survive_byte_for_byte() {
     let others: &[u8] = b"zeta=1\0bootcmd=run a;\n run b\0serial#=\xfe\xff=\0no-value\0";
     let (scratch, loader) = board(SINGLE, &[copy(None, &[others, RAUC])]);
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     assert_eq!(scratch.read("dev/disk"), disk(&[copy(None, &[others, ARMED, MARKER])]));
 }
 
@@ -64,7 +64,7 @@ fn other_variables_survive_byte_for_byte() {
 fn an_environment_in_a_file_of_its_own_is_replaced_whole() {
     let (scratch, loader) = board("/boot/uboot.env 0 0x400", &[]);
     scratch.write("boot/uboot.env", copy(None, &[RAUC]));
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     assert_eq!(scratch.read("boot/uboot.env"), copy(None, &[ARMED, MARKER]));
     assert_eq!(loader.inspect().unwrap()[0].severity, Severity::Warning);
 }
@@ -98,7 +98,7 @@ fn the_newer_copy_is_read_and_the_other_is_written() {
         let mut copies =
             [0, 1].map(|i| copy(Some(counters[i]), &[if i == newer { RAUC } else { stale }]));
         let (scratch, loader) = board(REDUNDANT, &copies);
-        let armed = scratch.apply(&loader, &old_boot(), Change::Try(attempt()));
+        let armed = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
 
         copies[1 - newer] = copy(Some(counters[newer].wrapping_add(1)), &[ARMED, MARKER]);
         assert_eq!(scratch.read("dev/disk"), disk(&copies), "{counters:?}");
@@ -110,7 +110,7 @@ fn the_newer_copy_is_read_and_the_other_is_written() {
 fn tries_that_ordinary_boots_spent_are_given_back() {
     let (scratch, loader) =
         board(SINGLE, &[copy(None, &[b"BOOT_ORDER=A B\0BOOT_A_LEFT=2\0BOOT_B_LEFT=a\0"])]);
-    scratch.apply(&loader, &old_boot(), Change::MarkGood).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::MarkGood).unwrap();
     assert_eq!(variables(&scratch), "BOOT_ORDER=A B\0BOOT_A_LEFT=3\0BOOT_B_LEFT=a\0");
 }
 
@@ -118,7 +118,7 @@ fn tries_that_ordinary_boots_spent_are_given_back() {
 fn nothing_is_written_when_nothing_changes() {
     let copies = [copy(Some(1), &[RAUC]), vec![0; SIZE]];
     let (scratch, loader) = board(REDUNDANT, &copies);
-    scratch.apply(&loader, &old_boot(), Change::Disable(Slot::B)).unwrap();
+    scratch.apply(&loader, &old_boot(), BootChange::Disable(Slot::B)).unwrap();
     assert_eq!(scratch.read("dev/disk"), disk(&copies));
 }
 
@@ -157,7 +157,7 @@ fn a_wrong_fw_env_config_is_named_and_nothing_is_written() {
         ("# nothing", "names no device"),
     ] {
         let (scratch, loader) = board(config, &copies);
-        let result = scratch.apply(&loader, &old_boot(), Change::Try(attempt()));
+        let result = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
         assert_says(result, &["/etc/fw_env.config", says]);
         assert_eq!(scratch.read("dev/disk"), disk(&copies));
     }
@@ -166,17 +166,17 @@ fn a_wrong_fw_env_config_is_named_and_nothing_is_written() {
 #[test]
 fn a_mender_board_is_armed_and_confirmed_and_can_roll_back() {
     let (scratch, loader) = mender(b"mender_boot_part=9\0mender_boot_part_hex=9\0");
-    assert_says(scratch.apply(&loader, &old_boot(), Change::RollBack), &["not known"]);
-    scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+    assert_says(scratch.apply(&loader, &old_boot(), BootChange::RollBack), &["not known"]);
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
     let armed = "mender_boot_part=10\0mender_boot_part_hex=a\0upgrade_available=1\0bootcount=0\0";
     assert!(variables(&scratch).starts_with(armed));
 
     edit(&scratch, "bootcount=0", "bootcount=1");
-    scratch.apply(&loader, &trial_boot(), Change::MarkGood).unwrap();
+    scratch.apply(&loader, &trial_boot(), BootChange::MarkGood).unwrap();
     assert!(variables(&scratch).contains("upgrade_available=1\0bootcount=1"));
-    scratch.apply(&loader, &trial_boot(), Change::Confirm(attempt())).unwrap();
+    scratch.apply(&loader, &trial_boot(), BootChange::Confirm(attempt())).unwrap();
     assert!(variables(&scratch).contains("hex=a\0upgrade_available=0\0bootcount=0"));
-    scratch.apply(&loader, &trial_boot(), Change::RollBack).unwrap();
+    scratch.apply(&loader, &trial_boot(), BootChange::RollBack).unwrap();
     assert!(variables(&scratch).contains("=9\0mender_boot_part_hex=9\0upgrade_available=0"));
 }
 
@@ -184,7 +184,7 @@ fn a_mender_board_is_armed_and_confirmed_and_can_roll_back() {
 fn a_mender_board_goes_back_whether_or_not_altbootcmd_saved_its_switch() {
     for saved in [true, false] {
         let (scratch, loader) = mender(b"mender_boot_part=9\0mender_boot_part_hex=9\0");
-        scratch.apply(&loader, &old_boot(), Change::Try(attempt())).unwrap();
+        scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
         edit(&scratch, "bootcount=0", "bootcount=2");
         if saved {
             edit(
@@ -194,11 +194,11 @@ fn a_mender_board_goes_back_whether_or_not_altbootcmd_saved_its_switch() {
             );
         }
         let boot = Boot { slot: Slot::A, id: "boot-3".into() };
-        scratch.apply(&loader, &boot, Change::MarkGood).unwrap();
+        scratch.apply(&loader, &boot, BootChange::MarkGood).unwrap();
         assert_eq!(loader.state().unwrap().next(), Some(Slot::A));
         scratch.apply(&loader, &boot, abandon("")).unwrap();
         assert!(variables(&scratch).contains("hex=9\0upgrade_available=0\0bootcount=0"));
-        assert_eq!(loader.state().unwrap().standing.b, Standing::Disabled);
+        assert_eq!(loader.state().unwrap().slots.b, SlotState::Disabled);
     }
 }
 
@@ -222,7 +222,7 @@ proptest! {
         let mut single = copy(None, &[ARMED]);
         single[at] ^= flip;
         let (scratch, loader) = board(SINGLE, &[single.clone()]);
-        assert_says(scratch.apply(&loader, &old_boot(), Change::MarkGood), &["bad CRC"]);
+        assert_says(scratch.apply(&loader, &old_boot(), BootChange::MarkGood), &["bad CRC"]);
         prop_assert_eq!(scratch.read("dev/disk"), disk(&[single]));
 
         // No checksum covers the counter.
@@ -233,14 +233,32 @@ proptest! {
     }
 
     #[test]
-    fn no_fw_env_config_leads_to_a_write_outside_the_environment(
-        config in r"((/dev/disk|/dev|#|é|)[ \t]+(-?(0x)?[0-9a-f]{1,17}|0x200) (0x400|[0-9a-fx+-]{0,5})\n){0,3}",
+    fn only_the_right_offset_and_size_lead_to_a_write(
+        offset in prop_oneof![Just(0x200_i64), Just(-0x600), -0x1000..0x1000_i64],
+        size in prop_oneof![Just(SIZE), 0..0x1000_usize],
+        radix in 0..3,
+        comments in r"(#[ -~é]{0,20}\n|[ \t]*\n){0,3}",
     ) {
+        let (sign, distance) = (if offset < 0 { "-" } else { "" }, offset.abs());
+        let spellings = [format!("{distance}"), format!("{distance:#x}"), format!("0{distance:o}")];
+        let config = format!("{comments}/dev/disk {sign}{} {size:x}\n", spellings[radix as usize]);
         let (scratch, loader) = board(&config, &[copy(None, &[RAUC])]);
-        let expected = match scratch.apply(&loader, &old_boot(), Change::Try(attempt())) {
-            Ok(_) => copy(None, &[ARMED, MARKER]),
-            Err(_) => copy(None, &[RAUC]),
-        };
-        prop_assert_eq!(scratch.read("dev/disk"), disk(&[expected]));
+
+        let result = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
+
+        let is_right = [0x200, -0x600].contains(&offset) && size == SIZE;
+        prop_assert_eq!(result.is_ok(), is_right, "{:?}", result);
+        let entries: &[&[u8]] = if is_right { &[ARMED, MARKER] } else { &[RAUC] };
+        prop_assert_eq!(scratch.read("dev/disk"), disk(&[copy(None, entries)]));
+    }
+
+    #[test]
+    fn a_fw_env_config_that_names_no_environment_is_refused_with_its_name(
+        config in r"((/dev/a|/dev|#|é|)[ \t]+(-?(0x)?[0-9a-f]{1,17}|0x200) (0x400|[0-9a-fx+-]{0,5})\n){0,3}",
+    ) {
+        let (scratch, loader) = board(&config, &[]);
+        let result = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));
+        assert_says(result, &["/etc/fw_env.config"]);
+        prop_assert_eq!(scratch.read("dev/a"), vec![0; 4096]);
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use osupgrade_boot::{Finding, Severity};
 
-use crate::{machine::Failure, system::System};
+use crate::{failure::Failure, host::System};
 
 pub fn doctor(config: &Path) -> Result<()> {
     let findings = examine(&System::load(config));
@@ -32,10 +32,9 @@ fn examine(system: &System) -> Vec<Finding> {
     let running = |version| Finding::ok(format!("the running version is {version}"));
     let mut findings = vec![system.version().map_or_else(error, running)];
 
-    match system.lock().map(|lock| system.inspect(&lock)) {
-        Ok(Ok(found)) => findings.extend(found),
-        Ok(Err(failure)) => findings.push(error(failure)),
-        Err(setback) => findings.push(error(setback.into())),
+    match system.lock().map_err(Failure::from).and_then(|lock| system.inspect(&lock)) {
+        Ok(found) => findings.extend(found),
+        Err(failure) => findings.push(error(failure)),
     }
     findings.extend(system.disk().ok().and_then(|disk| system.inspect_idle_content(&disk)));
     findings.push(match (system.stager(), system.config.trusted_keys.len()) {
@@ -53,5 +52,5 @@ fn examine(system: &System) -> Vec<Finding> {
 }
 
 fn error(Failure { reason, message }: Failure) -> Finding {
-    Finding { severity: Severity::Error(reason), message }
+    Finding { severity: Severity::Error(reason.to_string()), message }
 }

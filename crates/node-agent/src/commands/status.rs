@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use osupgrade_boot::{Marker, Outcome, Slot, Standing};
+use osupgrade_boot::{Marker, Slot, SlotState, TrialOutcome};
 
-use crate::{machine::Slots, system::System};
+use crate::{decide::SlotsView, host::System};
 
 pub fn status(config: &Path) -> Result<()> {
     let system = System::load(config);
@@ -27,24 +27,24 @@ pub fn status(config: &Path) -> Result<()> {
     Ok(())
 }
 
-fn describe(places: &osupgrade_boot::Slots, slots: &Slots, slot: Slot) -> String {
-    let standing = match slots.state.standing[slot] {
-        Standing::Bootable => "bootable",
-        Standing::Spent => "no tries left",
-        Standing::Disabled => "disabled",
+fn describe(places: &osupgrade_boot::SlotDevices, slots: &SlotsView, slot: Slot) -> String {
+    let state = match slots.state.slots[slot] {
+        SlotState::Bootable => "bootable",
+        SlotState::TriesExhausted => "no tries left",
+        SlotState::Disabled => "disabled",
     };
-    format!("{}, {standing}", places.describe(slot))
+    format!("{}, {state}", places.describe(slot))
 }
 
-fn trial(slots: &Slots) -> String {
+fn trial(slots: &SlotsView) -> String {
     let Some(Marker { attempt, outcome }) = &slots.state.marker else { return "none".into() };
     let outcome = match outcome {
-        Outcome::Trial if attempt.slot == slots.boot.slot => "running, not yet confirmed",
-        Outcome::Trial if attempt.boot_id == slots.boot.id => "armed for the next boot",
-        Outcome::Trial => "fell back",
-        Outcome::Confirmed => "confirmed",
-        Outcome::Abandoned { cause } if cause.is_empty() => "abandoned",
-        Outcome::Abandoned { cause } => &format!("abandoned: {cause}"),
+        TrialOutcome::Pending if attempt.slot == slots.boot.slot => "running, not yet confirmed",
+        TrialOutcome::Pending if attempt.boot_id == slots.boot.id => "armed for the next boot",
+        TrialOutcome::Pending => "fell back",
+        TrialOutcome::Confirmed => "confirmed",
+        TrialOutcome::Abandoned { cause } if cause.is_empty() => "abandoned",
+        TrialOutcome::Abandoned { cause } => &format!("abandoned: {cause}"),
     };
     format!("slot {}, {outcome}", attempt.slot)
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use osupgrade_image::{Phase, Progress, Source};
 use tokio::sync::watch;
 
-use crate::{machine::Witness, system::System};
+use crate::{decide::DigestSource, host::System};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ pub async fn write(config: &Path, source: Source) -> Result<()> {
     let staged = system.stage(&source, &sender, &interrupted).await;
     showing.abort();
     match staged {
-        Ok(record) if record.witness != Witness::File => {
+        Ok(record) if record.digest_source != DigestSource::File => {
             let Progress { downloaded, written, .. } = *sender.borrow();
             println!(
                 "Verified {} bytes in {slot}. That took {downloaded} bytes of download and \
@@ -38,7 +38,7 @@ pub async fn write(config: &Path, source: Source) -> Result<()> {
         }
         Ok(record) => println!("Wrote {} bytes to {slot} and verified them.", record.size),
         Err(_) if interrupted.is_cancelled() => bail!("interrupted; run it again to fill {slot}"),
-        Err(setback) => bail!(setback),
+        Err(error) => bail!(error),
     }
     Ok(())
 }

@@ -1,17 +1,29 @@
-//! One attempt at each step.
+//! Takes the steps that were decided, with one attempt at each.
 
 use std::sync::Arc;
 
-use osupgrade_boot::Change;
+use osupgrade_boot::BootChange;
 
-use super::Agent;
+use super::{cluster::Cluster, jobs::Jobs};
 use crate::{
-    blocking,
-    machine::{Now, Snapshot, Step},
-    system::{Setback, System},
+    decide::{Memory, Now, Snapshot, Step},
+    host::{ActionError, System, blocking},
 };
 
-impl Agent {
+/// What steps act on, and what they leave for the next decision.
+pub(super) struct Executor {
+    pub(super) cluster: Cluster,
+    pub(super) jobs: Jobs,
+    pub(super) memory: Memory,
+    /// The error of the last pass, so that one which persists is logged once.
+    last_error: Option<String>,
+}
+
+impl Executor {
+    pub(super) fn new(cluster: Cluster, jobs: Jobs) -> Self {
+        Self { cluster, jobs, memory: Memory::default(), last_error: None }
+    }
+
     /// Returns whether every step succeeded.
     pub(super) async fn act(
         &mut self,
@@ -24,11 +36,11 @@ impl Agent {
         for step in steps {
             fault = self.take(Arc::clone(system), seen, now, step).await.err().or(fault);
         }
-        if let Some(fault) = fault.as_ref().filter(|_| fault != self.step_fault) {
+        if let Some(fault) = fault.as_ref().filter(|_| fault != self.last_error) {
             tracing::warn!("{fault}");
         }
-        self.step_fault = fault;
-        self.step_fault.is_none()
+        self.last_error = fault;
+        self.last_error.is_none()
     }
 
     async fn take(
@@ -40,29 +52,31 @@ impl Agent {
     ) -> Result<(), String> {
         let staged = seen.host.slots.as_ref().ok().and_then(|slots| slots.staged.clone());
         match step.clone() {
-            Step::Report(child) => {
-                self.memory.reporting(&child);
-                self.cluster.report(&child).await?;
+            Step::WriteStatus(object) => {
+                self.memory.writing_status(&object);
+                self.cluster.write_status(&object).await?;
             }
             Step::Start(job) => self.jobs.start(system, job, &mut self.memory),
             Step::Cancel => self.jobs.cancel(),
             Step::CheckHealth => {
                 self.memory.health = Some(blocking(move || system.check_health()).await)
             }
-            Step::Boot(change) => {
+            Step::ChangeBoot(change) => {
                 let (result, change) =
                     blocking(move || (system.change(&change, staged.as_ref()), change)).await;
-                if let Err(Setback::Lasting(failure)) = &result {
-                    self.memory.failed_to_change(&change, failure);
+                if let Err(ActionError::Permanent(failure)) = &result {
+                    self.memory.boot_change_failed(&change, failure);
                 }
                 result.map_err(|error| format!("cannot change what boots next: {error}"))?;
-                self.memory.changed(&change);
+                self.memory.boot_changed(&change);
                 log(&change);
             }
             Step::Reboot(change) => {
                 self.reboot(now, move || system.reboot(&change, staged.as_ref())).await?;
             }
-            Step::Escape => self.reboot(now, move || system.escape()).await?,
+            Step::RebootWithoutWrite => {
+                self.reboot(now, move || system.reboot_without_write()).await?
+            }
         }
         Ok(())
     }
@@ -70,22 +84,22 @@ impl Agent {
     async fn reboot(
         &mut self,
         now: Now,
-        ask: impl FnOnce() -> Result<(), Setback> + Send + 'static,
+        ask: impl FnOnce() -> Result<(), ActionError> + Send + 'static,
     ) -> Result<(), String> {
         if self.memory.reboot_asked.is_none() {
             tracing::info!("rebooting");
         }
         let result = blocking(ask).await.map_err(|error| error.to_string());
-        self.memory.rebooted(result.clone(), now.uptime);
+        self.memory.reboot_command_ran(result.clone(), now.uptime);
         result
     }
 }
 
-fn log(change: &Change) {
+fn log(change: &BootChange) {
     match change {
-        Change::Try(attempt) => tracing::info!(slot = %attempt.slot, "armed a trial boot"),
-        Change::Confirm(attempt) => tracing::info!(slot = %attempt.slot, "confirmed the trial"),
-        Change::Abandon { attempt, cause } => {
+        BootChange::Try(attempt) => tracing::info!(slot = %attempt.slot, "armed a trial boot"),
+        BootChange::Confirm(attempt) => tracing::info!(slot = %attempt.slot, "confirmed the trial"),
+        BootChange::Abandon { attempt, cause } => {
             tracing::warn!(slot = %attempt.slot, "abandoned the trial: {cause}");
         }
         _ => {}

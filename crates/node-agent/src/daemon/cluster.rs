@@ -16,24 +16,27 @@ use osupgrade_api::{OSUpgrade, OSUpgradeProgress, label};
 use osupgrade_catalog::Platform;
 use osupgrade_service::{self as service, CallError, deadline_of};
 
-use crate::machine::{Child, Failure, NodeView, Target, reason};
+use crate::decide::{Failure, NodeProgress, NodeView, Reason, Target};
 
-/// Short, since a trial's timeout is not looked at while a call waits.
+/// The time that one API call may take. It is short, because the agent cannot act on a trial's
+/// timeout while it waits for a call.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// How often to read what is not watched: a Node that is missing, and the parent of a child that
-/// takes its target from it.
+/// How often to read what is not watched: a Node that is missing, and the OSUpgrade of an object
+/// that takes its target from there.
 const REREAD: Duration = Duration::from_secs(10);
 
-type Change = Event<DeserializeGuard<OSUpgradeProgress>>;
+type WatchEvent = Event<DeserializeGuard<OSUpgradeProgress>>;
 
 pub(super) struct Cluster {
     client: Client,
     node_name: String,
-    events: BoxStream<'static, Result<Change, service::Error>>,
+    events: BoxStream<'static, Result<WatchEvent, service::Error>>,
     /// By name; `None` until the first list has ended.
-    children: Option<BTreeMap<String, Cached>>,
+    upgrades: Option<BTreeMap<String, Cached>>,
+    /// The objects of a list that has not ended yet.
     listing: Vec<OSUpgradeProgress>,
-    /// Whether a reply may be newer than the list in hand.
+    /// Whether a status was written while that list was being received. The reply to the write may
+    /// then be newer than the list.
     wrote_while_listing: bool,
     node: NodeView,
     node_read: Option<Instant>,
@@ -42,7 +45,8 @@ pub(super) struct Cluster {
 }
 
 struct Cached {
-    child: Child,
+    progress: NodeProgress,
+    /// When its OSUpgrade was last read.
     resolved: Option<Instant>,
 }
 
@@ -58,7 +62,7 @@ impl Cluster {
             client,
             node_name: node_name.to_owned(),
             events: events.into_stream().try_flatten().boxed(),
-            children: None,
+            upgrades: None,
             listing: Vec::new(),
             wrote_while_listing: false,
             node: NodeView::default(),
@@ -72,8 +76,8 @@ impl Cluster {
         self.node.clone()
     }
 
-    pub(super) fn children(&self) -> Option<Vec<Child>> {
-        Some(self.children.as_ref()?.values().map(|cached| cached.child.clone()).collect())
+    pub(super) fn upgrades(&self) -> Option<Vec<NodeProgress>> {
+        Some(self.upgrades.as_ref()?.values().map(|cached| cached.progress.clone()).collect())
     }
 
     /// Whether to read the Node on every refresh.
@@ -83,7 +87,7 @@ impl Cluster {
         self.follows_node = follow;
     }
 
-    /// Waits for an event, and takes all that have come. Dropping it loses none.
+    /// Waits for a watch event, and applies all that have come. It is cancel safe.
     pub(super) async fn changed(&mut self) -> Result<(), service::Error> {
         let mut next = self.events.next().await;
         while let Some(event) = next {
@@ -95,16 +99,16 @@ impl Cluster {
 
     /// Reads the Node and the parents, where they are needed. What fails is read the next time.
     pub(super) async fn refresh(&mut self) {
-        let Some(children) = &self.children else { return };
+        let Some(upgrades) = &self.upgrades else { return };
         let is_due = |at: Option<Instant>| at.is_none_or(|at| at.elapsed() >= REREAD);
-        let stale = |Cached { child, resolved }: &Cached| {
-            let at_work = !child.has_outcome() && !child.object.is_rebooting();
+        let stale = |Cached { progress, resolved }: &Cached| {
+            let at_work = !progress.is_finished() && !progress.object.is_rebooting();
             at_work
-                && (resolved.is_none() || child.object.spec.image.is_none() && is_due(*resolved))
+                && (resolved.is_none() || progress.object.spec.image.is_none() && is_due(*resolved))
         };
         let stale: Vec<_> =
-            children.values().filter(|c| stale(c)).map(|c| c.child.object.clone()).collect();
-        let unknown = !children.is_empty() && self.node.uid.is_empty() && is_due(self.node_read);
+            upgrades.values().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
+        let unknown = !upgrades.is_empty() && self.node.uid.is_empty() && is_due(self.node_read);
         if self.follows_node || unknown || !stale.is_empty() {
             self.read_node().await;
         }
@@ -114,9 +118,11 @@ impl Cluster {
             }
             match self.resolve(&object).await {
                 Ok((parent_uid, target)) => {
-                    let child = Child { object, target: Some(target), parent_uid };
-                    let (name, resolved) = (child.object.name_any(), Some(Instant::now()));
-                    self.children.get_or_insert_default().insert(name, Cached { child, resolved });
+                    let progress = NodeProgress { object, target: Some(target), parent_uid };
+                    let (name, resolved) = (progress.object.name_any(), Some(Instant::now()));
+                    self.upgrades
+                        .get_or_insert_default()
+                        .insert(name, Cached { progress, resolved });
                 }
                 Err(error) => {
                     let parent = &object.spec.source_ref.name;
@@ -126,12 +132,15 @@ impl Cluster {
         }
     }
 
-    /// Writes a child's status, unless the child has changed since it was read.
-    pub(super) async fn report(&mut self, child: &OSUpgradeProgress) -> Result<(), String> {
-        let (api, name) = (Api::<OSUpgradeProgress>::all(self.client.clone()), child.name_any());
+    /// Writes an object's status, unless the object has changed since it was read.
+    pub(super) async fn write_status(
+        &mut self,
+        progress: &OSUpgradeProgress,
+    ) -> Result<(), String> {
+        let (api, name) = (Api::<OSUpgradeProgress>::all(self.client.clone()), progress.name_any());
         self.wrote_while_listing = true;
         let options = kube::api::PostParams::default();
-        let written = deadline_of(DEADLINE, api.replace_status(&name, &options, child));
+        let written = deadline_of(DEADLINE, api.replace_status(&name, &options, progress));
         let now = match written.await {
             Ok(written) => {
                 self.log(&written);
@@ -143,72 +152,77 @@ impl Cluster {
             Err(error) => Err(error),
         };
         match now.map_err(|error| format!("cannot report on OSUpgradeProgress {name}: {error}"))? {
-            Some(child) => self.store(child),
+            Some(progress) => self.store(progress),
             None => self.forget(&name),
         }
         Ok(())
     }
 
-    fn apply(&mut self, event: Change) {
+    fn apply(&mut self, event: WatchEvent) {
         match event {
             Event::Init => (self.listing, self.wrote_while_listing) = (Vec::new(), false),
-            Event::InitApply(child) => self.listing.extend(readable(child)),
+            Event::InitApply(progress) => self.listing.extend(readable(progress)),
             Event::InitDone => {
                 let listed = std::mem::take(&mut self.listing);
-                let children = self.children.get_or_insert_default();
-                children.retain(|name, _| listed.iter().any(|child| child.name_any() == *name));
-                // Otherwise the list wins even if it looks older: etcd may have been restored.
-                for child in listed {
-                    if !(self.wrote_while_listing && self.has_newer(&child)) {
-                        self.store(child);
+                let upgrades = self.upgrades.get_or_insert_default();
+                upgrades
+                    .retain(|name, _| listed.iter().any(|progress| progress.name_any() == *name));
+                // Unless our own write explains it, a listed object replaces the cached one even if
+                // it looks older: a restore of etcd makes resource versions go back.
+                for progress in listed {
+                    if !(self.wrote_while_listing && self.has_newer(&progress)) {
+                        self.store(progress);
                     }
                 }
             }
-            Event::Apply(child) | Event::Delete(child) if self.has_newer(&child) => {}
-            Event::Apply(child) => {
-                let name = child.name_any();
-                match readable(child) {
-                    Some(child) => self.store(child),
+            Event::Apply(progress) | Event::Delete(progress) if self.has_newer(&progress) => {}
+            Event::Apply(progress) => {
+                let name = progress.name_any();
+                match readable(progress) {
+                    Some(progress) => self.store(progress),
                     None => self.forget(&name),
                 }
             }
-            Event::Delete(child) => self.forget(&child.name_any()),
+            Event::Delete(progress) => self.forget(&progress.name_any()),
         }
     }
 
     fn cached(&self, name: &str) -> Option<&Cached> {
-        self.children.as_ref()?.get(name)
+        self.upgrades.as_ref()?.get(name)
     }
 
-    /// The replies to our writes overtake the watch.
-    fn has_newer(&self, child: &impl ResourceExt) -> bool {
+    /// Whether the cache has a later version of the object. The reply to a write of ours is stored
+    /// at once, and the watch may deliver earlier versions after that.
+    fn has_newer(&self, progress: &impl ResourceExt) -> bool {
         let order = |version: Option<String>| version?.parse::<u64>().ok();
-        let known = self.cached(&child.name_any()).map(|cached| &cached.child.object);
+        let known = self.cached(&progress.name_any()).map(|cached| &cached.progress.object);
         let known = order(known.and_then(ResourceExt::resource_version));
-        known.zip(order(child.resource_version())).is_some_and(|(known, new)| known > new)
+        known.zip(order(progress.resource_version())).is_some_and(|(known, new)| known > new)
     }
 
-    /// Keeps the target for as long as the spec that it came from.
+    /// Caches the object. What was looked up for it is kept unless its spec or owner has changed.
     fn store(&mut self, object: OSUpgradeProgress) {
         let name = object.name_any();
-        let same_spec = |Cached { child, .. }: &&Cached| {
-            child.object.metadata.uid == object.metadata.uid
-                && child.object.spec == object.spec
-                && child.object.owner_uid() == object.owner_uid()
+        let same_spec = |Cached { progress, .. }: &&Cached| {
+            progress.object.metadata.uid == object.metadata.uid
+                && progress.object.spec == object.spec
+                && progress.object.owner_uid() == object.owner_uid()
         };
         let cached = match self.cached(&name).filter(same_spec) {
-            Some(old) => {
-                Cached { child: Child { object, ..old.child.clone() }, resolved: old.resolved }
-            }
-            None => {
-                Cached { child: Child { object, target: None, parent_uid: None }, resolved: None }
-            }
+            Some(old) => Cached {
+                progress: NodeProgress { object, ..old.progress.clone() },
+                resolved: old.resolved,
+            },
+            None => Cached {
+                progress: NodeProgress { object, target: None, parent_uid: None },
+                resolved: None,
+            },
         };
-        self.children.get_or_insert_default().insert(name, cached);
+        self.upgrades.get_or_insert_default().insert(name, cached);
     }
 
     fn forget(&mut self, name: &str) {
-        self.children.as_mut().and_then(|children| children.remove(name));
+        self.upgrades.as_mut().and_then(|upgrades| upgrades.remove(name));
     }
 
     async fn read_node(&mut self) {
@@ -233,14 +247,14 @@ impl Cluster {
         }
     }
 
-    /// Reads the child's parent, and gives its UID and the child's target. The outer error is the
-    /// API server's, and passes; the inner one is the child's.
+    /// Reads the object's OSUpgrade, and gives its UID and the object's target. The outer error is
+    /// a failed call, which is retried. The inner one goes into the object's status.
     async fn resolve(
         &self,
-        child: &OSUpgradeProgress,
+        progress: &OSUpgradeProgress,
     ) -> Result<(Option<String>, Result<Target, Failure>), CallError> {
-        let (spec, name) = (&child.spec, &child.spec.source_ref.name);
-        let missing = |message| (None, Err(Failure::new(reason::PARENT_NOT_FOUND, message)));
+        let (spec, name) = (&progress.spec, &progress.spec.source_ref.name);
+        let missing = |message| (None, Err(Failure::new(Reason::ParentNotFound, message)));
         if !is_object_name(name) {
             return Ok(missing(format!(
                 "spec.sourceRef.name is {name:?}; it must name an OSUpgrade"
@@ -255,7 +269,7 @@ impl Cluster {
                 let target = match &parent.0 {
                     Ok(parent) => Target::from_parent(spec, &parent.spec, &self.platform),
                     Err(error) => Err(Failure::new(
-                        reason::IMAGE_NOT_FOUND,
+                        Reason::ImageNotFound,
                         format!("cannot read OSUpgrade {name}: {error}"),
                     )),
                 };
@@ -265,22 +279,22 @@ impl Cluster {
         Ok(found.unwrap_or_else(|| missing(format!("there is no OSUpgrade {name}"))))
     }
 
-    /// Logs follow the phase and the reason, not the byte count.
+    /// Logs a status if its phase or reason is new. A change of the byte count is not logged.
     fn log(&self, written: &OSUpgradeProgress) {
-        let child = written.name_any();
-        let old = self.cached(&child).and_then(|cached| cached.child.object.status.as_ref());
+        let name = written.name_any();
+        let old = self.cached(&name).and_then(|cached| cached.progress.object.status.as_ref());
         if let Some(new) = &written.status
             && old.is_none_or(|old| (old.phase, &old.reason) != (new.phase, &new.reason))
         {
-            tracing::info!(child, phase = %new.phase, reason = new.reason, "{}", new.message);
+            tracing::info!(child = name, phase = %new.phase, reason = new.reason, "{}", new.message);
         }
     }
 }
 
-fn readable(child: DeserializeGuard<OSUpgradeProgress>) -> Option<OSUpgradeProgress> {
-    let name = child.name_any();
+fn readable(progress: DeserializeGuard<OSUpgradeProgress>) -> Option<OSUpgradeProgress> {
+    let name = progress.name_any();
     let ignore = |error: &_| tracing::warn!(%error, "ignoring OSUpgradeProgress {name}");
-    child.0.inspect_err(ignore).ok()
+    progress.0.inspect_err(ignore).ok()
 }
 
 fn ready_on(node: Node) -> Option<String> {
@@ -289,7 +303,8 @@ fn ready_on(node: Node) -> Option<String> {
     status.node_info.filter(|_| ready).map(|info| info.boot_id)
 }
 
-/// Anything else would change the meaning of the URL that it is put in.
+/// Whether an object can have this name. The name goes into a request's URL, where `/` or `?`
+/// would make it ask for something else.
 fn is_object_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')

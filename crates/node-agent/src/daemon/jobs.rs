@@ -1,4 +1,4 @@
-//! Runs the one job in hand in the background.
+//! Runs one job at a time in the background.
 
 use std::{
     sync::Arc,
@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{metrics::Metrics, urls::ImageUrls};
 use crate::{
-    machine::{Activity, Job, Memory, Outcome, Task},
-    system::{Setback, System},
+    decide::{Activity, Job, JobResult, Memory, Task},
+    host::{ActionError, System},
 };
 
-/// Each change of the byte count is a write to the API server.
+/// How often the byte count in the status changes. Each change is a write to the API server.
 const BYTES_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Jobs {
@@ -29,15 +29,17 @@ pub(super) struct Jobs {
 }
 
 struct Running {
-    task: MaybeDone<JoinHandle<Result<(), Setback>>>,
+    task: MaybeDone<JoinHandle<Result<(), ActionError>>>,
     cancel: CancellationToken,
     progress: watch::Receiver<Progress>,
+    /// The progress that the metrics have counted.
     counted: Progress,
+    /// When the progress was last passed on to the status.
     shown: Instant,
 }
 
 /// How a job ended. One that was cancelled has no result.
-pub(super) struct Ended(Option<Result<(), Setback>>);
+pub(super) struct Ended(Option<Result<(), ActionError>>);
 
 impl Jobs {
     pub(super) fn new(urls: ImageUrls, metrics: Metrics) -> Self {
@@ -100,15 +102,18 @@ impl Jobs {
         Some(Ended((!cancel.is_cancelled()).then_some(result)))
     }
 
+    /// Remembers the result of a job that has ended.
     pub(super) fn conclude(&mut self, ended: Ended, memory: &mut Memory, uptime: Duration) {
         match ended.0 {
             None => memory.running = None,
-            Some(Err(Setback::Passing(failure))) => {
-                memory.finish_job(Outcome::Retry(failure, uptime + self.backoff.next_delay()));
+            Some(Err(ActionError::Transient(failure))) => {
+                memory.finish_job(JobResult::Retry(failure, uptime + self.backoff.next_delay()));
                 return;
             }
-            Some(Err(Setback::Lasting(failure))) => memory.finish_job(Outcome::Failed(failure)),
-            Some(Ok(())) => memory.finish_job(Outcome::Done),
+            Some(Err(ActionError::Permanent(failure))) => {
+                memory.finish_job(JobResult::Failed(failure))
+            }
+            Some(Ok(())) => memory.finish_job(JobResult::Done),
         }
         self.backoff.reset();
     }
@@ -120,7 +125,7 @@ async fn run(
     task: Task,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
-) -> Result<(), Setback> {
+) -> Result<(), ActionError> {
     match task {
         Task::Probe(target) => {
             let probe = |source| async move { system.probe(&source).await };

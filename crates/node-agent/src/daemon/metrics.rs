@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::machine::Snapshot;
+use crate::decide::Snapshot;
 
 const PHASES: [Phase; 9] = [
     Phase::Pending,
@@ -57,9 +57,9 @@ impl Metrics {
             self.info.remove(&std::mem::replace(&mut *shown, info));
         }
 
-        let children = seen.own_children();
+        let upgrades = seen.own_upgrades();
         for phase in PHASES {
-            let statuses = children.iter().filter_map(|child| child.object.current_status());
+            let statuses = upgrades.iter().filter_map(|progress| progress.object.current_status());
             let count = statuses.filter(|status| status.phase == phase).count();
             self.phase.get_or_create(&vec![("phase", phase.to_string())]).set(count as i64);
         }

@@ -16,39 +16,37 @@ use osupgrade_service::{self as service, Backoff, Flags, Readiness};
 use prometheus_client::registry::Registry;
 
 use crate::{
-    blocking,
-    machine::{self, Failure, Memory, Now, Snapshot, Step},
-    notes::Presence,
-    system::System,
+    decide::{FAULT_GRACE, Failure, Now, Snapshot, Step, decide},
+    host::{System, blocking, run_state::TrialDeadline},
 };
+use act::Executor;
 use cluster::Cluster;
 use jobs::Jobs;
 use metrics::Metrics;
 use urls::ImageUrls;
 
-/// How soon to look again when no event comes: in a trial, with work in hand, and otherwise.
+/// How long to wait for an event before the next pass: in a trial, with work in progress, and
+/// otherwise. The host and the Node cannot be watched, so they are read again in each pass.
 const TRIAL_POLL: Duration = Duration::from_millis(500);
 const WORK_POLL: Duration = Duration::from_secs(2);
 const IDLE_POLL: Duration = Duration::from_secs(30);
 
-/// What the guard allows an agent beyond its longest wait, for the calls in hand.
+/// A trial takes the agent at most twice `confirmTimeout`. It asks the guard for this much more,
+/// so that a slow health check or API call can end.
 const GUARD_MARGIN: Duration = Duration::from_secs(120);
 
 struct Agent {
     node_name: String,
     config: PathBuf,
-    cluster: Cluster,
-    jobs: Jobs,
-    memory: Memory,
+    executor: Executor,
     metrics: Metrics,
     readiness: Readiness,
-    presence: Option<Presence>,
+    trial_deadline: Option<TrialDeadline>,
     started: Instant,
-    /// In a trial: the uptime at the last look, and whether the API server was away then.
-    last_look: Option<(Duration, bool)>,
-    /// What was last logged, so that a lasting fault is logged once.
+    /// In a trial: the uptime at the last pass, and whether the API server was unreachable then.
+    last_pass: Option<(Duration, bool)>,
+    /// Why the host could not be read in the last pass, so that this is logged once.
     host_fault: Option<Failure>,
-    step_fault: Option<String>,
 }
 
 /// Runs until a signal ends it, or the CRDs turn out to be missing.
@@ -61,21 +59,21 @@ pub async fn run(node_name: String, config: PathBuf, flags: &Flags) -> Result<()
 
     let client = service::connect(flags).await?;
     let mut agent = Agent {
-        cluster: Cluster::new(client.clone(), &node_name),
-        jobs: Jobs::new(ImageUrls(client), metrics.clone()),
-        memory: Memory::default(),
-        presence: None,
+        executor: Executor::new(
+            Cluster::new(client.clone(), &node_name),
+            Jobs::new(ImageUrls(client), metrics.clone()),
+        ),
+        trial_deadline: None,
         started: Instant::now(),
-        last_look: None,
+        last_pass: None,
         host_fault: None,
-        step_fault: None,
         node_name,
         config,
         metrics,
         readiness,
     };
     let result = shutdown.run_until_cancelled(agent.work()).await;
-    agent.jobs.stop().await;
+    agent.executor.jobs.stop().await;
     result.unwrap_or(Ok(()))
 }
 
@@ -85,12 +83,13 @@ impl Agent {
         let mut last_steps = Vec::new();
         loop {
             let (system, seen, now) = self.observe().await;
-            let steps = machine::decide(&seen, now);
-            let pause = if !self.act(&system, &seen, now, &steps).await {
+            let steps = decide(&seen, now);
+            let pause = if !self.executor.act(&system, &seen, now, &steps).await {
                 backoff.next_delay().min(poll_interval(&seen, now))
             } else {
                 backoff.reset();
-                // A step that changed nothing is not repeated at once.
+                // After progress, decide again at once. If the same steps came again, they changed
+                // nothing, and repeating them at once would be a busy loop.
                 let moved = !steps.is_empty() && steps != last_steps;
                 if moved && !self.is_unhealthy(&steps) {
                     Duration::ZERO
@@ -101,21 +100,22 @@ impl Agent {
             last_steps = steps;
             tokio::select! {
                 biased;
-                changed = self.cluster.changed() => changed?,
-                () = self.jobs.changed() => {}
+                changed = self.executor.cluster.changed() => changed?,
+                () = self.executor.jobs.changed() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }
     }
 
     fn is_unhealthy(&self, steps: &[Step]) -> bool {
-        steps.contains(&Step::CheckHealth) && matches!(self.memory.health, Some(Err(_)))
+        steps.contains(&Step::CheckHealth) && matches!(self.executor.memory.health, Some(Err(_)))
     }
 
     async fn observe(&mut self) -> (Arc<System>, Snapshot, Now) {
-        self.cluster.refresh().await;
-        // A job is collected before the host is read, so that its record is seen with its end.
-        let ended = self.jobs.collect(&mut self.memory);
+        self.executor.cluster.refresh().await;
+        // Jobs come before the host. The other way round, a job could end in between, and the
+        // snapshot would show it as done while the slot still shows as not staged.
+        let ended = self.executor.jobs.collect(&mut self.executor.memory);
         // The configuration is read each time, so that a repair needs no restart.
         let config = self.config.clone();
         let (system, host, uptime) = blocking(move || {
@@ -126,26 +126,28 @@ impl Agent {
         .await;
         let uptime = uptime.unwrap_or_else(|_| self.started.elapsed());
         if let Some(result) = ended {
-            self.jobs.conclude(result, &mut self.memory, uptime);
+            self.executor.jobs.conclude(result, &mut self.executor.memory, uptime);
         }
 
-        let (node, children) = (self.cluster.node(), self.cluster.children());
-        self.memory.looked_at(&host, uptime);
-        self.memory.forget_unwanted(children.as_deref().unwrap_or_default());
-        let (node_name, memory) = (self.node_name.clone(), self.memory.clone());
-        let mut seen = Snapshot { node_name, node, children, host, memory };
-        // An outage is taken to last from the look before it to the look after it.
-        if let Some((then, _)) = self.last_look.filter(|(_, away)| *away || seen.api_is_away()) {
-            self.memory.outage += uptime.saturating_sub(then);
-            seen.memory.outage = self.memory.outage;
+        let (node, upgrades) = (self.executor.cluster.node(), self.executor.cluster.upgrades());
+        self.executor.memory.host_was_read(&host, uptime);
+        self.executor.memory.forget_unwanted(upgrades.as_deref().unwrap_or_default());
+        let (node_name, memory) = (self.node_name.clone(), self.executor.memory.clone());
+        let mut seen = Snapshot { node_name, node, upgrades, host, memory };
+        // An outage counts from the last pass before it to the first pass after it.
+        if let Some((then, _)) =
+            self.last_pass.filter(|(_, away)| *away || seen.api_is_unreachable())
+        {
+            self.executor.memory.outage += uptime.saturating_sub(then);
+            seen.memory.outage = self.executor.memory.outage;
         }
-        self.take_note(&system, &seen, uptime);
+        self.publish(&system, &seen, uptime);
         (system, seen, Now { uptime, wall: jiff::Timestamp::now() })
     }
 
     /// Tells the probes, the metrics, the log and the guard what was seen.
-    fn take_note(&mut self, system: &System, seen: &Snapshot, uptime: Duration) {
-        self.readiness.set(seen.children.is_some());
+    fn publish(&mut self, system: &System, seen: &Snapshot, uptime: Duration) {
+        self.readiness.set(seen.upgrades.is_some());
         self.metrics.show(seen);
 
         let fault = seen.host.fault();
@@ -153,33 +155,36 @@ impl Agent {
             self.host_fault = fault.cloned();
             match fault {
                 Some(Failure { reason, message }) => {
-                    tracing::warn!(reason, "this node cannot be upgraded: {message}");
+                    tracing::warn!(%reason, "this node cannot be upgraded: {message}");
                 }
                 None => tracing::info!("this node can be upgraded again"),
             }
         }
 
         let on_trial = seen.is_on_trial();
-        self.last_look = on_trial.then_some((uptime, seen.api_is_away()));
-        self.cluster.follow_node(on_trial);
+        self.last_pass = on_trial.then_some((uptime, seen.api_is_unreachable()));
+        self.executor.cluster.follow_node(on_trial);
         if !on_trial {
-            self.presence = None;
-        } else if self.presence.is_none() {
+            self.trial_deadline = None;
+        } else if self.trial_deadline.is_none() {
             let deadline = seen.host.confirm_timeout * 2 + GUARD_MARGIN;
-            // Without it the guard keeps its own time, which is as safe.
-            self.presence = Presence::announce(&system.host, deadline).ok();
+            // If this fails, the guard goes back at `confirmTimeout`, which is just as safe.
+            self.trial_deadline = TrialDeadline::announce(&system.host, deadline).ok();
         }
     }
 }
 
 fn poll_interval(seen: &Snapshot, now: Now) -> Duration {
-    let in_hand = seen.own_children().iter().any(|child| !child.has_outcome() && !child.is_held());
+    let has_work =
+        seen.own_upgrades().iter().any(|progress| !progress.is_finished() && !progress.is_held());
     match seen.memory.health {
         Some(Err(_)) => WORK_POLL,
         _ if seen.is_mid_trial() => TRIAL_POLL,
-        _ if seen.memory.fault_age(now).is_some_and(|age| age < machine::GLITCH) => TRIAL_POLL,
-        _ if in_hand || (!seen.memory.marked_good && seen.host.slots.is_ok()) => WORK_POLL,
-        _ if seen.api_is_away() && seen.children.iter().flatten().next().is_some() => WORK_POLL,
+        _ if seen.memory.fault_age(now.uptime).is_some_and(|age| age < FAULT_GRACE) => TRIAL_POLL,
+        _ if has_work || (!seen.memory.marked_good && seen.host.slots.is_ok()) => WORK_POLL,
+        _ if seen.api_is_unreachable() && seen.upgrades.iter().flatten().next().is_some() => {
+            WORK_POLL
+        }
         _ => IDLE_POLL,
     }
 }

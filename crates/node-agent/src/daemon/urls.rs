@@ -8,8 +8,8 @@ use osupgrade_image::Source;
 use osupgrade_service::deadline;
 
 use crate::{
-    machine::{Failure, Target, reason},
-    system::Setback,
+    decide::{Failure, Reason, Target},
+    host::ActionError,
 };
 
 #[derive(Clone)]
@@ -20,24 +20,24 @@ impl ImageUrls {
     ///
     /// A signed URL expires, and the controller then stores a new one under the same key. So a
     /// refusal by the server is final only if the Secret still has the URL that was refused.
-    pub(super) async fn with_source<T, F: Future<Output = Result<T, Setback>>>(
+    pub(super) async fn with_source<T, F: Future<Output = Result<T, ActionError>>>(
         &self,
         target: &Target,
         download: impl FnOnce(Source) -> F,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, ActionError> {
         let source = self.source(target).await?;
         match download(source.clone()).await {
-            Err(Setback::Lasting(failure))
-                if failure.reason == reason::DOWNLOAD_FAILED
+            Err(ActionError::Permanent(failure))
+                if failure.reason == Reason::DownloadFailed
                     && self.source(target).await? != source =>
             {
-                Err(Setback::Passing(failure))
+                Err(ActionError::Transient(failure))
             }
             result => result,
         }
     }
 
-    async fn source(&self, target: &Target) -> Result<Source, Setback> {
+    async fn source(&self, target: &Target) -> Result<Source, ActionError> {
         let Target { url, url_key, checksum, size, signature, index, index_url_key, .. } =
             target.clone();
         let mut source = Source { url, checksum, size, signature, index: index.map(|link| *link) };
@@ -51,11 +51,11 @@ impl ImageUrls {
     }
 
     /// Every error is worth a retry: the controller may be about to write the key.
-    async fn read(&self, key: &str) -> Result<String, Setback> {
+    async fn read(&self, key: &str) -> Result<String, ActionError> {
         let unavailable = |why: &str| {
             let secret = format!("{}/{IMAGE_URLS_SECRET}", self.0.default_namespace());
             let message = format!("the image's URL is kept in the Secret {secret}, {why}");
-            Setback::Passing(Failure::new(reason::URL_UNAVAILABLE, message))
+            ActionError::Transient(Failure::new(Reason::UrlUnavailable, message))
         };
         let secrets = Api::<Secret>::default_namespaced(self.0.clone());
         let secret = (deadline(secrets.get_opt(IMAGE_URLS_SECRET)).await)

@@ -4,12 +4,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use osupgrade_agent::machine::{
-    Activity, Child, Host, Job, Memory, NodeView, Now, Outcome, Record, Slots, Snapshot, Step,
-    Target, Task, decide,
+use osupgrade_agent::decide::{
+    Activity, HostView, Job, JobResult, Memory, NodeProgress, NodeView, Now, SlotsView, Snapshot,
+    Step, Target, Task, VerifiedImage, decide,
 };
 use osupgrade_api::OSUpgradeProgress;
-use osupgrade_boot::{Boot, BootState, Change, Slot};
+use osupgrade_boot::{Boot, BootChange, BootState, Slot};
 
 pub(super) const FIRST_BOOT: &str = "00000000-0000-4000-8000-000000000001";
 const SECOND_BOOT: &str = "00000000-0000-4000-8000-000000000002";
@@ -20,7 +20,7 @@ pub(super) struct Machine {
     variables: BootState,
     boot: Boot,
     booted: Instant,
-    staged: Option<Record>,
+    staged: Option<VerifiedImage>,
     memory: Memory,
 }
 
@@ -55,10 +55,10 @@ impl Machine {
         loop {
             let now = Now { uptime: self.booted.elapsed(), wall: jiff::Timestamp::now() };
             match decide(&self.snapshot(child)?, now).into_iter().next() {
-                Some(Step::Report(child)) => return Ok(Need::Report(child)),
+                Some(Step::WriteStatus(child)) => return Ok(Need::Report(child)),
                 Some(Step::Start(job)) => self.memory.running = Some((job, Activity::default())),
                 Some(Step::CheckHealth) => self.memory.health = Some(Ok(())),
-                Some(Step::Boot(change)) => self.change(&change)?,
+                Some(Step::ChangeBoot(change)) => self.change(&change)?,
                 Some(Step::Reboot(change)) => return self.reboot(&change).map(|()| Need::Reboot),
                 Some(step) => bail!("the agent of {} asks for {step:?}", self.name),
                 None if self.memory.running.is_some() => {
@@ -84,19 +84,23 @@ impl Machine {
         if let Some((Job { task: Task::Stage(Target { checksum, .. }), .. }, _)) =
             self.memory.running
         {
-            self.staged =
-                Some(Record { checksum, digest: checksum, size: 1, witness: Default::default() });
+            self.staged = Some(VerifiedImage {
+                checksum,
+                digest: checksum,
+                size: 1,
+                digest_source: Default::default(),
+            });
         }
-        self.memory.finish_job(Outcome::Done);
+        self.memory.finish_job(JobResult::Done);
     }
 
-    fn change(&mut self, change: &Change) -> Result<()> {
+    fn change(&mut self, change: &BootChange) -> Result<()> {
         self.variables = self.variables.apply(&self.boot, change)?;
-        self.memory.changed(change);
+        self.memory.boot_changed(change);
         Ok(())
     }
 
-    fn reboot(&mut self, change: &Change) -> Result<()> {
+    fn reboot(&mut self, change: &BootChange) -> Result<()> {
         self.change(change)?;
         let slot = self.variables.power_on().context("no slot boots")?;
         self.boot = Boot { slot, id: SECOND_BOOT.into() };
@@ -112,11 +116,11 @@ impl Machine {
         Ok(Snapshot {
             node_name: self.name.clone(),
             node: self.node.clone(),
-            children: Some(vec![Child { object: child.clone(), target, parent_uid }]),
-            host: Host {
+            upgrades: Some(vec![NodeProgress { object: child.clone(), target, parent_uid }]),
+            host: HostView {
                 boot_id: self.boot.id.clone(),
                 version: Ok(version.parse()?),
-                slots: Ok(Slots {
+                slots: Ok(SlotsView {
                     boot: self.boot.clone(),
                     state: self.variables.clone(),
                     staged: self.staged.clone(),

@@ -22,7 +22,8 @@ pub(super) fn parse(block: &[u8]) -> Result<Variables, &'static str> {
     if !is_padding(&line) {
         return Err("its last line is cut off");
     }
-    // A cut while variables move to the second sector leaves them there twice.
+    // If the power fails while `pack` moves variables to the second sector, they are in both
+    // sectors. Keep the last of each.
     let mut seen = HashSet::new();
     lines.reverse();
     lines.retain(|line| !is_padding(line) && seen.insert(line.clone()));
@@ -49,7 +50,8 @@ pub(super) fn pack(variables: &Variables, old: &[u8], ours: fn(&[u8]) -> bool) -
     let spills =
         block.len() + others.len() > SECTOR || !is_padding(old.get(SECTOR..).unwrap_or(&[]));
     if spills && block.len() < SECTOR && SECTOR + others.len() < old.len() {
-        // The padding's newline is in the second sector, which thus also fits the old first one.
+        // The newline that ends the padding goes into the second sector. That sector is written
+        // first, and then still parses when it follows the old first sector.
         block.resize(SECTOR, b'#');
         block.push(b'\n');
     }

@@ -10,7 +10,7 @@ use super::Backend;
 use super::variables::{Variables, value_in};
 use crate::error::cannot;
 use crate::host::mounts::{self, Mounts};
-use crate::{Boot, BootState, Error, Finding, GrubConfig, Host, PerSlot, Slot, Standing, durable};
+use crate::{Boot, BootState, Error, Finding, GrubConfig, Host, PerSlot, Slot, SlotState, durable};
 
 const ORDER: &str = "ORDER";
 const OK: PerSlot<&str> = PerSlot { a: "A_OK", b: "B_OK" };
@@ -56,8 +56,9 @@ impl Backend for Grub {
                     old.len()
                 ))
             })?;
-        // In place: grub-editenv truncates first, and a power cut then leaves nothing.
-        // The first sector last, so that variables which move out of it are never in neither place.
+        // The file is overwritten in place, because a power cut after truncating it would lose all.
+        // The first sector is written last, so that a variable which moves out of it is in its new
+        // place before it leaves the old.
         let (file, cut) = (self.open_to_write()?, old.len().min(durable::SECTOR));
         durable::overwrite(&file, cut as u64, &old[cut..], &new[cut..])
             .and_then(|()| durable::overwrite(&file, 0, &old[..cut], &new[..cut]))
@@ -100,7 +101,8 @@ impl Grub {
         file.map_err(cannot(Error::Bootloader, "write", path))
     }
 
-    /// `save_env` writes to the disk's sectors directly, which it refuses to do through these.
+    /// What keeps GRUB from saving the block, if anything does. `save_env` writes the disk's sectors
+    /// directly, and refuses to do so on RAID, on LVM and on file systems with checksums.
     fn obstacle_to_saving(&self) -> Option<String> {
         let mounts = Mounts::of(&self.host);
         let mount = mounts.holding(&self.host, &self.config.env)?;
@@ -121,24 +123,24 @@ fn is_ours(line: &[u8]) -> bool {
 fn decode(variables: &Variables) -> Option<BootState> {
     [ORDER, OK.a, OK.b].into_iter().find_map(|name| variables.get(name))?;
     let order = variables.slots_in(ORDER).unwrap_or(Slot::BOTH.into());
-    let standing = PerSlot::from_fn(|slot| {
+    let slots = PerSlot::from_fn(|slot| {
         match (variables.get(OK[slot]), variables.get(TRY[slot]).unwrap_or("0")) {
-            (Some("1"), "0") if order.contains(&slot) => Standing::Bootable,
-            (Some("1"), _) if order.contains(&slot) => Standing::Spent,
-            _ => Standing::Disabled,
+            (Some("1"), "0") if order.contains(&slot) => SlotState::Bootable,
+            (Some("1"), _) if order.contains(&slot) => SlotState::TriesExhausted,
+            _ => SlotState::Disabled,
         }
     });
     let first = order.first().copied().unwrap_or(Slot::A);
-    Some(BootState { first, standing, marker: variables.marker() })
+    Some(BootState { first, slots, marker: variables.marker() })
 }
 
 fn encode(state: &BootState, variables: &mut Variables) {
     variables.set_slots(ORDER, [state.first, state.first.other()]);
     for slot in Slot::BOTH {
-        let (ok, tried) = match state.standing[slot] {
-            Standing::Disabled => ("0", "0"),
-            Standing::Bootable => ("1", "0"),
-            Standing::Spent => ("1", "1"),
+        let (ok, tried) = match state.slots[slot] {
+            SlotState::Disabled => ("0", "0"),
+            SlotState::Bootable => ("1", "0"),
+            SlotState::TriesExhausted => ("1", "1"),
         };
         variables.set(OK[slot], ok);
         variables.set(TRY[slot], tried);

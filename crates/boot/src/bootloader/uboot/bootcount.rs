@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::bootloader::variables::Variables;
-use crate::{BootState, PerSlot, Slot, Standing};
+use crate::{BootState, PerSlot, Slot, SlotState};
 
 type SlotVariables = PerSlot<BTreeMap<String, String>>;
 
@@ -17,34 +17,37 @@ fn number(variables: &Variables, name: &str) -> u64 {
     variables.get(name).and_then(|text| text.trim().parse().ok()).unwrap_or(0)
 }
 
-pub(super) fn decode(slots: &SlotVariables, variables: &Variables) -> Result<BootState, String> {
-    let selected = |&slot: &Slot| slots[slot].iter().all(|(k, v)| variables.get(k) == Some(v));
+pub(super) fn decode(
+    selectors: &SlotVariables,
+    variables: &Variables,
+) -> Result<BootState, String> {
+    let selected = |&slot: &Slot| selectors[slot].iter().all(|(k, v)| variables.get(k) == Some(v));
     let first = Slot::BOTH.into_iter().find(selected).ok_or_else(|| {
         let show = |name: &String| format!("{name}={}", variables.get(name).unwrap_or_default());
-        let values: Vec<_> = slots.a.keys().map(show).collect();
+        let values: Vec<_> = selectors.a.keys().map(show).collect();
         format!("has {}, which fits neither slot: check slotVariables", values.join(", "))
     })?;
     let counting = number(variables, AVAILABLE) > 0 && number(variables, COUNT) > 0;
     let good = variables.slots_in(GOOD).unwrap_or_default();
-    let standing = PerSlot::from_fn(|slot| match slot == first {
-        true if counting => Standing::Spent,
-        true => Standing::Bootable,
-        false if good.contains(&slot) => Standing::Bootable,
-        false => Standing::Disabled,
+    let slots = PerSlot::from_fn(|slot| match slot == first {
+        true if counting => SlotState::TriesExhausted,
+        true => SlotState::Bootable,
+        false if good.contains(&slot) => SlotState::Bootable,
+        false => SlotState::Disabled,
     });
-    Ok(BootState { first, standing, marker: variables.marker() })
+    Ok(BootState { first, slots, marker: variables.marker() })
 }
 
-pub(super) fn encode(slots: &SlotVariables, state: &BootState, variables: &mut Variables) {
-    for (name, value) in &slots[state.first] {
+pub(super) fn encode(selectors: &SlotVariables, state: &BootState, variables: &mut Variables) {
+    for (name, value) in &selectors[state.first] {
         variables.set(name, value);
     }
-    // A count that is running is U-Boot's to finish.
-    if state.standing[state.first] != Standing::Spent {
+    // While U-Boot is counting a trial's boots, resetting the count would give it more tries.
+    if state.slots[state.first] != SlotState::TriesExhausted {
         variables.set(AVAILABLE, if state.on_trial(state.first) { "1" } else { "0" });
         variables.set(COUNT, "0");
     }
-    let good = |&slot: &Slot| state.standing[slot] == Standing::Bootable && !state.in_doubt(slot);
+    let good = |&slot: &Slot| state.slots[slot] == SlotState::Bootable && !state.in_doubt(slot);
     variables.set_slots(GOOD, Slot::BOTH.into_iter().filter(good));
 }
 

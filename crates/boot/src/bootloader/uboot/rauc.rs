@@ -1,7 +1,7 @@
 //! The scheme of `BOOT_ORDER` and `BOOT_x_LEFT`: boot the first slot listed that has tries left.
 
 use crate::bootloader::variables::Variables;
-use crate::{BootState, PerSlot, Slot, Standing};
+use crate::{BootState, PerSlot, Slot, SlotState};
 
 const ORDER: &str = "BOOT_ORDER";
 const LEFT: PerSlot<&str> = PerSlot { a: "BOOT_A_LEFT", b: "BOOT_B_LEFT" };
@@ -23,23 +23,23 @@ pub(super) fn decode(variables: &Variables) -> Result<BootState, String> {
     }
     let order = variables.slots_in(ORDER).unwrap_or(Slot::BOTH.into());
     let first = *order.first().ok_or(format!("lists neither A nor B in {ORDER}"))?;
-    let standing = PerSlot::from_fn(|slot| match tries(variables, slot) {
-        Some(1..) if order.contains(&slot) => Standing::Bootable,
-        Some(0) if order.contains(&slot) => Standing::Spent,
-        _ => Standing::Disabled,
+    let slots = PerSlot::from_fn(|slot| match tries(variables, slot) {
+        Some(1..) if order.contains(&slot) => SlotState::Bootable,
+        Some(0) if order.contains(&slot) => SlotState::TriesExhausted,
+        _ => SlotState::Disabled,
     });
-    Ok(BootState { first, standing, marker: variables.marker() })
+    Ok(BootState { first, slots, marker: variables.marker() })
 }
 
 pub(super) fn encode(state: &BootState, variables: &mut Variables) {
     // A disabled slot leaves the list, since scripts refill all counts when they run out.
     let order = [state.first, state.first.other()].into_iter();
-    variables.set_slots(ORDER, order.filter(|&slot| state.standing[slot] != Standing::Disabled));
+    variables.set_slots(ORDER, order.filter(|&slot| state.slots[slot] != SlotState::Disabled));
     for slot in Slot::BOTH {
-        let left = match state.standing[slot] {
-            Standing::Bootable if state.on_trial(slot) => 1,
-            Standing::Bootable => tries(variables, slot).unwrap_or(0).max(TRIES),
-            Standing::Spent | Standing::Disabled => 0,
+        let left = match state.slots[slot] {
+            SlotState::Bootable if state.on_trial(slot) => 1,
+            SlotState::Bootable => tries(variables, slot).unwrap_or(0).max(TRIES),
+            SlotState::TriesExhausted | SlotState::Disabled => 0,
         };
         variables.set(LEFT[slot], &format!("{left:x}"));
     }

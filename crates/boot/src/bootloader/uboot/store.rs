@@ -49,7 +49,8 @@ impl Store {
         let images = copies.iter().map(|copy| Image::parse(&copy.bytes, redundant));
         let valid = images.enumerate().filter_map(|(index, image)| Some((index, image?)));
         let newest = valid.reduce(|one, two| if two.1.supersedes(&one.1) { two } else { one });
-        // fw_setenv would go on with its own defaults here, and so replace the board's settings.
+        // With no valid copy, fw_setenv writes its built-in defaults over the board's settings. We
+        // refuse instead.
         let (current, image) = newest.ok_or_else(|| invalid(no_valid_copy(&copies)))?;
         Ok(Self { copies, current, image })
     }

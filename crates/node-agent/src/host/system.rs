@@ -1,6 +1,4 @@
-//! The host's slots and bootloader, as configured. Every write to either is made here.
-
-mod idle_slot;
+//! The host's slots, bootloader and commands, as the configuration describes them.
 
 use std::{
     path::Path,
@@ -8,75 +6,46 @@ use std::{
     time::{Duration, Instant},
 };
 
-use osupgrade_boot::{Boot, Bootloader, BootloaderConfig, Change, Finding, Host, Lock};
+use osupgrade_boot::{Boot, BootChange, Bootloader, BootloaderConfig, Finding, Host, Lock};
 use osupgrade_catalog::Version;
 use osupgrade_image::{Stager, TrustedKeys};
 
+use super::{error::ActionError, run_state};
 use crate::{
     config::{Config, DEFAULT_CONFIG},
-    machine::{self, Failure, Record, Witness, reason},
-    notes,
+    decide::{DigestSource, HostView, SlotsView, VerifiedImage},
+    failure::{Failure, Reason},
 };
 
-/// Long enough for anyone's write of the variables. Whoever holds the lock for longer is staging.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+/// How long to wait for the lock. A write of the variables takes far less, so whoever holds it for
+/// longer is staging an image.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The host and its configuration. It is loaded anew for each pass, and caches nothing.
 #[derive(Debug)]
 pub(crate) struct System {
     pub(crate) config: Config,
     pub(crate) host: Host,
+    /// What is wrong with the configuration, if anything is.
     invalid: Option<Failure>,
 }
 
+/// The slots and the bootloader, once they have been found on the host.
 #[derive(Debug)]
 pub(crate) struct Disk {
-    pub(crate) slots: osupgrade_boot::Slots,
+    pub(crate) slots: osupgrade_boot::SlotDevices,
     pub(crate) bootloader: Bootloader,
     pub(crate) boot: Boot,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Setback {
-    /// The same attempt may work later.
-    #[error(transparent)]
-    Passing(Failure),
-    #[error(transparent)]
-    Lasting(#[from] Failure),
-}
-
-impl From<Setback> for Failure {
-    fn from((Setback::Passing(failure) | Setback::Lasting(failure)): Setback) -> Self {
-        failure
-    }
-}
-
-impl From<osupgrade_boot::Error> for Failure {
-    fn from(error: osupgrade_boot::Error) -> Self {
-        Self::new(error.reason(), error)
-    }
-}
-
-impl From<osupgrade_boot::Error> for Setback {
-    fn from(error: osupgrade_boot::Error) -> Self {
-        Self::Lasting(error.into())
-    }
-}
-
-impl From<osupgrade_image::Error> for Setback {
-    fn from(error: osupgrade_image::Error) -> Self {
-        let kind = if error.is_transient() { Self::Passing } else { Self::Lasting };
-        kind(Failure::new(error.reason(), error))
-    }
-}
-
 /// Fails with the first of the findings that stops an upgrade.
-fn require_none(findings: impl IntoIterator<Item = Finding>) -> Result<(), Failure> {
-    let obstacle = |finding: Finding| Some(Failure::new(finding.reason()?, finding.message));
+pub(super) fn require_none(findings: impl IntoIterator<Item = Finding>) -> Result<(), Failure> {
+    let obstacle = |finding: Finding| Some(Failure::new(finding.reason()?.into(), finding.message));
     findings.into_iter().find_map(obstacle).map_or(Ok(()), Err)
 }
 
-/// Reading.
+/// Reading the host.
 impl System {
     /// A bad configuration gives a system that refuses to do anything, and says why.
     pub(crate) fn load(config: &Path) -> Arc<Self> {
@@ -84,14 +53,14 @@ impl System {
         Arc::new(Self { host: Host::new(&config.host_root), config, invalid })
     }
 
-    pub(crate) fn observe(&self) -> machine::Host {
-        machine::Host {
+    pub(crate) fn observe(&self) -> HostView {
+        HostView {
             boot_id: self.host.boot_id().unwrap_or_default(),
             version: self.version(),
             slots: self.disk().and_then(|disk| self.slots(&disk)),
-            try_is_spent: self.host.booted_on_trial() && !notes::is_good(&self.host),
+            try_is_spent: self.host.booted_on_trial() && !run_state::is_good(&self.host),
             keys: TrustedKeys::parse(&self.config.trusted_keys)
-                .map_err(|error| Failure::new(reason::CONFIG_INVALID, error)),
+                .map_err(|error| Failure::new(Reason::ConfigInvalid, error)),
             confirm_timeout: self.config.confirm_timeout,
         }
     }
@@ -100,19 +69,19 @@ impl System {
         let key = &self.config.version_key;
         let text = self.host.version(key)?;
         text.parse().map_err(|error| {
-            Failure::new(reason::VERSION_UNKNOWN, format!("os-release has {key}={text:?}: {error}"))
+            Failure::new(Reason::VersionUnknown, format!("os-release has {key}={text:?}: {error}"))
         })
     }
 
     pub(crate) fn disk(&self) -> Result<Disk, Failure> {
         let (slots, bootloader) = self.layout()?;
-        let slots = osupgrade_boot::Slots::find(&self.host, slots)?;
+        let slots = osupgrade_boot::SlotDevices::find(&self.host, slots)?;
         Ok(Disk { boot: slots.boot()?, slots, bootloader: Bootloader::new(&self.host, bootloader) })
     }
 
-    pub(crate) fn slots(&self, disk: &Disk) -> Result<machine::Slots, Failure> {
+    pub(crate) fn slots(&self, disk: &Disk) -> Result<SlotsView, Failure> {
         let (boot, state) = (disk.boot.clone(), disk.bootloader.state()?);
-        Ok(machine::Slots { staged: self.record(&boot), boot, state })
+        Ok(SlotsView { staged: self.staged(&boot), boot, state })
     }
 
     /// What would stop a trial boot of this host, or keep it from falling back.
@@ -136,7 +105,7 @@ impl System {
 
     pub(crate) fn stager(&self) -> Result<Stager, Failure> {
         Stager::new(&self.config.download, self.host.root(), &self.config.trusted_keys)
-            .map_err(|error| Failure::new(reason::CONFIG_INVALID, error))
+            .map_err(|error| Failure::new(Reason::ConfigInvalid, error))
     }
 
     pub(crate) fn layout(
@@ -148,28 +117,29 @@ impl System {
         };
         match (&self.invalid, &self.config.slots, &self.config.bootloader) {
             (Some(failure), ..) => Err(failure.clone()),
-            (_, None, _) => unset(reason::SLOT_UNKNOWN, "no A/B layout is configured in `slots`"),
-            (_, _, None) => unset(reason::CONFIG_INVALID, "no `bootloader` is configured"),
+            (_, None, _) => unset(Reason::SlotUnknown, "no A/B layout is configured in `slots`"),
+            (_, _, None) => unset(Reason::ConfigInvalid, "no `bootloader` is configured"),
             (None, Some(slots), Some(bootloader)) => Ok((slots, bootloader)),
         }
     }
 
-    fn record(&self, boot: &Boot) -> Option<Record> {
+    /// What the record under `/run` says is in the idle slot.
+    fn staged(&self, boot: &Boot) -> Option<VerifiedImage> {
         let staged = self.host.staged().filter(|staged| staged.slot == boot.slot.other())?;
         let (checksum, digest) = (staged.checksum.parse().ok()?, staged.digest.parse().ok()?);
-        let witness = match staged.witness {
-            Some(text) => text.parse().map_or(Witness::Status, Witness::Index),
-            None => Witness::File,
+        let digest_source = match staged.digest_source {
+            Some(text) => text.parse().map_or(DigestSource::Status, DigestSource::Index),
+            None => DigestSource::File,
         };
-        Some(Record { checksum, digest, size: staged.size, witness })
+        Some(VerifiedImage { checksum, digest, size: staged.size, digest_source })
     }
 }
 
-/// The bootloader, and the configured commands. These block.
+/// Changing the bootloader's variables, and running the configured commands. These calls block.
 impl System {
-    pub(crate) fn lock(&self) -> Result<Lock, Setback> {
+    pub(crate) fn lock(&self) -> Result<Lock, ActionError> {
         let started = Instant::now();
-        while started.elapsed() < LOCK_PATIENCE {
+        while started.elapsed() < LOCK_TIMEOUT {
             match self.host.try_lock()? {
                 Some(lock) => return Ok(lock),
                 None => std::thread::sleep(Duration::from_millis(25)),
@@ -177,19 +147,24 @@ impl System {
         }
         let message = "another osupgrade-agent process is working on the idle slot: wait for it, \
                        or pause the upgrade";
-        Err(Setback::Passing(Failure::new(reason::SLOT_BUSY, message)))
+        Err(ActionError::Transient(Failure::new(Reason::SlotBusy, message)))
     }
 
-    /// Writes the variables. A slot is armed only while it is on record as holding `expected`.
-    pub(crate) fn change(&self, change: &Change, expected: Option<&Record>) -> Result<(), Setback> {
-        let (disk, lock) = (self.disk().map_err(Setback::Passing)?, self.lock()?);
-        let verified = expected.is_some() && self.record(&disk.boot).as_ref() == expected;
-        if matches!(change, Change::Try(_)) && !verified {
+    /// Writes the variables. To arm a trial, the idle slot must still hold `expected`: someone may
+    /// have run `write` since the caller decided.
+    pub(crate) fn change(
+        &self,
+        change: &BootChange,
+        expected: Option<&VerifiedImage>,
+    ) -> Result<(), ActionError> {
+        let (disk, lock) = (self.disk().map_err(ActionError::Transient)?, self.lock()?);
+        let verified = expected.is_some() && self.staged(&disk.boot).as_ref() == expected;
+        if matches!(change, BootChange::Try(_)) && !verified {
             let message = "the idle slot is no longer known to hold what was staged";
-            return Err(Setback::Passing(Failure::new(reason::VERIFICATION_FAILED, message)));
+            return Err(ActionError::Transient(Failure::new(Reason::VerificationFailed, message)));
         }
         // The host may have changed since the preflight, which can be days ago.
-        if matches!(change, Change::Try(_))
+        if matches!(change, BootChange::Try(_))
             && disk.bootloader.state()?.open_trial(&disk.boot).is_none()
         {
             require_none(self.inspect(&lock)?)?;
@@ -197,22 +172,27 @@ impl System {
         let state = disk.bootloader.apply(&lock, &disk.boot, change)?;
         let in_doubt =
             state.open_trial(&disk.boot).is_some_and(|m| m.attempt.slot == disk.boot.slot);
-        if !in_doubt && let Err(error) = notes::mark_good(&self.host) {
+        if !in_doubt && let Err(error) = run_state::mark_good(&self.host) {
             tracing::warn!(%error, "cannot note under /run that this boot is good");
         }
         Ok(())
     }
 
-    /// Makes `change`, which says where the reboot leads, and asks for the reboot.
-    pub(crate) fn reboot(&self, change: &Change, expected: Option<&Record>) -> Result<(), Setback> {
+    /// Makes sure that `change` is in place, and asks for a reboot.
+    pub(crate) fn reboot(
+        &self,
+        change: &BootChange,
+        expected: Option<&VerifiedImage>,
+    ) -> Result<(), ActionError> {
         self.change(change, expected)?;
         let Config { reboot_command, trial_reboot_command, .. } = &self.config;
-        let special = trial_reboot_command.as_ref().filter(|_| matches!(change, Change::Try(_)));
+        let special =
+            trial_reboot_command.as_ref().filter(|_| matches!(change, BootChange::Try(_)));
         Ok(osupgrade_boot::reboot(&self.host, special.or(reboot_command.as_ref()))?)
     }
 
     /// Asks for a reboot, and leaves the variables as they are.
-    pub(crate) fn escape(&self) -> Result<(), Setback> {
+    pub(crate) fn reboot_without_write(&self) -> Result<(), ActionError> {
         Ok(osupgrade_boot::reboot(&self.host, self.config.reboot_command.as_ref())?)
     }
 

@@ -1,11 +1,11 @@
-//! What a child asks for, with its gaps filled from its parent.
+//! The image that an OSUpgradeProgress asks for, from its own spec or from its OSUpgrade.
 
 use osupgrade_api::{ImageRef, IndexRef, OSUpgradeProgressSpec, OSUpgradeSpec};
 use osupgrade_catalog::{
     Catalog, Checksum, IndexLink, LookupError, Platform, Version, check_requires,
 };
 
-use super::{Failure, reason, snapshot::Signatures};
+use crate::failure::{Failure, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -20,15 +20,23 @@ pub struct Target {
     pub index: Option<Box<IndexLink>>,
     /// The same as `url_key`, for the URL of the index.
     pub index_url_key: Option<String>,
-    /// Known only from a catalog. For its own children the controller plans the hops.
+    /// Known only from an inline catalog. The controller plans intermediate versions itself, so
+    /// its objects do not need this.
     pub min_version: Option<Version>,
 }
 
+/// The signatures that come with an image: that of its file, and its index with the index's own.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Signatures {
+    pub(super) file: Option<String>,
+    pub(super) index: Option<IndexLink>,
+}
+
 impl Target {
-    /// The target of a child that carries its image, as the controller's do.
+    /// The target of an object that has `spec.image`, as all of the controller's do.
     pub fn from_image(version: &str, image: &ImageRef) -> Result<Self, Failure> {
         check_requires(&image.requires)
-            .map_err(|unknown| Failure::new(reason::FEATURE_UNSUPPORTED, unknown))?;
+            .map_err(|unknown| Failure::new(Reason::FeatureUnsupported, unknown))?;
         Ok(Self {
             version: parse_version(version)?,
             url: image.url.clone(),
@@ -42,15 +50,15 @@ impl Target {
         })
     }
 
-    /// The target of a child with no image, from its parent's inline catalog.
-    pub fn from_parent(
-        child: &OSUpgradeProgressSpec,
+    /// The target of an object with no `spec.image`, from its OSUpgrade's inline catalog.
+    pub(crate) fn from_parent(
+        spec: &OSUpgradeProgressSpec,
         parent: &OSUpgradeSpec,
         platform: &Platform,
     ) -> Result<Self, Failure> {
-        let name = &child.source_ref.name;
+        let name = &spec.source_ref.name;
         let not_found = |why: &dyn std::fmt::Display| {
-            Failure::new(reason::IMAGE_NOT_FOUND, format!("OSUpgrade {name}: {why}"))
+            Failure::new(Reason::ImageNotFound, format!("OSUpgrade {name}: {why}"))
         };
         if parent.catalog.inline.is_empty() {
             return Err(not_found(
@@ -58,13 +66,13 @@ impl Target {
             ));
         }
         let catalog = Catalog::parse(&parent.catalog.inline).map_err(|error| not_found(&error))?;
-        let named = [&child.target_version, &parent.desired_version];
+        let named = [&spec.target_version, &parent.desired_version];
         let version = match named.into_iter().find(|version| !version.is_empty()) {
             Some(version) => parse_version(version)?,
             None => catalog.channel(&parent.channel).map_err(|error| not_found(&error))?.clone(),
         };
         let image = catalog.image(&version, platform).map_err(|error| match error {
-            LookupError::UnknownFeature { .. } => Failure::new(reason::FEATURE_UNSUPPORTED, error),
+            LookupError::UnknownFeature { .. } => Failure::new(Reason::FeatureUnsupported, error),
             _ => not_found(&error),
         })?;
         Ok(Self {
@@ -80,8 +88,8 @@ impl Target {
         })
     }
 
-    pub(super) fn signatures(&self) -> Signatures<'_> {
-        Signatures { file: self.signature.as_deref(), index: self.index.as_deref() }
+    pub(super) fn signatures(&self) -> Signatures {
+        Signatures { file: self.signature.clone(), index: self.index.as_deref().cloned() }
     }
 
     /// Refuses a move that must not be made from `current`.
@@ -92,11 +100,11 @@ impl Target {
                 "the node runs {current}, which is later than {version}; to go back, set \
                  allowDowngradeTo on the OSUpgrade, or allowDowngrade here if written by hand"
             );
-            return Err(Failure::new(reason::DOWNGRADE_NOT_ALLOWED, message));
+            return Err(Failure::new(Reason::DowngradeNotAllowed, message));
         }
         match &self.min_version {
             Some(least) if current < least => Err(Failure::new(
-                reason::VERSION_TOO_OLD,
+                Reason::VersionTooOld,
                 format!("the node runs {current}, but {version} needs {least} or later first"),
             )),
             _ => Ok(()),
@@ -104,7 +112,7 @@ impl Target {
     }
 }
 
-pub(super) fn index_link(index: &IndexRef) -> Result<IndexLink, Failure> {
+fn index_link(index: &IndexRef) -> Result<IndexLink, Failure> {
     let checksum = parse_checksum("index.checksum", &index.checksum)?;
     Ok(IndexLink { url: index.url.clone(), checksum, signature: given(&index.signature) })
 }
@@ -115,11 +123,10 @@ fn given(text: &str) -> Option<String> {
 
 fn parse_checksum(field: &str, text: &str) -> Result<Checksum, Failure> {
     text.parse().map_err(|error| {
-        Failure::new(reason::IMAGE_NOT_FOUND, format!("spec.image.{field}: {error}"))
+        Failure::new(Reason::ImageNotFound, format!("spec.image.{field}: {error}"))
     })
 }
 
 fn parse_version(text: &str) -> Result<Version, Failure> {
-    text.parse()
-        .map_err(|error| Failure::new(reason::IMAGE_NOT_FOUND, format!("{text:?}: {error}")))
+    text.parse().map_err(|error| Failure::new(Reason::ImageNotFound, format!("{text:?}: {error}")))
 }

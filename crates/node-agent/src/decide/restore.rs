@@ -7,10 +7,14 @@
 use std::fmt;
 
 use osupgrade_api::{OSUpgradeProgress, condition};
-use osupgrade_boot::{Change, Marker, Outcome};
+use osupgrade_boot::{BootChange, Marker, TrialOutcome};
 use osupgrade_catalog::Checksum;
 
-use super::{Child, Slots, Snapshot};
+use super::{host_view::SlotsView, progress::NodeProgress, snapshot::Snapshot, target::Target};
+use crate::failure::{Failure, Reason};
+
+pub(super) const ORPHANED: &str = "the OSUpgrade that this object was made for is gone, as after a \
+    restore from backup; the agent does nothing for it, and the controller removes it";
 
 /// The id of a trial boot: `UID-GENERATION.IMAGE.OWNER`.
 ///
@@ -49,7 +53,7 @@ impl fmt::Display for AttemptId {
     }
 }
 
-impl Child {
+impl NodeProgress {
     /// Whether the controller made this object for an OSUpgrade that no longer exists. Nobody
     /// drains the node for such an object, or checks that its image is still wanted.
     pub(super) fn is_orphaned(&self) -> bool {
@@ -65,40 +69,50 @@ impl Child {
     }
 }
 
-/// The marker of a failed trial of `image` that the child's OSUpgrade has not been told about.
-pub(super) fn unreported_failure<'a>(
-    slots: &'a Slots,
-    child: &Child,
-    image: Checksum,
-) -> Option<&'a Marker> {
+/// The failure to report, if the marker shows that the node fell back from this very image while
+/// another OSUpgrade had the node.
+pub(super) fn unreported_failure(
+    slots: &SlotsView,
+    progress: &NodeProgress,
+    target: &Target,
+) -> Option<Failure> {
     let (marker, tried) = failed_trial(slots)?;
-    let own = AttemptId::new(&child.object, image);
+    let own = AttemptId::new(&progress.object, target.checksum);
     let is_news = tried.image == own.image && tried.owner != own.owner;
-    (is_news && child.object.is_made_by_controller() && !child.has_reported_a_failure())
-        .then_some(marker)
+    if !is_news || !progress.object.is_made_by_controller() || progress.has_reported_a_failure() {
+        return None;
+    }
+    let cause = match &marker.outcome {
+        TrialOutcome::Abandoned { cause } if !cause.is_empty() => cause,
+        _ => "it was not confirmed",
+    };
+    let version = &target.version;
+    let message =
+        format!("the node tried {version} for an earlier OSUpgrade, and left it: {cause}");
+    Some(Failure::new(Reason::RolledBack, message))
 }
 
 /// Writes the new owner into the marker once it has been told of the failure. Otherwise deleting
 /// the OSUpgradeProgress would bring the same report again, and not a retry.
-pub(super) fn note_new_owner(seen: &Snapshot) -> Option<Change> {
+pub(super) fn note_new_owner(seen: &Snapshot) -> Option<BootChange> {
     // A job holds the lock that a write of the variables needs.
     let slots = seen.host.slots.as_ref().ok().filter(|_| seen.memory.running.is_none())?;
     let (marker, tried) = failed_trial(slots)?;
-    let reported = |child: &&Child| {
-        let checksum = child.object.spec.image.as_ref()?.checksum.parse().ok()?;
-        let own = AttemptId::new(&child.object, checksum);
-        let counts = child.object.owner_uid().is_some() && child.has_reported_a_failure();
+    let reported = |progress: &&NodeProgress| {
+        let checksum = progress.object.spec.image.as_ref()?.checksum.parse().ok()?;
+        let own = AttemptId::new(&progress.object, checksum);
+        let counts = progress.object.owner_uid().is_some() && progress.has_reported_a_failure();
         (counts && own.image == tried.image).then_some(own.owner)
     };
-    let owners: Vec<_> = seen.own_children().iter().filter_map(reported).collect();
+    let owners: Vec<_> = seen.own_upgrades().iter().filter_map(reported).collect();
     let owner = *owners.last().filter(|_| !owners.contains(&tried.owner))?;
     let new_id = AttemptId { owner, ..tried }.to_string();
-    Some(Change::RenameAbandoned { id: marker.attempt.id.clone(), new_id })
+    Some(BootChange::RenameAbandoned { id: marker.attempt.id.clone(), new_id })
 }
 
 /// The marker, if the node is back on its old slot after a trial.
-fn failed_trial(slots: &Slots) -> Option<(&Marker, AttemptId)> {
+fn failed_trial(slots: &SlotsView) -> Option<(&Marker, AttemptId)> {
     let marker = slots.state.marker.as_ref()?;
-    let has_failed = marker.outcome != Outcome::Confirmed && slots.unsettled().is_none();
+    let has_failed = marker.outcome != TrialOutcome::Confirmed && slots.open_trial().is_none();
     has_failed.then_some(marker).zip(AttemptId::parse(&marker.attempt.id))
 }

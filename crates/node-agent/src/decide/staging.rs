@@ -1,0 +1,296 @@
+//! From `pending` until the status says `rebooting`: the preflight, the holds and the idle slot.
+
+use osupgrade_api::{Attempt, Hold, Phase, Staged};
+use osupgrade_boot::Slot;
+
+use super::{
+    host_view::{SlotsView, VerifiedImage},
+    job::{Activity, Job, JobResult, Task},
+    progress::{NodeProgress, staged_in},
+    restore::{self, AttemptId},
+    snapshot::{Now, Snapshot},
+    status::StatusUpdate,
+    target::Target,
+};
+use crate::failure::{Failure, Reason};
+
+/// Gives the idle slot to one OSUpgradeProgress at a time, in the order in which they are decided.
+pub(super) struct Queue<'a> {
+    seen: &'a Snapshot,
+    /// The one that has the slot, and that the others wait for.
+    first: Option<&'a NodeProgress>,
+    job: Option<Job>,
+}
+
+impl<'a> Queue<'a> {
+    pub(super) fn new(seen: &'a Snapshot, rebooting: Option<&'a NodeProgress>) -> Self {
+        Self { seen, first: rebooting, job: None }
+    }
+
+    /// The job that should be running.
+    pub(super) fn into_job(self) -> Option<Job> {
+        self.job
+    }
+
+    pub(super) fn decide(&mut self, progress: &'a NodeProgress, now: Now) -> Option<StatusUpdate> {
+        if progress.object.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let (host, spec) = (&self.seen.host, &progress.object.spec);
+        let target = match progress.target.as_ref()? {
+            _ if progress.is_orphaned() => {
+                return Some(waiting(progress, Reason::Orphaned, restore::ORPHANED.into()));
+            }
+            Ok(target) => target,
+            Err(failure) => return Some(refusal(progress, failure)),
+        };
+        let at_target = host.runs_confirmed(&target.version);
+        if let Some(abort) = spec.abort.as_ref().filter(|a| !at_target || a.overrides_completion())
+        {
+            return Some(StatusUpdate::aborted(abort));
+        }
+        if at_target {
+            return Some(StatusUpdate::already_at(&target.version));
+        }
+        let (slots, current) = match (&host.slots, &host.version) {
+            (Ok(slots), Ok(current)) => (slots, current),
+            (Err(failure), _) | (_, Err(failure)) => {
+                return Some(self.host_unreadable(progress, failure, now));
+            }
+        };
+        if let Some(marker) = slots.open_trial() {
+            let message = format!("waiting for the trial of slot {} to end", marker.attempt.slot);
+            return Some(waiting(progress, Reason::TrialInProgress, message));
+        }
+        if let Some(failure) = restore::unreported_failure(slots, progress, target) {
+            return Some(StatusUpdate::of(Phase::Failed, &failure));
+        }
+        let allowed = target.check_from(current, spec.allow_downgrade);
+        if let Err(failure) =
+            allowed.and_then(|()| host.check_signature(target.checksum, &target.signatures()))
+        {
+            return Some(refusal(progress, &failure));
+        }
+        Some(self.preflight(progress, target, now).unwrap_or_else(|| StatusUpdate {
+            preflight_passed: true,
+            ..self.after_preflight(progress, target, slots, now)
+        }))
+    }
+
+    /// A host that has passed the preflight was readable before, so it gets `confirmTimeout` to
+    /// become so again.
+    fn host_unreadable(
+        &self,
+        progress: &NodeProgress,
+        failure: &Failure,
+        now: Now,
+    ) -> StatusUpdate {
+        let is_recent =
+            self.seen.memory.fault_age(now.uptime) < Some(self.seen.host.confirm_timeout);
+        if progress.has_passed_preflight() && is_recent {
+            retrying(progress, failure)
+        } else {
+            refusal(progress, failure)
+        }
+    }
+
+    /// The status while the preflight has not passed, or `None` once it has.
+    fn preflight(
+        &mut self,
+        progress: &'a NodeProgress,
+        target: &Target,
+        now: Now,
+    ) -> Option<StatusUpdate> {
+        if progress.has_passed_preflight() {
+            return None;
+        }
+        let job = Job::new(&progress.object, &target.version, Task::Probe(target.clone()));
+        let update = match self.seen.memory.result(&job) {
+            Some(JobResult::Done) => return None,
+            Some(JobResult::Failed(failure)) => return Some(refusal(progress, failure)),
+            Some(JobResult::Retry(failure, at)) if now.uptime < *at => {
+                return Some(retrying(progress, failure));
+            }
+            Some(JobResult::Retry(failure, _)) => retrying(progress, failure),
+            None => {
+                let message = format!("checking the image of {}", target.version);
+                StatusUpdate::new(Phase::Pending, Reason::Checking, message)
+            }
+        };
+        Some(self.take_turn(progress, Some(job)).unwrap_or(update))
+    }
+
+    /// Goes as far as `holdAt` allows.
+    fn after_preflight(
+        &mut self,
+        progress: &'a NodeProgress,
+        target: &Target,
+        slots: &SlotsView,
+        now: Now,
+    ) -> StatusUpdate {
+        let (version, idle, hold) = (&target.version, slots.idle(), progress.object.spec.hold_at);
+        let in_slot = (slots.staged.as_ref()).filter(|image| {
+            image.checksum == target.checksum && self.seen.host.trusts(image, &target.signatures())
+        });
+        let held = || {
+            let message = format!("{version} is in slot {idle}; waiting for its turn to reboot");
+            StatusUpdate::new(Phase::Staged, Reason::Held, message)
+        };
+        // A held object stays `staged` even if another has overwritten the slot since. Otherwise
+        // two held objects would overwrite each other's image for ever. But if nothing at all is
+        // known of the slot, as after a reboot, it is checked now and not after the drain.
+        let was_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
+        let stays_staged = was_staged && (slots.staged.is_some() || hold != Some(Hold::Reboot));
+        match (hold, in_slot) {
+            (Some(_), _) if stays_staged => held(),
+            (Some(Hold::Reboot), Some(image)) => {
+                StatusUpdate { staged: Some(describe(image, idle)), ..held() }
+            }
+            (Some(Hold::Reboot) | None, None) => self.fill_slot(progress, target, idle, now),
+            (None, Some(image)) => self.take_turn(progress, None).unwrap_or_else(|| {
+                // A job that is still running may be writing the slot, so it has to stop first.
+                let update = match self.seen.memory.running {
+                    Some(_) => held(),
+                    None => self.begin_reboot(progress, target, idle),
+                };
+                StatusUpdate { staged: Some(describe(image, idle)), ..update }
+            }),
+            (Some(_), _) => {
+                let message =
+                    format!("{version} can be installed; waiting for its turn to download");
+                StatusUpdate::new(Phase::Pending, Reason::Held, message)
+            }
+        }
+    }
+
+    /// Gets the image into the slot. If the status says that it is there, reading it back will do.
+    fn fill_slot(
+        &mut self,
+        progress: &'a NodeProgress,
+        target: &Target,
+        idle: Slot,
+        now: Now,
+    ) -> StatusUpdate {
+        let memory = &self.seen.memory;
+        let job = |task| Job::new(&progress.object, &target.version, task);
+        let verify = (progress.status().and_then(|status| staged_in(status, idle)))
+            .filter(|_| self.seen.host.trusts_a_status())
+            .map(|image| job(Task::Verify(image)))
+            .filter(|verify| !matches!(memory.result(verify), Some(JobResult::Failed(_))));
+        self.run_job(
+            progress,
+            verify.unwrap_or_else(|| job(Task::Stage(target.clone()))),
+            idle,
+            now,
+        )
+    }
+
+    /// Asks for a job that writes or reads the slot, and says how far it is.
+    fn run_job(
+        &mut self,
+        progress: &'a NodeProgress,
+        job: Job,
+        idle: Slot,
+        now: Now,
+    ) -> StatusUpdate {
+        let activity = self.seen.memory.activity(&job);
+        let update = match self.seen.memory.result(&job) {
+            Some(JobResult::Failed(failure)) => {
+                // Staging finds these before it touches the slot.
+                let untouched = matches!(
+                    failure.reason,
+                    Reason::SlotBusy | Reason::SignatureInvalid | Reason::Hazard(_)
+                );
+                let phase = if untouched { Phase::Rejected } else { Phase::Failed };
+                return StatusUpdate::of(phase, failure);
+            }
+            Some(JobResult::Retry(failure, at)) if now.uptime < *at => {
+                return retrying(progress, failure);
+            }
+            // The status keeps the error until the next try gets somewhere. If it changed with
+            // every try, a server that is down would cause two writes for each.
+            Some(JobResult::Retry(failure, _))
+                if activity.is_none_or(|activity| activity.phase == Phase::Pending) =>
+            {
+                retrying(progress, failure)
+            }
+            _ => working(&job, activity, idle),
+        };
+        self.take_turn(progress, Some(job)).unwrap_or(update)
+    }
+
+    fn begin_reboot(&self, progress: &NodeProgress, target: &Target, slot: Slot) -> StatusUpdate {
+        let attempt = Attempt {
+            id: AttemptId::new(&progress.object, target.checksum).to_string(),
+            slot: slot.to_string(),
+            target_version: target.version.to_string(),
+            boot_id: self.seen.host.boot_id.clone(),
+        };
+        let message = format!("rebooting into {} in slot {slot}", target.version);
+        StatusUpdate {
+            attempt: Some(attempt),
+            ..StatusUpdate::new(Phase::Rebooting, Reason::Rebooting, message)
+        }
+    }
+
+    /// Gives the slot to `progress` and returns `None`, or returns a status that says who has it.
+    fn take_turn(&mut self, progress: &'a NodeProgress, job: Option<Job>) -> Option<StatusUpdate> {
+        if let Some(first) = self.first {
+            let message = format!("waiting for OSUpgradeProgress {} on this node", first.name());
+            return Some(waiting(progress, Reason::Queued, message));
+        }
+        (self.first, self.job) = (Some(progress), job);
+        None
+    }
+}
+
+fn describe(image: &VerifiedImage, slot: Slot) -> Staged {
+    Staged { slot: slot.to_string(), digest: image.digest.to_string(), size: image.size }
+}
+
+/// The status of a job that is running, or about to start.
+fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
+    let Activity { phase, done, total, reusing, retrying } = activity.cloned().unwrap_or_default();
+    let (phase, reason) = match (&job.task, phase) {
+        (Task::Verify(_), _) | (_, Phase::Verifying) => (Phase::Verifying, Reason::Verifying),
+        (_, Phase::Writing) => (Phase::Writing, Reason::Writing),
+        _ => (Phase::Downloading, Reason::Downloading),
+    };
+    let mut message = format!("{phase} {} for slot {idle}", job.version);
+    if reusing {
+        message += "; looking for blocks that the node has";
+    }
+    if let Some(error) = retrying {
+        message += &format!("; retrying: {error}");
+    }
+    StatusUpdate { bytes: Some((done, total)), ..StatusUpdate::new(phase, reason, message) }
+}
+
+/// A wait. It keeps the result of the preflight, and the phase `staged` if that was reached.
+fn waiting(progress: &NodeProgress, reason: Reason, message: String) -> StatusUpdate {
+    let is_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
+    let phase = if is_staged { Phase::Staged } else { Phase::Pending };
+    StatusUpdate {
+        preflight_passed: progress.has_passed_preflight(),
+        ..StatusUpdate::new(phase, reason, message)
+    }
+}
+
+fn retrying(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
+    waiting(progress, failure.reason.clone(), format!("retrying: {failure}"))
+}
+
+/// `rejected` if the node was judged unfit before anything was touched, and otherwise `failed`.
+fn refusal(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
+    let has_begun =
+        progress.status().is_some_and(|s| !matches!(s.phase, Phase::Pending | Phase::Rejected));
+    let phase = match failure.reason {
+        // The controller counts this one as a skipped node.
+        Reason::DowngradeNotAllowed => Phase::Rejected,
+        // These say nothing about the node.
+        Reason::DownloadFailed | Reason::ParentNotFound => Phase::Failed,
+        _ if has_begun => Phase::Failed,
+        _ => Phase::Rejected,
+    };
+    StatusUpdate::of(phase, failure)
+}
