@@ -61,7 +61,8 @@ agent:
   #   trustedKeys: []
   # -- A kubernetes.io/dockerconfigjson Secret with credentials for image servers and registries.
   credentialsSecret: ""
-  # -- The node's directory that the agent takes as its hostRoot.
+  # -- The node's directory that the agent takes as its hostRoot. It must be on a shared mount;
+  # without systemd, run `mount --make-rshared /` at boot.
   hostPath: /
   # -- On the host's network, the agent starts even if a new image breaks the pod network.
   hostNetwork: true

@@ -108,6 +108,29 @@ rules:
     resources: [osupgrades, osupgradeprogresses]
     verbs: [get, list, watch]
 ---
+# For `kubectl osupgrade plan`. It is apart from osupgrade-view because a pod shows its environment.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: osupgrade-plan
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [osupgrade.dev]
+    resources: [osupgrades, osupgradeprogresses]
+    verbs: [get, list, watch]
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+---
+# What `plan` needs besides for a catalog in a ConfigMap. A ClusterRole would open every namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: osupgrade-plan
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+---
 # Not aggregated into "edit" or "admin": whoever writes an OSUpgrade can replace every node's OS.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

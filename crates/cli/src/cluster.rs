@@ -1,31 +1,13 @@
-//! The connection to the cluster, and the objects that commands work on.
+//! Requests to the cluster, and the objects that commands work on.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kube::api::ListParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Config, ResourceExt};
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress, label};
 
-const DEADLINE: Duration = Duration::from_secs(30);
-
-#[derive(clap::Args)]
-pub(crate) struct Connection {
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
-    /// Where the operator is installed; `plan` reads a catalog's ConfigMap or Secret there
-    #[arg(short, long, global = true, value_name = "NAME", default_value = "osupgrade-system")]
-    namespace: String,
-    /// The user to impersonate
-    #[arg(long = "as", global = true, value_name = "USER")]
-    impersonate: Option<String>,
-}
+use crate::connection::Connection;
 
 #[derive(clap::Args)]
 pub(crate) struct Which {
@@ -50,21 +32,57 @@ pub(crate) fn name(text: &str) -> Result<String, &'static str> {
 pub(crate) struct Cluster {
     pub client: Client,
     pub upgrades: Api<OSUpgrade>,
+    request_timeout: Duration,
 }
 
 impl Cluster {
     pub(crate) async fn connect(connection: &Connection) -> Result<Self> {
+        Self::connect_with(connection, |_| {}).await
+    }
+
+    /// Applies the request timeout to the connection itself, so that it also covers requests that
+    /// do not go through [`Self::call`]. A watch cannot use this, as it is silent for long.
+    pub(crate) async fn connect_without_watches(connection: &Connection) -> Result<Self> {
+        Self::connect_with(connection, |config| {
+            config.read_timeout = Some(connection.request_timeout);
+            config.reset_reader_on_write = true;
+        })
+        .await
+    }
+
+    async fn connect_with(
+        connection: &Connection,
+        adjust: impl FnOnce(&mut Config),
+    ) -> Result<Self> {
         let mut config = connection.config().await.context("cannot use the kubeconfig")?;
-        config.default_namespace.clone_from(&connection.namespace);
-        if let Some(user) = &connection.impersonate {
-            config.auth_info.impersonate = Some(user.clone());
-        }
+        adjust(&mut config);
         let client = Client::try_from(config).map_err(explain)?;
-        Ok(Self { upgrades: Api::all(client.clone()), client })
+        Ok(Self {
+            upgrades: Api::all(client.clone()),
+            client,
+            request_timeout: connection.request_timeout,
+        })
+    }
+
+    /// One request, with the request timeout and an error for people.
+    pub(crate) async fn call<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        match tokio::time::timeout(self.request_timeout, request).await {
+            Ok(answer) => answer.map_err(explain),
+            Err(_) => bail!("the API server did not answer within {:?}", self.request_timeout),
+        }
+    }
+
+    /// Every OSUpgrade, not yet decoded, so that one which cannot be does not hide the others.
+    pub(crate) async fn stored_upgrades(&self) -> Result<Vec<DynamicObject>> {
+        let api = Api::all_with(self.client.clone(), &ApiResource::erase::<OSUpgrade>(&()));
+        Ok(self.call(api.list(&ListParams::default())).await?.items)
     }
 
     pub(crate) async fn upgrade(&self, which: &Which) -> Result<OSUpgrade> {
-        let mut all = call(self.upgrades.list(&ListParams::default())).await?.items;
+        let all = self.stored_upgrades().await?;
         let names: Vec<_> = all.iter().map(ResourceExt::name_any).collect();
         let listed = names.join(", ");
         let index = match (&which.name, names.len()) {
@@ -76,13 +94,13 @@ impl Cluster {
                 .position(|found| found == name)
                 .with_context(|| format!("there is no OSUpgrade {name}, only {listed}"))?,
         };
-        Ok(all.swap_remove(index))
+        decode(&all[index])
     }
 
     pub(crate) async fn children(&self, upgrade: &OSUpgrade) -> Result<Vec<OSUpgradeProgress>> {
         let params = ListParams::default().labels(&children_selector(upgrade));
         let mut children: Vec<OSUpgradeProgress> =
-            call(Api::all(self.client.clone()).list(&params)).await?.items;
+            self.call(Api::all(self.client.clone()).list(&params)).await?.items;
         children.retain(|child| child.spec.source_ref.name == upgrade.name_any());
         Ok(children)
     }
@@ -96,25 +114,12 @@ pub(crate) fn children_selector(upgrade: &OSUpgrade) -> String {
     }
 }
 
-impl Connection {
-    async fn config(&self) -> Result<Config> {
-        let kubeconfig = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => Kubeconfig::read_from(path),
-            (None, Some(_)) => Kubeconfig::read(),
-            (None, None) => return Config::infer().await.map_err(|error| anyhow!("{error}")),
-        };
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = async { Config::from_custom_kubeconfig(kubeconfig?, &options).await };
-        config.await.map_err(|error| anyhow!("{error}"))
-    }
-}
-
-/// One request, with a deadline and an error for people.
-pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(DEADLINE, request).await {
-        Ok(answer) => answer.map_err(explain),
-        Err(_) => bail!("the API server did not answer within {DEADLINE:?}"),
-    }
+/// The error names the field that cannot be read.
+pub(crate) fn decode(stored: &DynamicObject) -> Result<OSUpgrade> {
+    serde_path_to_error::deserialize(serde_json::to_value(stored)?).map_err(|error| {
+        let name = stored.name_any();
+        anyhow!("cannot read the OSUpgrade {name}: {error}; fix that with `kubectl edit osupgrade {name}`, or use a later plugin")
+    })
 }
 
 fn explain(error: kube::Error) -> anyhow::Error {

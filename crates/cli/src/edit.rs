@@ -7,7 +7,7 @@ use osupgrade_api::OSUpgrade;
 use osupgrade_catalog::Version;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Which, call};
+use crate::cluster::{Cluster, Which};
 use crate::output::{Output, count, printable, warn};
 use crate::redact;
 
@@ -18,9 +18,28 @@ pub(crate) const MANAGER: &str = "osupgrade-cli";
 pub(crate) struct Edit {
     #[command(flatten)]
     pub which: Which,
-    /// Have the API server check the change, and keep nothing
-    #[arg(long)]
-    pub dry_run: bool,
+    #[command(flatten)]
+    pub dry_run: DryRunFlag,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DryRunFlag {
+    /// Keep nothing. Alone it means server
+    #[arg(
+        id = "dry_run", long = "dry-run", value_name = "WHERE", value_enum, default_value = "none",
+        num_args = 0..=1, require_equals = true, default_missing_value = "server"
+    )]
+    pub mode: DryRun,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum DryRun {
+    /// Make the change
+    None,
+    /// Have the API server check the change
+    Server,
+    /// Send no change, and show what it would be
+    Client,
 }
 
 pub(crate) struct Change {
@@ -38,7 +57,7 @@ impl Edit {
         decide: impl FnOnce(&OSUpgrade) -> Result<Change>,
     ) -> Result<()> {
         let upgrade = cluster.upgrade(&self.which).await?;
-        decide(&upgrade)?.send(cluster, &upgrade, self.dry_run, output).await.map(drop)
+        decide(&upgrade)?.send(cluster, &upgrade, self.dry_run.mode, output).await.map(drop)
     }
 }
 
@@ -47,13 +66,22 @@ impl Change {
         self,
         cluster: &Cluster,
         upgrade: &OSUpgrade,
-        dry_run: bool,
+        dry_run: DryRun,
         output: Output,
     ) -> Result<OSUpgrade> {
-        let params =
-            PatchParams { dry_run, field_manager: Some(MANAGER.into()), ..Default::default() };
-        let patch = Patch::Merge(json!({"spec": self.spec}));
-        let changed = call(cluster.upgrades.patch(&upgrade.name_any(), &params, &patch)).await?;
+        let patch = json!({"spec": self.spec});
+        let changed = if dry_run == DryRun::Client {
+            let mut object = json!(upgrade);
+            json_patch::merge(&mut object, &patch);
+            serde_json::from_value(object)?
+        } else {
+            let mut params =
+                PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+            params.dry_run = dry_run == DryRun::Server;
+            cluster
+                .call(cluster.upgrades.patch(&upgrade.name_any(), &params, &Patch::Merge(patch)))
+                .await?
+        };
         if changed.spec != upgrade.spec {
             for (manager, field) in other_owners(upgrade, &self.spec) {
                 warn(format!(
@@ -72,10 +100,10 @@ impl Change {
 pub(crate) fn report(
     upgrade: &OSUpgrade,
     outcome: &str,
-    dry_run: bool,
+    dry_run: DryRun,
     output: Output,
 ) -> Result<()> {
-    let note = if dry_run { " (dry run)" } else { "" };
+    let note = if dry_run == DryRun::None { "" } else { " (dry run)" };
     let text = format!("osupgrade/{} {}{note}", upgrade.name_any(), printable(outcome));
     output.print(&redact::upgrade(upgrade), text)
 }

@@ -3,6 +3,7 @@
 mod catalog;
 mod cluster;
 mod completion;
+mod connection;
 mod edit;
 mod files;
 mod history;
@@ -22,7 +23,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::cluster::{Cluster, Connection, Which};
+use crate::cluster::{Cluster, Which};
+use crate::connection::Connection;
 use crate::edit::Edit;
 use crate::output::Output;
 
@@ -108,7 +110,9 @@ async fn run(Cli { command, connection, output }: Cli) -> Result<()> {
     match command {
         Command::Start(args) => start::run(&cluster.await?, args, output).await,
         Command::Status(args) => status::run(&cluster.await?, args, output).await,
-        Command::Plan(args) => plan::run(&cluster.await?, args, output).await,
+        Command::Plan(args) => {
+            plan::run(&Cluster::connect_without_watches(&connection).await?, args, output).await
+        }
         Command::Pause(edit) => edit.apply(&cluster.await?, output, edit::pause).await,
         Command::Resume(edit) => edit.apply(&cluster.await?, output, edit::resume).await,
         Command::Retry(edit) => edit.apply(&cluster.await?, output, edit::retry).await,

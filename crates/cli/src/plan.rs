@@ -9,7 +9,7 @@ use osupgrade_catalog::Version;
 use osupgrade_controller::plan::Preview;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Which, call};
+use crate::cluster::{Cluster, Which};
 use crate::edit::MANAGER;
 use crate::files;
 use crate::output::{BAD, BOLD, HELD, Output, count, warn};
@@ -36,10 +36,21 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         upgrade.spec.desired_version = version.into();
         upgrade.spec.channel.clear();
     }
-    let preview = osupgrade_controller::preview(&cluster.client, upgrade).await?;
+    let preview = osupgrade_controller::preview(&cluster.client, upgrade).await;
+    let preview = preview.map_err(name_the_role)?;
     output.print(&preview, page(&preview))?;
     ensure!(preview.halted.is_none(), "this rollout cannot go on as it is");
     Ok(())
+}
+
+/// The preview gives its error as text only, in which the API server says what is forbidden.
+fn name_the_role(error: impl std::fmt::Display) -> anyhow::Error {
+    match error.to_string() {
+        text if text.contains("forbidden") => {
+            anyhow!("{text}; the chart's ClusterRole osupgrade-plan has what `plan` needs")
+        }
+        text => anyhow!(text),
+    }
 }
 
 async fn from_file(cluster: &Cluster, path: &Path) -> Result<OSUpgrade> {
@@ -60,7 +71,7 @@ async fn from_file(cluster: &Cluster, path: &Path) -> Result<OSUpgrade> {
             answer => answer.map(Some),
         }
     };
-    if let Some(upgrade) = call(checked).await? {
+    if let Some(upgrade) = cluster.call(checked).await? {
         return Ok(upgrade);
     }
     warn("you may not apply this file, so the API server has not checked it");

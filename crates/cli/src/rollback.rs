@@ -38,7 +38,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     let desired_version = version.to_string();
     check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
     let change = go_back_to(&version, &upgrade.spec.rollout.gates, args.skip_gates);
-    let changed = change.send(cluster, &upgrade, args.edit.dry_run, output).await?;
+    let changed = change.send(cluster, &upgrade, args.edit.dry_run.mode, output).await?;
     if !upgrade.spec.channel.is_empty() {
         let channel = &upgrade.spec.channel;
         warn(format!(

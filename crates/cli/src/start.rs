@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use kube::ResourceExt;
 use kube::api::PostParams;
 use osupgrade_api::{Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec};
 use osupgrade_catalog::{Catalog, Version, parse_url};
 use serde_json::{Map, Value, json};
 use url::{Host, Url};
 
-use crate::cluster::{self, Cluster, call};
-use crate::edit::{Change, MANAGER, report};
+use crate::cluster::{self, Cluster};
+use crate::edit::{Change, DryRun, DryRunFlag, MANAGER, report};
 use crate::output::{Output, warn};
 use crate::{files, selector, status};
 
@@ -41,16 +42,18 @@ pub(crate) struct Args {
     /// Accept a risk that the catalog names; can be repeated
     #[arg(long, value_name = "NAME")]
     accept_risk: Vec<String>,
-    /// Have the API server check the change, and keep nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    dry_run: DryRunFlag,
     /// Then watch until the rollout has completed or halted
     #[arg(short, long, conflicts_with = "dry_run")]
     watch: bool,
 }
 
 pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result<()> {
-    let existing = call(cluster.upgrades.get_opt(&args.name)).await?;
+    let stored = cluster.stored_upgrades().await?;
+    let existing = stored.iter().find(|upgrade| upgrade.name_any() == args.name);
+    let existing = existing.map(cluster::decode).transpose()?;
+    let dry_run = args.dry_run.mode;
     ensure!(
         existing.is_some() || args.catalog.is_some(),
         "there is no OSUpgrade {} yet; give --catalog to create it",
@@ -66,13 +69,18 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     let upgrade = match existing {
         Some(upgrade) => {
             let change = Change { spec: difference(&json!(before), &json!(spec)), outcome: aim };
-            change.send(cluster, &upgrade, args.dry_run, output).await?
+            change.send(cluster, &upgrade, dry_run, output).await?
         }
         None => {
-            let params = PostParams { dry_run: args.dry_run, field_manager: Some(MANAGER.into()) };
-            let new = OSUpgrade::new(&args.name, spec);
-            let upgrade = call(cluster.upgrades.create(&params, &new)).await?;
-            report(&upgrade, &format!("created; it {aim}"), args.dry_run, output)?;
+            let mut upgrade = OSUpgrade::new(&args.name, spec);
+            if dry_run != DryRun::Client {
+                let params = PostParams {
+                    dry_run: dry_run == DryRun::Server,
+                    field_manager: Some(MANAGER.into()),
+                };
+                upgrade = cluster.call(cluster.upgrades.create(&params, &upgrade)).await?;
+            }
+            report(&upgrade, &format!("created; it {aim}"), dry_run, output)?;
             upgrade
         }
     };

@@ -6,7 +6,7 @@ use crate::{LogFormat, server};
 #[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
     /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080", value_parser = server::address)]
+    #[arg(long, value_name = "ADDR", default_value = ":8080", value_parser = server::address)]
     pub listen: SocketAddr,
 
     /// The namespace that osupgrade is installed in [default: that of the service account or

@@ -1,6 +1,6 @@
 use std::{
     io::{self, Write},
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,7 +14,8 @@ use axum::{
     routing::get,
 };
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
-use tokio::net::TcpListener;
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::Error;
 
@@ -44,7 +45,7 @@ pub async fn serve(
     readiness: Readiness,
 ) -> Result<SocketAddr, Error> {
     let refused = |cause| Error::Listen { address, cause };
-    let listener = TcpListener::bind(address).await.map_err(refused)?;
+    let listener = listen(address).await.map_err(refused)?;
     let bound = listener.local_addr().map_err(refused)?;
     let registry = Arc::new(registry);
     let routes = Router::new()
@@ -54,6 +55,21 @@ pub async fn serve(
     tokio::spawn(axum::serve(listener, routes).into_future());
     tracing::info!(address = %bound, "serving metrics and probes");
     Ok(bound)
+}
+
+/// `[::]` serves both address families, whatever the sysctl `net.ipv6.bindv6only` says. On a kernel
+/// that has no IPv6, it serves IPv4 alone.
+async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    if address.ip() != Ipv6Addr::UNSPECIFIED {
+        return TcpListener::bind(address).await;
+    }
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+    };
+    SockRef::from(&socket).set_only_v6(false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(128)
 }
 
 /// Asks the server at `address` for `path`, and fails unless the answer is 200.
@@ -82,9 +98,10 @@ fn metrics(registry: &Registry) -> Response {
     }
 }
 
-/// Parses `--listen`, where `:8080` means every interface, as it does to Go's servers.
+/// Parses `--listen`, where `:8080` means every interface and both address families, as it
+/// does to Go's servers.
 pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let host = if text.starts_with(':') { "[::]" } else { "" };
     format!("{host}{text}").parse().map_err(|_| "write it as :8080, 127.0.0.1:8080 or [::]:8080")
 }
 
@@ -131,9 +148,14 @@ mod tests {
         assert!(reply.ends_with("# TYPE errors_total counter\nerrors_total 0\n"), "{reply}");
     }
 
-    #[test]
-    fn a_bare_port_listens_everywhere() {
-        assert_eq!(address(":9000"), Ok(SocketAddr::from(([0, 0, 0, 0], 9000))));
+    #[tokio::test]
+    async fn a_bare_port_serves_both_address_families() {
+        let bound = serve(address(":0").unwrap(), Registry::default(), Readiness::default()).await;
+        let port = bound.unwrap().port();
+        for loopback in ["127.0.0.1", "[::1]"] {
+            let server = address(&format!("{loopback}:{port}")).unwrap();
+            assert!(fetch(server, "/healthz").await.starts_with("HTTP/1.0 200"));
+        }
         assert!(address("9000").is_err());
     }
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod catalog;
+mod connection;
 mod plan;
 mod rollout;
 mod safety;

@@ -66,3 +66,36 @@ async fn a_live_object_is_planned_for_another_version_and_stays_as_it_is() {
     assert_says(&osupgrade(&bed, "plan fleet --to v3").await.failure(), "no version v3; it has v2");
     assert_eq!(bed.get::<OSUpgrade>("fleet").await.spec.desired_version, "v2");
 }
+
+#[tokio::test]
+async fn the_charts_roles_for_planning_are_enough() {
+    let bed = Bed::new().await;
+    bed.machine("bird").label("canary", "yes").start().await;
+    bed.deployment("web", 1).await;
+    bed.disruption_budget("web", "web", 1).await;
+    bed.machine("other").bare_node().await;
+    publish_catalog(&bed).await;
+    bed.apply(FLEET).await;
+    for binding in [
+        "clusterrolebinding viewer --clusterrole=osupgrade-view --user=viewer",
+        "clusterrolebinding planner --clusterrole=osupgrade-plan --user=planner",
+        "rolebinding planner --role=osupgrade-plan --user=planner --namespace=osupgrade-system",
+    ] {
+        bed.kubectl(&Vec::from_iter(["create"].into_iter().chain(binding.split(' '))))
+            .await
+            .success();
+    }
+
+    assert_says(&osupgrade(&bed, "plan --as viewer").await.failure(), "ClusterRole osupgrade-plan");
+    let plan = osupgrade(&bed, "plan --as planner").await.success();
+    assert_says(&plan, "default/web");
+    assert_eq!(plan, osupgrade(&bed, "plan").await.success());
+
+    // The API server checks no file for someone who may not apply it, so the plugin has to.
+    let unset = FLEET.replace("{canary: 'yes'}", "{canary: }");
+    std::fs::write(bed.directory().join("fleet.yaml"), unset).unwrap();
+    assert_says(
+        &osupgrade(&bed, "plan -f fleet.yaml --as planner").await.failure(),
+        "is a variable unset?",
+    );
+}
