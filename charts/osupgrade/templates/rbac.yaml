@@ -24,7 +24,7 @@ metadata:
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch]}
-  # The admission policy narrows this to the children of the agent's own node.
+  # The admission policy narrows this to the OSUpgradeProgresses of the agent's own node.
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses/status], verbs: [update]}
   - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
@@ -37,7 +37,7 @@ metadata:
 rules:
   - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get, list, watch, patch]}
   - {apiGroups: [osupgrade.dev], resources: [osupgrades/status], verbs: [patch]}
-  # Strict clusters ask for this of whoever sets blockOwnerDeletion on a child.
+  # With the admission plugin OwnerReferencesPermissionEnforcement, setting blockOwnerDeletion needs this.
   - {apiGroups: [osupgrade.dev], resources: [osupgrades/finalizers], verbs: [update]}
   - apiGroups: [osupgrade.dev]
     resources: [osupgradeprogresses]
@@ -55,7 +55,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 rules:
-  # Catalogs, their credentials, and the ledger of claimed nodes.
+  # Catalogs, their credentials, and the ConfigMap of disruption locks.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [osupgrade-claims], verbs: [update]}
   - apiGroups: [coordination.k8s.io]

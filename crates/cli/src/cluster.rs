@@ -97,17 +97,18 @@ impl Cluster {
         decode(&all[index])
     }
 
-    pub(crate) async fn children(&self, upgrade: &OSUpgrade) -> Result<Vec<OSUpgradeProgress>> {
-        let params = ListParams::default().labels(&children_selector(upgrade));
-        let mut children: Vec<OSUpgradeProgress> =
+    pub(crate) async fn progresses(&self, upgrade: &OSUpgrade) -> Result<Vec<OSUpgradeProgress>> {
+        let params = ListParams::default().labels(&progress_selector(upgrade));
+        let mut progresses: Vec<OSUpgradeProgress> =
             self.call(Api::all(self.client.clone()).list(&params)).await?.items;
-        children.retain(|child| child.spec.source_ref.name == upgrade.name_any());
-        Ok(children)
+        progresses.retain(|progress| progress.spec.source_ref.name == upgrade.name_any());
+        Ok(progresses)
     }
 }
 
-/// The label's value is shortened for a long name, so there the caller must filter further.
-pub(crate) fn children_selector(upgrade: &OSUpgrade) -> String {
+/// Selects the upgrade's OSUpgradeProgresses. A name that is too long for a label's value is
+/// shortened in the label, so then this selects those of every upgrade, and the caller must filter.
+pub(crate) fn progress_selector(upgrade: &OSUpgrade) -> String {
     match upgrade.name_any() {
         name if name.len() <= 63 => format!("{}={name}", label::UPGRADE),
         _ => label::UPGRADE.to_owned(),

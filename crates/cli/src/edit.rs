@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, Which};
 use crate::output::{Output, count, printable, warn};
 use crate::redact;
 
-/// Not `kubectl-…`: Flux removes the fields of managers with such names.
+/// Our field manager. It does not start with `kubectl`, since Flux removes the fields of such managers.
 pub(crate) const MANAGER: &str = "osupgrade-cli";
 
 #[derive(clap::Args)]
@@ -135,7 +135,7 @@ pub(crate) fn resume(upgrade: &OSUpgrade) -> Result<Change> {
 }
 
 pub(crate) fn retry(upgrade: &OSUpgrade) -> Result<Change> {
-    // A new nonce would only disturb the nodes that are at work.
+    // With no failed node, a new nonce has nothing to retry and could restart downloads in progress.
     Ok(match upgrade.status.as_ref().map_or(0, |s| s.nodes.failed + s.nodes.timed_out) {
         0 => Change { spec: json!({}), outcome: "has no failed node to retry".into() },
         failed => Change {

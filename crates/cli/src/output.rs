@@ -52,7 +52,7 @@ pub(crate) fn error(message: impl Display) {
     eprintln!("{BAD}error:{BAD:#} {}", redact::text(&printable(message)));
 }
 
-/// Text from nodes and catalogs must not steer the terminal.
+/// Replaces control characters, so that text from a node or a catalog cannot send escape codes.
 pub(crate) fn printable(text: impl Display) -> String {
     text.to_string().replace(char::is_control, " ")
 }

@@ -33,7 +33,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     let upgrade = cluster.upgrade(&args.edit.which).await?;
     let version = match args.to {
         Some(version) => version,
-        None => previous(&upgrade, &cluster.children(&upgrade).await?)?,
+        None => previous(&upgrade, &cluster.progresses(&upgrade).await?)?,
     };
     let desired_version = version.to_string();
     check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
@@ -74,7 +74,7 @@ fn go_back_to(version: &Version, gates: &[Gate], skip_gates: bool) -> Change {
     Change { spec, outcome }
 }
 
-fn previous(upgrade: &OSUpgrade, children: &[OSUpgradeProgress]) -> Result<Version> {
+fn previous(upgrade: &OSUpgrade, progresses: &[OSUpgradeProgress]) -> Result<Version> {
     let target = target(upgrade)?;
     // Two people on call may both type the command; the second must not go further back.
     if upgrade.spec.allow_downgrade_to.parse().as_ref() == Ok(&target) {
@@ -87,8 +87,8 @@ fn previous(upgrade: &OSUpgrade, children: &[OSUpgradeProgress]) -> Result<Versi
     if let Some(version) = good.flat_map(|text| text.parse()).find(earlier) {
         return Ok(version);
     }
-    // A first rollout has no history, but the nodes that it has not reached tell where it began.
-    let running = children.iter().filter_map(|child| child.status.as_ref());
+    // A first rollout has no history, but the nodes that it has not reached still run the old version.
+    let running = progresses.iter().filter_map(|progress| progress.status.as_ref());
     let running: HashSet<_> =
         running.flat_map(|status| status.current_version.parse()).filter(earlier).collect();
     match Vec::from_iter(running).as_slice() {
@@ -104,12 +104,12 @@ mod tests {
     fn back(spec: &str, status: &str, running: &[&str]) -> Option<String> {
         let text =
             format!("{{metadata: {{}}, spec: {{{spec}, catalog: {{}}}}, status: {{{status}}}}}");
-        let child = |version: &&str| {
+        let progress = |version: &&str| {
             let status = serde_json::from_value(json!({"currentVersion": version})).unwrap();
             OSUpgradeProgress { status, ..Default::default() }
         };
-        let children = Vec::from_iter(running.iter().map(child));
-        previous(&serde_saphyr::from_str(&text).unwrap(), &children).ok().map(String::from)
+        let progresses = Vec::from_iter(running.iter().map(progress));
+        previous(&serde_saphyr::from_str(&text).unwrap(), &progresses).ok().map(String::from)
     }
 
     const HISTORY: &str = "version: {history: [{version: v4, state: Completed}, \

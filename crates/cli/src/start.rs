@@ -161,7 +161,7 @@ fn crosses_network_in_plain_text(url: &str) -> bool {
     url.scheme() == "http" && !is_loopback
 }
 
-/// A mistyped version is cheaper to catch here than after it has replaced the target.
+/// Checks that an inline catalog has the target, before a mistyped version replaces a working one.
 pub(crate) fn check_inline_catalog(spec: &OSUpgradeSpec) -> Result<()> {
     if spec.catalog.inline.is_empty() {
         return Ok(());

@@ -7,7 +7,7 @@ use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
 use osupgrade_testbed::{Account, Bed, NAMESPACE, Object, json, status, wait_until};
 use serde_json::Value;
 
-/// Two nodes, `mine` and `other`, each with a child.
+/// Two nodes, `mine` and `other`, each with an OSUpgradeProgress.
 async fn two_nodes() -> Bed {
     let bed = Bed::new().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
@@ -21,11 +21,11 @@ async fn two_nodes() -> Bed {
     bed
 }
 
-async fn report(client: &Client, child: &str, message: &str) -> kube::Result<OSUpgradeProgress> {
-    let children = Api::<OSUpgradeProgress>::all(client.clone());
-    let mut object = children.get(child).await?;
+async fn report(client: &Client, name: &str, message: &str) -> kube::Result<OSUpgradeProgress> {
+    let progresses = Api::<OSUpgradeProgress>::all(client.clone());
+    let mut object = progresses.get(name).await?;
     object.status.get_or_insert_default().message = message.into();
-    children.replace_status(child, &PostParams::default(), &object).await
+    progresses.replace_status(name, &PostParams::default(), &object).await
 }
 
 async fn patch<K: Object>(client: &Client, name: &str, patch: Value) -> kube::Result<K> {
@@ -62,8 +62,8 @@ async fn an_agent_writes_no_spec_and_no_node() {
     for node in ["mine", "other"] {
         refusal(patch::<OSUpgradeProgress>(&agent, node, nonce.clone()).await);
         refusal(patch::<Node>(&agent, node, json!({"spec": {"unschedulable": true}})).await);
-        let children = Api::<OSUpgradeProgress>::all(agent.clone());
-        refusal(children.delete(node, &DeleteParams::default()).await);
+        let progresses = Api::<OSUpgradeProgress>::all(agent.clone());
+        refusal(progresses.delete(node, &DeleteParams::default()).await);
     }
     refusal(patch::<OSUpgrade>(&agent, "fleet", nonce).await);
     refusal(Api::<Secret>::namespaced(agent.clone(), NAMESPACE).get("any").await);
@@ -73,8 +73,8 @@ async fn an_agent_writes_no_spec_and_no_node() {
     let mut sent = before.clone();
     sent.spec.retry_nonce = "1".into();
     sent.metadata.finalizers = Some(vec!["example.com/stay".into()]);
-    let children = Api::<OSUpgradeProgress>::all(agent);
-    let after = children.replace_status("mine", &PostParams::default(), &sent).await.unwrap();
+    let progresses = Api::<OSUpgradeProgress>::all(agent);
+    let after = progresses.replace_status("mine", &PostParams::default(), &sent).await.unwrap();
     assert_eq!((after.spec, after.metadata.finalizers), (before.spec, None));
 }
 

@@ -28,6 +28,6 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     if args.watch {
         return watch(cluster, upgrade, &args.options, output).await;
     }
-    let rows = nodes::rows(&upgrade, &cluster.children(&upgrade).await?);
+    let rows = nodes::rows(&upgrade, &cluster.progresses(&upgrade).await?);
     output.print(&redact::upgrade(&upgrade), view::page(&upgrade, &rows, args.options.all))
 }

@@ -3,19 +3,19 @@
 use osupgrade_api::{Hold, OSUpgrade, OSUpgradeProgress, OSUpgradeStatus, Phase, reason};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Row {
-    pub kind: Kind,
+pub(super) struct NodeRow {
+    pub category: Category,
     pub node: String,
     pub current: String,
     pub state: String,
-    /// Bytes done and bytes in all, of the step in hand.
+    /// Bytes done and bytes in all, of the download, write or verification in progress.
     pub bytes: Option<(u64, Option<u64>)>,
     pub message: String,
 }
 
-/// In the order in which nodes need attention.
+/// Sorted by how much a node needs attention: a short listing keeps the first ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum Category {
     Failed,
     Disrupted,
     Working,
@@ -25,51 +25,67 @@ pub(super) enum Kind {
     Skipped,
 }
 
-/// In the order of the nodes' names.
+/// One row for each node, sorted by the node's name.
 pub(super) fn rows<'a>(
     upgrade: &OSUpgrade,
-    children: impl IntoIterator<Item = &'a OSUpgradeProgress>,
-) -> Vec<Row> {
-    let whole = upgrade.status.clone().unwrap_or_default();
-    let mut rows: Vec<_> = children.into_iter().map(|child| row(child, &whole)).collect();
-    // A node that the catalog has no image for fails without ever getting a child.
-    for failure in &whole.failures {
+    progresses: impl IntoIterator<Item = &'a OSUpgradeProgress>,
+) -> Vec<NodeRow> {
+    let upgrade_status = upgrade.status.clone().unwrap_or_default();
+    let mut rows: Vec<_> =
+        progresses.into_iter().map(|progress| row(progress, &upgrade_status)).collect();
+    // A node that the catalog has no image for fails before it gets an OSUpgradeProgress.
+    for failure in &upgrade_status.failures {
         if !rows.iter().any(|row| row.node == failure.node) {
-            let mut child = OSUpgradeProgress::default();
-            child.spec.node_name.clone_from(&failure.node);
-            rows.push(row(&child, &whole));
+            let mut progress = OSUpgradeProgress::default();
+            progress.spec.node_name.clone_from(&failure.node);
+            rows.push(row(&progress, &upgrade_status));
         }
     }
     rows.sort_by(|a, b| a.node.cmp(&b.node));
     rows
 }
 
-fn row(child: &OSUpgradeProgress, whole: &OSUpgradeStatus) -> Row {
-    let node = &child.spec.node_name;
-    let own = child.current_status();
-    let failure = whole.failures.iter().find(|failure| failure.node == *node);
-    let disruption = whole.disrupted.iter().find(|disruption| disruption.node == *node);
-    let (kind, state, message) = match (failure, disruption, own) {
-        (Some(failure), ..) => (Kind::Failed, failure.reason.clone(), failure.message.clone()),
-        (_, Some(out), _) => (Kind::Disrupted, out.step.to_string(), out.message.clone()),
-        (.., None) => (Kind::Pending, "Pending".into(), "its agent has not reported yet".into()),
-        (.., Some(own)) => {
-            let (kind, state) = match own.phase {
-                _ if own.reason == reason::DOWNGRADE_NOT_ALLOWED => (Kind::Skipped, "Skipped"),
-                Phase::Failed | Phase::Rejected => (Kind::Failed, own.reason.as_str()),
-                Phase::Downloading => (Kind::Working, "Downloading"),
-                Phase::Writing => (Kind::Working, "Writing"),
-                Phase::Verifying => (Kind::Working, "Verifying"),
-                Phase::Staged => (Kind::Staged, "Staged"),
-                Phase::Rebooting => (Kind::Disrupted, "Rebooting"),
-                Phase::Completed => (Kind::Done, "Done"),
-                _ if child.spec.hold_at == Some(Hold::Download) => (Kind::Pending, "Pending"),
-                _ => (Kind::Working, "Starting"),
+fn row(progress: &OSUpgradeProgress, upgrade_status: &OSUpgradeStatus) -> NodeRow {
+    let node = &progress.spec.node_name;
+    let reported = progress.current_status();
+    let failure = upgrade_status.failures.iter().find(|failure| failure.node == *node);
+    let disruption = upgrade_status.disrupted.iter().find(|disruption| disruption.node == *node);
+    let (category, state, message) = match (failure, disruption, reported) {
+        (Some(failure), ..) => (Category::Failed, failure.reason.clone(), failure.message.clone()),
+        (_, Some(disruption), _) => {
+            (Category::Disrupted, disruption.step.to_string(), disruption.message.clone())
+        }
+        (.., None) => {
+            (Category::Pending, "Pending".into(), "its agent has not reported yet".into())
+        }
+        (.., Some(reported)) => {
+            let (category, state) = match reported.phase {
+                _ if reported.reason == reason::DOWNGRADE_NOT_ALLOWED => {
+                    (Category::Skipped, "Skipped")
+                }
+                Phase::Failed | Phase::Rejected => (Category::Failed, reported.reason.as_str()),
+                Phase::Downloading => (Category::Working, "Downloading"),
+                Phase::Writing => (Category::Working, "Writing"),
+                Phase::Verifying => (Category::Working, "Verifying"),
+                Phase::Staged => (Category::Staged, "Staged"),
+                Phase::Rebooting => (Category::Disrupted, "Rebooting"),
+                Phase::Completed => (Category::Done, "Done"),
+                _ if progress.spec.hold_at == Some(Hold::Download) => {
+                    (Category::Pending, "Pending")
+                }
+                _ => (Category::Working, "Starting"),
             };
-            (kind, state.to_owned(), own.message.clone())
+            (category, state.to_owned(), reported.message.clone())
         }
     };
-    let bytes = own.and_then(|own| Some((own.bytes_done?, own.bytes_total)));
-    let current = child.status.as_ref().map(|status| status.current_version.clone());
-    Row { kind, node: node.clone(), current: current.unwrap_or_default(), state, bytes, message }
+    let bytes = reported.and_then(|reported| Some((reported.bytes_done?, reported.bytes_total)));
+    let current = progress.status.as_ref().map(|status| status.current_version.clone());
+    NodeRow {
+        category,
+        node: node.clone(),
+        current: current.unwrap_or_default(),
+        state,
+        bytes,
+        message,
+    }
 }

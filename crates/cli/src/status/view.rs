@@ -4,7 +4,7 @@ use anstyle::Style;
 use kube::ResourceExt;
 use osupgrade_api::{GroupStatus, OSUpgrade, OSUpgradeStatus, UpgradePhase, condition};
 
-use super::nodes::{Kind, Row};
+use super::nodes::{Category, NodeRow};
 use crate::edit::is_observed;
 use crate::output::{BAD, BOLD, BUSY, GOOD, HELD, count};
 use crate::table::{Cell, Page};
@@ -13,18 +13,18 @@ const BAR: u64 = 10;
 /// How many nodes are listed without `--all`.
 const MAX_ROWS: usize = 20;
 
-pub(super) fn page(upgrade: &OSUpgrade, rows: &[Row], all: bool) -> Page {
+pub(super) fn page(upgrade: &OSUpgrade, rows: &[NodeRow], all: bool) -> Page {
     let status = upgrade.status.clone().unwrap_or_default();
     let mut page = headline(upgrade);
     notes(&mut page, &status);
     page.table(["GROUP", "PROGRESS", "DONE", "MESSAGE"], status.groups.iter().map(group));
 
     // A node that runs a later version has a row, and is among the skipped ones too.
-    let is_listed_below = |row: &Row| all && status.skipped.iter().any(|s| s.node == row.node);
+    let is_listed_below = |row: &NodeRow| all && status.skipped.iter().any(|s| s.node == row.node);
     let mut shown: Vec<_> = rows.iter().filter(|row| !is_listed_below(row)).collect();
     let total = shown.len();
     if !all && shown.len() > MAX_ROWS {
-        shown.sort_by_key(|row| row.kind);
+        shown.sort_by_key(|row| row.category);
         shown.truncate(MAX_ROWS);
     }
     let hidden = total - shown.len();
@@ -73,7 +73,7 @@ pub(super) fn headline(upgrade: &OSUpgrade) -> Page {
     page
 }
 
-/// What is amiss or ahead, unless the headline has said it.
+/// Adds the upgrade path, failing conditions that the headline leaves out, and available updates.
 fn notes(page: &mut Page, status: &OSUpgradeStatus) {
     if status.version.path.len() > 1 {
         page.text(format!("Path: {}", status.version.path.join(" -> ")));
@@ -113,36 +113,36 @@ fn group(group: &GroupStatus) -> [Cell; 4] {
     ]
 }
 
-fn node(row: &Row) -> [Cell; 5] {
-    let progress = match (row.kind, row.bytes) {
-        (Kind::Working, Some((done, Some(total @ 1..)))) => {
+fn node(row: &NodeRow) -> [Cell; 5] {
+    let meter = match (row.category, row.bytes) {
+        (Category::Working, Some((done, Some(total @ 1..)))) => {
             format!("{} {}%", bar(done, total), share(done, total, 100))
         }
-        (Kind::Working, Some((done, _))) => format!("{} MiB", done >> 20),
-        (Kind::Staged | Kind::Disrupted | Kind::Done, _) => bar(1, 1),
-        (Kind::Working | Kind::Pending, _) => bar(0, 1),
-        (Kind::Failed | Kind::Skipped, _) => String::new(),
+        (Category::Working, Some((done, _))) => format!("{} MiB", done >> 20),
+        (Category::Staged | Category::Disrupted | Category::Done, _) => bar(1, 1),
+        (Category::Working | Category::Pending, _) => bar(0, 1),
+        (Category::Failed | Category::Skipped, _) => String::new(),
     };
     [
         Cell::plain(&row.node),
         Cell::plain(&row.current),
         state(row),
-        Cell::new(progress, style(row.kind)),
+        Cell::new(meter, style(row.category)),
         Cell::plain(&row.message),
     ]
 }
 
-pub(super) fn state(row: &Row) -> Cell {
-    Cell::new(&row.state, style(row.kind))
+pub(super) fn state(row: &NodeRow) -> Cell {
+    Cell::new(&row.state, style(row.category))
 }
 
-fn style(kind: Kind) -> Style {
-    match kind {
-        Kind::Failed => BAD,
-        Kind::Disrupted => HELD,
-        Kind::Working | Kind::Staged => BUSY,
-        Kind::Done => GOOD,
-        Kind::Pending | Kind::Skipped => Style::new(),
+fn style(category: Category) -> Style {
+    match category {
+        Category::Failed => BAD,
+        Category::Disrupted => HELD,
+        Category::Working | Category::Staged => BUSY,
+        Category::Done => GOOD,
+        Category::Pending | Category::Skipped => Style::new(),
     }
 }
 
@@ -174,7 +174,7 @@ status:
   disrupted: [{node: b, step: Draining, message: budget web allows no eviction}]
   failures: [{node: d, reason: NoImage, message: none for riscv64}]";
 
-    fn child(node: &str, status: &str) -> OSUpgradeProgress {
+    fn progress(node: &str, status: &str) -> OSUpgradeProgress {
         let text = format!(
             "{{metadata: {{}}, spec: {{nodeName: {node}, sourceRef: {{}}}}, \
              status: {{observedGeneration: 1, currentVersion: v1, {status}}}}}"
@@ -182,18 +182,18 @@ status:
         serde_saphyr::from_str(&text).unwrap()
     }
 
-    fn render(children: &[OSUpgradeProgress]) -> String {
+    fn render(progresses: &[OSUpgradeProgress]) -> String {
         let upgrade = serde_saphyr::from_str(UPGRADE).unwrap();
-        let page = page(&upgrade, &crate::status::nodes::rows(&upgrade, children), false);
+        let page = page(&upgrade, &crate::status::nodes::rows(&upgrade, progresses), false);
         anstream::adapter::strip_str(&page.to_string()).to_string()
     }
 
     #[test]
     fn each_node_shows_its_progress_and_what_it_waits_for() {
-        let children = [
-            child("c", "phase: writing, bytesDone: 45, bytesTotal: 100"),
-            child("b", "phase: staged"),
-            child("a", "phase: completed"),
+        let progresses = [
+            progress("c", "phase: writing, bytesDone: 45, bytesTotal: 100"),
+            progress("b", "phase: staged"),
+            progress("a", "phase: completed"),
         ];
         let expected = "\
 fleet to v3, 1/4 done. Progressing: draining b
@@ -207,12 +207,13 @@ a      v1        Done       ██████████
 b      v1        Draining   ██████████       budget web allows no eviction
 c      v1        Writing    ████░░░░░░ 45%
 d                NoImage                     none for riscv64";
-        assert_eq!(render(&children), expected);
+        assert_eq!(render(&progresses), expected);
     }
 
     #[test]
     fn a_large_fleet_shows_the_nodes_that_need_attention() {
-        let done: Vec<_> = (0..100).map(|i| child(&format!("a{i}"), "phase: completed")).collect();
+        let done: Vec<_> =
+            (0..100).map(|i| progress(&format!("a{i}"), "phase: completed")).collect();
         let text = render(&done);
         assert!(text.contains("NoImage") && text.ends_with("and 81 more nodes; --all lists them"));
     }

@@ -11,7 +11,7 @@ use osupgrade_api::{OSUpgrade, OSUpgradeProgress, UpgradePhase};
 
 use super::nodes;
 use super::screen::Screen;
-use crate::cluster::{Cluster, children_selector};
+use crate::cluster::{Cluster, progress_selector};
 use crate::edit::is_observed;
 use crate::output::Output;
 
@@ -40,12 +40,12 @@ pub(crate) async fn watch(
     output: Output,
 ) -> Result<()> {
     let mut screen = Screen::new(output, options.all);
-    // What the user may not list is refused here, and not retried for ever.
-    cluster.children(&upgrade).await?;
+    // A watch retries every error for ever, so this list is what reports a missing permission.
+    cluster.progresses(&upgrade).await?;
     let limit = options.timeout.unwrap_or(Duration::MAX);
     let last = tokio::time::timeout(limit, follow(cluster, upgrade, &mut screen)).await;
     let last = last.ok().with_context(|| format!("not done after {limit:?}; it goes on"))??;
-    let rows = nodes::rows(&last, &cluster.children(&last).await?);
+    let rows = nodes::rows(&last, &cluster.progresses(&last).await?);
     screen.finish(&last, &rows);
     match last.status {
         Some(status) if status.phase == Some(UpgradePhase::Halted) => {
@@ -55,24 +55,24 @@ pub(crate) async fn watch(
     }
 }
 
-/// Outlasts an API server that is away: it may run on a node that is being upgraded.
+/// Keeps trying while the API server is down, since it may run on a node that is being upgraded.
 async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Result<OSUpgrade> {
     let name = first.name_any();
     let (upgrades, writer) = reflector::store();
     let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let parent = watcher(cluster.upgrades.clone(), config).default_backoff().reflect(writer);
-    let (children, writer) = reflector::store::<OSUpgradeProgress>();
-    let config = watcher::Config::default().labels(&children_selector(&first));
+    let (progresses, writer) = reflector::store::<OSUpgradeProgress>();
+    let config = watcher::Config::default().labels(&progress_selector(&first));
     let nodes = watcher(Api::all(cluster.client.clone()), config).default_backoff().reflect(writer);
     let mut events =
         futures::stream::select(parent.map_ok(drop).boxed(), nodes.map_ok(drop).boxed());
 
     let mut frames = tokio::time::interval(FRAME);
-    let (mut changed, mut trouble) = (false, None);
+    let (mut changed, mut watch_error) = (false, None);
     loop {
         tokio::select! {
             Some(event) = events.next() => {
-                trouble = event.err().map(describe);
+                watch_error = event.err().map(describe);
                 changed = true;
                 continue;
             }
@@ -80,15 +80,16 @@ async fn follow(cluster: &Cluster, first: OSUpgrade, screen: &mut Screen) -> Res
         }
         frames.reset();
         let listed =
-            futures::future::try_join(upgrades.wait_until_ready(), children.wait_until_ready());
+            futures::future::try_join(upgrades.wait_until_ready(), progresses.wait_until_ready());
         if listed.now_or_never().is_none() {
             continue;
         }
         let upgrade = upgrades.get(&ObjectRef::new(&name)).filter(|now| now.uid() == first.uid());
         let upgrade = upgrade.with_context(|| format!("the OSUpgrade {name} was deleted"))?;
-        let all = children.state();
-        let own = all.iter().map(AsRef::as_ref).filter(|child| child.spec.source_ref.name == name);
-        screen.update(&upgrade, &nodes::rows(&upgrade, own), trouble.as_deref())?;
+        let all = progresses.state();
+        let own =
+            all.iter().map(AsRef::as_ref).filter(|progress| progress.spec.source_ref.name == name);
+        screen.update(&upgrade, &nodes::rows(&upgrade, own), watch_error.as_deref())?;
 
         let phase = upgrade.status.as_ref().and_then(|status| status.phase);
         let ended = matches!(phase, Some(UpgradePhase::Completed | UpgradePhase::Halted));

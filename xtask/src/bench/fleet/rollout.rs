@@ -13,7 +13,7 @@ use osupgrade_testbed::{Account, Bed, Call, Daemon, Setup, TIMEOUT, json, wait_u
 use super::agents::Agents;
 use super::objects;
 
-/// Longer than the controller's longest timer, the 30 s between its reads of the ledger.
+/// Longer than the controller's longest timer, the 30 s between its reads of the disruption locks.
 const IDLE: Duration = Duration::from_secs(35);
 /// How often a kubelet writes a status in which nothing has changed.
 const HEARTBEAT: Duration = Duration::from_secs(300);
