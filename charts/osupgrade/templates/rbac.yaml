@@ -142,3 +142,5 @@ rules:
     resources: [osupgrades]
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch, delete]}
+  # So that `kubectl osupgrade start` can say which nodes change hands.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}

@@ -6,6 +6,7 @@ mod completion;
 mod connection;
 mod edit;
 mod files;
+mod handover;
 mod history;
 mod image;
 mod interrupts;

@@ -13,7 +13,7 @@ use url::{Host, Url};
 use crate::cluster::{self, Cluster};
 use crate::edit::{Change, DryRun, DryRunFlag, MANAGER, report};
 use crate::output::{Output, warn};
-use crate::{files, selector, status};
+use crate::{files, handover, selector, status};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Which nodes to upgrade, by label [default: all]
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<LabelSelector>,
+    /// Of several OSUpgrades that select a node, the one with the highest priority has it [default: 0]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    priority: Option<i32>,
     /// How many nodes may be out of service at once, as 2 or 10% [default: 1]
     #[arg(long, value_name = "AMOUNT", value_parser = amount)]
     max_unavailable: Option<Amount>,
@@ -62,6 +65,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     let before = existing.as_ref().map(|upgrade| upgrade.spec.clone()).unwrap_or_default();
     let spec = args.applied_to(before.clone())?;
     check_inline_catalog(&spec)?;
+    let handovers = handover::warnings(cluster, &stored, &args.name, &spec).await;
     let aim = match &args.to {
         Some(version) => format!("rolls out {version}"),
         None => format!("follows channel {}", spec.channel),
@@ -84,6 +88,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
             upgrade
         }
     };
+    handovers.into_iter().for_each(warn);
     if args.watch {
         status::watch(cluster, upgrade, &status::Watch::default(), output).await?;
     }
@@ -115,6 +120,7 @@ impl Args {
              remove spec.nodeSelector to upgrade all",
             self.name
         );
+        spec.priority = self.priority.unwrap_or(spec.priority);
         spec.rollout.max_unavailable = self.max_unavailable.unwrap_or(spec.rollout.max_unavailable);
         for risk in &self.accept_risk {
             if !spec.accept_risks.contains(risk) {

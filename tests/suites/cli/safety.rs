@@ -100,3 +100,35 @@ async fn nodes_that_were_not_upgraded_are_not_shown_as_upgraded() {
     let all = osupgrade(&bed, "status --all").await.success();
     assert_says(&all, "pet       has the label osupgrade.dev/skip\nand 2 more skipped nodes");
 }
+
+#[tokio::test]
+async fn start_tells_an_editor_of_a_tie_and_of_the_guards_that_nodes_lose() {
+    let bed = Bed::new().await;
+    bed.machine("edge-7").label("site", "edge").bare_node().await;
+    bed.machine("core-1").bare_node().await;
+    let gates = json!([{"name": "ceph", "promQL": "ceph_health_status == 0"}]);
+    bed.upgrade("fleet", &bed.publish("v2"), json!({"paused": true, "rollout": {"gates": gates}}))
+        .await;
+    bed.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "jo",
+        "--clusterrole=osupgrade-edit",
+        "--user=jo",
+    ])
+    .await
+    .success();
+    let start = "start hotfix --to v2 --catalog configmap/os -l site=edge --as jo";
+
+    let tie = osupgrade(&bed, start).await;
+    assert_says(
+        &tie.stderr,
+        "fleet and hotfix tie at priority 0, so none of them upgrades 1 node (edge-7)",
+    );
+    let taken = osupgrade(&bed, &format!("{start} --priority 10")).await;
+    assert_says(
+        &taken.stderr,
+        "hotfix takes from fleet 1 node (edge-7). They lose the gate ceph, the pause",
+    );
+    assert_eq!(bed.get::<OSUpgrade>("hotfix").await.spec.priority, 10);
+}
