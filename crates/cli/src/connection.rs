@@ -30,12 +30,15 @@ pub(crate) struct Connection {
     pub request_timeout: Duration,
 }
 
+/// A year. `Duration::MAX` would overflow when the HTTP client adds it to the time.
+const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// A bare number is seconds, and zero is no limit.
 fn timeout(text: &str) -> Result<Duration, &'static str> {
     let with_unit = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
     let duration = text.parse().ok().map(Duration::from_secs).or_else(with_unit);
     let duration = duration.ok_or("expected seconds or a duration, as 5, 30s or 2m")?;
-    Ok(if duration.is_zero() { Duration::MAX } else { duration })
+    Ok(if duration.is_zero() { NO_LIMIT } else { duration.min(NO_LIMIT) })
 }
 
 impl Connection {
@@ -150,7 +153,7 @@ mod tests {
     fn a_request_timeout_reads_as_it_does_to_kubectl() {
         let seconds = |seconds| Ok(Duration::from_secs(seconds));
         assert_eq!(["5", "1m30s"].map(timeout), [seconds(5), seconds(90)]);
-        assert_eq!(["0", "0s"].map(timeout), [Ok(Duration::MAX); 2]);
+        assert_eq!(["0", "0s"].map(timeout), [Ok(NO_LIMIT); 2]);
         assert!(timeout("-1s").is_err() && timeout("soon").is_err());
     }
 }

@@ -89,7 +89,7 @@ async fn the_charts_roles_for_planning_are_enough() {
     assert_says(&osupgrade(&bed, "plan --as viewer").await.failure(), "ClusterRole osupgrade-plan");
     let plan = osupgrade(&bed, "plan --as planner").await.success();
     assert_says(&plan, "default/web");
-    assert_eq!(plan, osupgrade(&bed, "plan").await.success());
+    assert_eq!(plan, osupgrade(&bed, "plan --request-timeout=0").await.success());
 
     // The API server checks no file for someone who may not apply it, so the plugin has to.
     let unset = FLEET.replace("{canary: 'yes'}", "{canary: }");
