@@ -112,7 +112,7 @@ pub struct ImageRef {
     /// The image's size in bytes, once decompressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
-    /// An ECDSA P-256 signature over the file's SHA-256, in base64.
+    /// An ECDSA or RSA signature over the file's SHA-256, in base64.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub signature: String,
     /// Features that the agent must know to install this image.
@@ -137,7 +137,7 @@ pub struct IndexRef {
     /// The SHA-256 of the index: "sha256:" and 64 hex digits.
     #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
     pub checksum: String,
-    /// An ECDSA P-256 signature over the index's SHA-256, in base64. It vouches for the image too.
+    /// An ECDSA or RSA signature over the index's SHA-256, in base64. It vouches for the image too.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub signature: String,
 }

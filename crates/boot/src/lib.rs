@@ -21,6 +21,8 @@ mod state;
 mod tests;
 
 pub use bootloader::Bootloader;
+#[cfg(any(test, fuzzing))]
+pub use bootloader::{fuzz_grub_block, fuzz_uboot_environment};
 pub use command::{Argv, CommandFailure};
 pub use config::{
     BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig, SlotsConfig,

@@ -30,24 +30,27 @@ pub(crate) type Entry = Result<Image, UnknownFeature>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
-    #[error("the catalog has no version {version}; it has {}", list(.available))]
-    NoSuchVersion { version: Version, available: Vec<Version> },
-    #[error("the catalog has no image of {version} for {platform}, only for {}{}", list(.available), variant_advice(.platform))]
-    NoSuchPlatform { version: Version, platform: Platform, available: Vec<Platform> },
+    #[error("the catalog has no version {version}; it has {}", .available)]
+    NoSuchVersion { version: Version, available: String },
+    #[error("the catalog has no image of {version} for {platform}, only for {}{}", .available, variant_advice(.platform))]
+    NoSuchPlatform { version: Version, platform: Platform, available: String },
     #[error("the catalog blocks {version}; choose another version")]
     Blocked { version: Version },
     #[error("{version}: {feature}")]
     UnknownFeature { version: Version, feature: UnknownFeature },
-    #[error("the catalog has no channel {name:?}; it has {}", list(.available))]
-    NoSuchChannel { name: String, available: Vec<String> },
+    #[error("the catalog has no channel {name:?}; it has {}", .available)]
+    NoSuchChannel { name: String, available: String },
 }
 
-fn list(items: &[impl ToString]) -> String {
-    let names: Vec<_> = items.iter().take(LISTED).map(ToString::to_string).collect();
-    match items.len() {
+/// The first few items. An error must not cost as much as the catalog is long, since the planner
+/// may get one for each version that it tries.
+fn list(items: impl ExactSizeIterator<Item: ToString>) -> String {
+    let count = items.len();
+    let names: Vec<_> = items.take(LISTED).map(|item| item.to_string()).collect();
+    match count {
         0 => "none".to_owned(),
         1..=LISTED => names.join(", "),
-        all => format!("{} and {} more", names.join(", "), all - LISTED),
+        _ => format!("{} and {} more", names.join(", "), count - LISTED),
     }
 }
 
@@ -67,7 +70,7 @@ impl Catalog {
     pub fn channel(&self, name: &str) -> Result<&Version, LookupError> {
         self.channels.get(name).ok_or_else(|| LookupError::NoSuchChannel {
             name: name.to_owned(),
-            available: self.channels.keys().cloned().collect(),
+            available: list(self.channels.keys()),
         })
     }
 
@@ -91,7 +94,17 @@ impl Catalog {
 
     /// The versions that can be installed and are newer than this one, newest first.
     pub fn newer_than<'a>(&'a self, version: &Version) -> impl Iterator<Item = &'a Version> {
-        self.versions.iter().filter(move |new| *new > version && self.check_version(new).is_ok())
+        let later = self.versions.partition_point(|other| other.total_cmp(version).is_gt());
+        let later = self.versions[..later].iter();
+        later.filter(move |new| *new > version && self.check_version(new).is_ok())
+    }
+
+    /// The versions that are newer than `from` and older than `to`, oldest first.
+    pub(crate) fn between(&self, from: &Version, to: &Version) -> impl Iterator<Item = &Version> {
+        let start = self.versions.partition_point(|other| other.total_cmp(to).is_ge());
+        let older = self.versions[start..].iter();
+        let later = older.take_while(|other| other.total_cmp(from).is_gt());
+        Vec::from_iter(later.filter(|other| from < *other && *other < to)).into_iter().rev()
     }
 
     /// The readable images of one version, for all platforms.
@@ -122,7 +135,7 @@ impl Catalog {
             .ok_or_else(|| LookupError::NoSuchPlatform {
                 version: version.clone(),
                 platform: platform.clone(),
-                available: release.platforms.keys().cloned().collect(),
+                available: list(release.platforms.keys()),
             })?;
         release.entries[*index].as_ref().map_err(|feature| unknown_feature(version, feature))
     }
@@ -133,7 +146,7 @@ impl Catalog {
         }
         self.releases.get(version).ok_or_else(|| LookupError::NoSuchVersion {
             version: version.clone(),
-            available: self.versions.clone(),
+            available: list(self.versions.iter()),
         })
     }
 }

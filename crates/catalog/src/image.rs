@@ -18,7 +18,7 @@ pub struct Image {
     pub requires: Vec<String>,
     /// Bytes once decoded.
     pub size: Option<u64>,
-    /// ECDSA P-256 over `checksum`, in base64.
+    /// A signature over `checksum`, in base64.
     pub signature: Option<String>,
     pub index: Option<IndexLink>,
     pub min_version: Option<Version>,
@@ -44,7 +44,7 @@ pub struct IndexLink {
     /// It may hold secrets: show it through [`redact_url`].
     pub url: String,
     pub checksum: Checksum,
-    /// ECDSA P-256 over `checksum`, in base64.
+    /// A signature over `checksum`, in base64.
     pub signature: Option<String>,
 }
 

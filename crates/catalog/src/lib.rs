@@ -13,6 +13,7 @@ mod parse;
 mod path;
 mod platform;
 mod problem;
+mod rank;
 mod risk;
 mod text;
 mod version;

@@ -1,6 +1,11 @@
 //! Where an image is, and how to say so without giving a secret away.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
+
+/// All but the characters that RFC 3986 calls unreserved. A path may hold more, but servers differ
+/// on those: S3, for one, reads `+` as a space.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidUrl {
@@ -61,15 +66,10 @@ fn is_ambiguous(text: &str) -> bool {
 /// layers of one artifact, which their checksums tell apart.
 pub fn beside(url: &Url, name: &str) -> Url {
     let mut url = url.clone();
-    if url.scheme() != "oci"
-        && let Ok(mut path) = url.path_segments_mut()
-    {
-        path.pop().push(name);
-    }
-    // With a bare @ the URL could be ambiguous.
     if url.scheme() != "oci" {
-        let (directory, name) = url.path().rsplit_once('/').unwrap_or_default();
-        url.set_path(&format!("{directory}/{}", name.replace('@', "%40")));
+        let (directory, _) = url.path().rsplit_once('/').unwrap_or_default();
+        let directory = directory.replace('+', "%2B");
+        url.set_path(&format!("{directory}/{}", utf8_percent_encode(name, RESERVED)));
     }
     url
 }
@@ -100,6 +100,8 @@ mod tests {
             ("https://me@example.com/os/a?sig=1", "b", "https://me@example.com/os/b?sig=1"),
             ("https://example.com/os/", "b", "https://example.com/os/b"),
             ("https://example.com:8443/", "b@2", "https://example.com:8443/b%402"),
+            ("https://example.com/", "node-2.0.6+rev2", "https://example.com/node-2.0.6%2Brev2"),
+            ("https://example.com/2+2/", "a b&c;%", "https://example.com/2%2B2/a%20b%26c%3B%25"),
             ("file:///images/a", "../b?c", "file:///images/..%2Fb%3Fc"),
             ("oci://example.com/os:v2", "b", "oci://example.com/os:v2"),
         ] {

@@ -1,6 +1,7 @@
 //! The hops that take a fleet to a version, by `minVersion`, `blocked` and Kubernetes' skew rules.
 
-use std::collections::{HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::{Catalog, Image, KubernetesVersion, LookupError, Platform, Version};
 
@@ -107,12 +108,13 @@ impl Catalog {
         if first_hop(node, last, skew).is_ok() {
             return Ok(vec![last]);
         }
-        let between = self.versions.iter().rev().filter(|v| node.version < **v && *v < target);
+        let between = self.between(&node.version, target);
         let images = between.filter_map(|version| self.image(version, &node.platform).ok());
         let stops = stops(images.chain([last]).collect(), node, skew, shared);
 
         let leading = || stops.iter().enumerate().filter(|(_, stop)| stop.hops_left.is_some());
-        let first = best(leading().filter(|(_, stop)| first_hop(node, stop.image, skew).is_ok()));
+        let reachable = leading().filter(|(_, stop)| first_hop(node, stop.image, skew).is_ok());
+        let first = reachable.min_by_key(|(index, stop)| stop.preference(*index)).map(|(i, _)| i);
         if first.is_none() {
             // The gap is before the oldest image from which the target can be reached.
             let at = leading().next().map_or(last, |(_, stop)| stop.image);
@@ -130,53 +132,75 @@ impl Catalog {
 /// An image between a node and its target, and the best way on from there.
 struct Stop<'a> {
     image: &'a Image,
-    /// The index of the oldest stop that meets this one's `minVersion`.
-    oldest_source: usize,
     /// Smaller is better: not shared, has risks, is a pre-release.
     drawbacks: [bool; 3],
     hops_left: Option<usize>,
     next: Option<usize>,
 }
 
+/// Smaller is better: the nearest to the target, then the least drawbacks, then the newest stop.
+type Preference = (Option<usize>, [bool; 3], Reverse<usize>);
+
+impl Stop<'_> {
+    fn preference(&self, index: usize) -> Preference {
+        (self.hops_left, self.drawbacks, Reverse(index))
+    }
+}
+
 /// Works back from the target, which is the last of `images`.
+///
+/// To try every later stop from each stop would take time in the square of the catalog's size. So
+/// the stops that lead to the target are kept in order of preference, in one set for each
+/// Kubernetes version, since the skew rules allow or forbid such a set as a whole.
 fn stops<'a>(
     images: Vec<&'a Image>,
     node: &Standing,
     skew: Skew,
     shared: &HashSet<Version>,
 ) -> Vec<Stop<'a>> {
-    let stop = |(index, &image): (usize, &&'a Image)| Stop {
+    let stop = |image: &'a Image| Stop {
         image,
-        oldest_source: images.partition_point(|source| !meets_minimum(&source.version, image)),
         drawbacks: [
             !shared.contains(&image.version),
             !image.risks.is_empty(),
             image.version.is_prerelease(),
         ],
-        hops_left: (index + 1 == images.len()).then_some(0),
+        hops_left: None,
         next: None,
     };
-    let mut stops: Vec<_> = images.iter().enumerate().map(stop).collect();
-    for from in (0..stops.len() - 1).rev() {
+    let mut stops: Vec<_> = images.iter().copied().map(stop).collect();
+    let image_of = |&(_, _, Reverse(index)): &Preference| images[index];
+    let mut leading: HashMap<Option<KubernetesVersion>, BTreeSet<Preference>> = HashMap::new();
+    for (index, from) in images.iter().enumerate().rev() {
+        // The stops only get older from here, so one that needs a newer source is of no more use.
+        let is_out_of_reach = |to: &Preference| {
+            let min = image_of(to).min_version.as_ref();
+            min.is_some_and(|min| from.version.total_cmp(min).is_lt())
+        };
+        leading.retain(|_, set| {
+            while set.first().is_some_and(is_out_of_reach) {
+                set.pop_first();
+            }
+            !set.is_empty()
+        });
         // If this image names no Kubernetes version, assume that it keeps the node's kubelet.
         // Otherwise a hop through it would escape the skew rules.
-        let kubelet = stops[from].image.kubernetes_version.or(node.kubelet);
-        let onward = stops.iter().enumerate().skip(from + 1).filter(|(_, to)| {
-            to.hops_left.is_some()
-                && from >= to.oldest_source
-                && skew.check(kubelet, to.image).is_ok()
-        });
-        let next = best(onward);
-        stops[from].next = next;
-        stops[from].hops_left = next.and_then(|next| stops[next].hops_left).map(|hops| hops + 1);
+        let kubelet = from.kubernetes_version.or(node.kubelet);
+        let allowed = leading
+            .values()
+            .filter(|set| set.first().is_some_and(|to| skew.check(kubelet, image_of(to)).is_ok()));
+        let meets = |to: &&Preference| meets_minimum(&from.version, image_of(to));
+        let stop = &mut stops[index];
+        match allowed.filter_map(|set| set.iter().find(meets)).min() {
+            Some(&(hops, _, Reverse(next))) => {
+                (stop.hops_left, stop.next) = (hops.map(|hops| hops + 1), Some(next));
+            }
+            None if index + 1 == images.len() => stop.hops_left = Some(0),
+            None => continue,
+        }
+        leading.entry(from.kubernetes_version).or_default().insert(stop.preference(index));
     }
     stops
-}
-
-/// The nearest to the target, then the one with the least drawbacks, then the newest.
-fn best<'s, 'a: 's>(stops: impl Iterator<Item = (usize, &'s Stop<'a>)>) -> Option<usize> {
-    let ranked = stops.min_by_key(|(i, stop)| (stop.hops_left, stop.drawbacks, usize::MAX - i));
-    ranked.map(|(index, _)| index)
 }
 
 fn first_hop(node: &Standing, image: &Image, skew: Skew) -> Result<(), Obstacle> {

@@ -4,8 +4,11 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use crate::rank::Rank;
 
 const MAX_LENGTH: usize = 128;
 
@@ -13,9 +16,15 @@ const MAX_LENGTH: usize = 128;
 ///
 /// Semantic, dotted-number and date versions are ordered. Others are only equal or not, so
 /// `partial_cmp` gives `None` and both `<` and `>` are false.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Version(String);
+pub struct Version(Arc<Parsed>);
+
+/// The planner copies and compares versions for every node on every pass, so each is parsed once.
+struct Parsed {
+    text: String,
+    rank: Option<Rank>,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("a version is one line of 1 to {MAX_LENGTH} characters, such as v1.35.3")]
@@ -23,88 +32,37 @@ pub struct InvalidVersion;
 
 impl Version {
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.0.text
     }
 
     /// A total order for sorting. It agrees with `partial_cmp` wherever that has an answer.
     pub fn total_cmp(&self, other: &Self) -> Ordering {
-        (self.rank(), self.bare()).cmp(&(other.rank(), other.bare()))
+        (&self.0.rank, self.bare()).cmp(&(&other.0.rank, other.bare()))
     }
 
     /// Whether this has only what versions are usually made of. Curly quotes, a space from a
     /// missing comma and a wildcard are signs of a slip.
     pub(crate) fn is_plain(&self) -> bool {
         let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        self.0.starts_with(is_alphanumeric)
-            && self.0.ends_with(is_alphanumeric)
-            && !self.0.ends_with(".x")
-            && self.0.chars().all(|c| is_alphanumeric(c) || "._-+~^:/@".contains(c))
+        let text = self.as_str();
+        text.starts_with(is_alphanumeric)
+            && text.ends_with(is_alphanumeric)
+            && !text.ends_with(".x")
+            && text.chars().all(|c| is_alphanumeric(c) || "._-+~^:/@".contains(c))
     }
 
     pub(crate) fn is_prerelease(&self) -> bool {
-        self.rank().is_some_and(|rank| rank.stage != Stage::Release)
+        self.0.rank.as_ref().is_some_and(Rank::is_prerelease)
     }
 
     fn bare(&self) -> &str {
-        match self.0.strip_prefix(['v', 'V']) {
-            Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => rest,
-            _ => &self.0,
-        }
-    }
-
-    fn rank(&self) -> Option<Rank<'_>> {
-        let (rest, build) = self.bare().split_once('+').unwrap_or((self.bare(), ""));
-        let (core, stage) = match (dashed_date(rest), rest.split_once(['-', '~'])) {
-            (true, _) | (false, None) => (rest, Stage::Release),
-            (false, Some((core, pre))) => (core, Stage::Pre(pre.split('.').map(runs).collect())),
-        };
-        let mut core: Vec<u64> =
-            core.split(['.', '-']).map(|part| part.parse().ok()).collect::<Option<_>>()?;
-        while core.last() == Some(&0) {
-            core.pop();
-        }
-        Some(Rank { core, stage, build: runs(build) })
+        without_v(self.as_str())
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Rank<'a> {
-    core: Vec<u64>,
-    stage: Stage<'a>,
-    build: Vec<Run<'a>>,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Stage<'a> {
-    Pre(Vec<Vec<Run<'a>>>),
-    Release,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Run<'a> {
-    Number(u64),
-    Text(&'a [u8]),
-}
-
-/// Splits digits from the rest, so that `rc10` comes after `rc9`.
-fn runs(text: &str) -> Vec<Run<'_>> {
-    let number = |run| str::from_utf8(run).ok()?.parse().ok();
-    text.as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-        .map(|run| number(run).map_or(Run::Text(run), Run::Number))
-        .collect()
-}
-
-/// `2026-12-01` and `2026-12-01.2`, whose dashes do not start a pre-release.
-fn dashed_date(text: &str) -> bool {
-    text.find(['-', '.']) == Some(4)
-        && text.as_bytes()[4] == b'-'
-        && text.bytes().all(|b| b.is_ascii_digit() || b == b'-' || b == b'.')
-}
-
-/// `k3s1` and `k3s2` count the builds of one release; two commit ids say nothing of order.
-fn same_series(a: &[Run], b: &[Run]) -> bool {
-    a.iter().zip(b).all(|pair| matches!(pair, (Run::Number(_), Run::Number(_))) || pair.0 == pair.1)
+fn without_v(text: &str) -> &str {
+    let rest = text.strip_prefix(['v', 'V']);
+    rest.filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit())).unwrap_or(text)
 }
 
 impl PartialOrd for Version {
@@ -112,12 +70,7 @@ impl PartialOrd for Version {
         if self == other {
             return Some(Ordering::Equal);
         }
-        let (a, b) = (self.rank()?, other.rank()?);
-        if a.core == b.core && a.stage == b.stage && !same_series(&a.build, &b.build) {
-            return None;
-        }
-        // `1.2` and `1.2.0` rank the same, yet name different releases.
-        Some(a.cmp(&b)).filter(|order| order.is_ne())
+        self.0.rank.as_ref()?.compare(other.0.rank.as_ref()?)
     }
 }
 
@@ -143,7 +96,7 @@ impl FromStr for Version {
         if text.is_empty() || text.len() > MAX_LENGTH || text.contains(char::is_control) {
             return Err(InvalidVersion);
         }
-        Ok(Self(text.to_owned()))
+        Ok(Self(Arc::new(Parsed { text: text.to_owned(), rank: Rank::of(without_v(text)) })))
     }
 }
 
@@ -157,13 +110,19 @@ impl TryFrom<String> for Version {
 
 impl From<Version> for String {
     fn from(version: Version) -> Self {
-        version.0
+        version.as_str().to_owned()
     }
 }
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Version").field(&self.as_str()).finish()
     }
 }
 
@@ -185,14 +144,55 @@ mod tests {
             "2026-09-30 2026-12-01 2026-12-01.1 2027-01-01",
             "v1.35.3 v1.35.3+k3s2 v1.35.3+k3s10 v1.35.4+k3s1",
         ] {
-            let series: Vec<_> = series.split(' ').map(v).collect();
-            for (i, a) in series.iter().enumerate() {
-                for (j, b) in series.iter().enumerate() {
-                    assert_eq!(a.partial_cmp(b), Some(i.cmp(&j)), "{a} and {b}");
-                    assert_eq!(a.total_cmp(b), i.cmp(&j), "{a} and {b}");
-                }
+            assert_ascends(series);
+        }
+    }
+
+    #[track_caller]
+    fn assert_ascends(series: &str) {
+        let series: Vec<_> = series.split(' ').map(v).collect();
+        for (i, a) in series.iter().enumerate() {
+            for (j, b) in series.iter().enumerate() {
+                assert_eq!(a.partial_cmp(b), Some(i.cmp(&j)), "{a} and {b}");
+                assert_eq!(a.total_cmp(b), i.cmp(&j), "{a} and {b}");
             }
         }
+    }
+
+    #[test]
+    fn git_describe_is_later_than_its_tag() {
+        assert_ascends(
+            "v2.8.1-rc1 v2.8.1-rc1-3-gffffff0 v2.8.1 v2.8.1-9-gf3a9c1e v2.8.1-14-g3c07a9d \
+             v2.8.1-15-g1234567-dirty v2.8.2",
+        );
+        assert_ascends("v1.35.3+k3s1 v1.35.3+k3s1-2-g3c07a9d v1.35.3+k3s2");
+    }
+
+    #[test]
+    fn a_date_is_read_as_a_date_whatever_follows_it() {
+        assert_ascends("2026-03-15 2026-12-01-rc1 2026-12-01 2026-12-01-hotfix 2026-12-01-hotfix2");
+        assert_ascends("2026-03-15_b 2026-04-01T09:00:00Z 2026-04-01T10:30:00Z 2026-05-01.fix");
+        assert_ascends(
+            "20260315-f3a9c1e 20261201 20261201-2 2026-12-02 20261203T1030 2026.12.04_1",
+        );
+        assert_ascends("202612010900 20261201103000 2026-12-02 2027-01-beta 2027-02");
+    }
+
+    #[test]
+    fn commit_ids_have_no_order() {
+        for (a, b) in [
+            ("1.4.0-f3a9c1e", "1.4.0-09be2d4"),
+            ("1.4.0-f3a9c1e", "1.4.0-1234567"),
+            ("1.4.0-f3a9c1e", "1.4.0"),
+            ("1.4.0-dev.g1a2b3c4", "1.4.0-dev.g2a3b4c5"),
+            ("1.4.0+1a2b3c4", "1.4.0+2a3b4c5"),
+            ("2026-12-01-1a2b3c4", "2026-12-01-2a3b4c5"),
+            ("v2.8.1-14-g3c07a9d", "v2.8.1-14-g4c07a9d"),
+            ("v2.8.1-dirty", "v2.8.1"),
+        ] {
+            assert_eq!(v(a).partial_cmp(&v(b)), None, "{a} and {b}");
+        }
+        assert_ascends("1.3.0-f3a9c1e 1.4.0-7.f3a9c1e 1.4.0-8.09be2d4 1.4.0 1.4.0+09be2d4");
     }
 
     #[test]

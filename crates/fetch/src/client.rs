@@ -2,23 +2,28 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, LOCATION};
+use reqwest::header::{ACCEPT_ENCODING, DATE, HeaderMap, HeaderName, LOCATION, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
 use url::Url;
 
 use crate::credentials::Keyring;
 use crate::host::{is_loopback, same_server};
+use crate::proxy::Proxies;
 use crate::throttle::Throttle;
 use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
 
 const MAX_REDIRECTS: usize = 10;
+/// A server with a wrong clock or setting must not hold a download for days.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
+    proxies: Proxies,
     pub(crate) settings: Arc<Settings>,
     pub(crate) host_root: PathBuf,
     /// The bandwidth cap, which all downloads of this client share.
@@ -38,20 +43,33 @@ pub(crate) struct Get<'a> {
 pub(crate) struct Reply {
     pub response: Response,
     authenticated: bool,
+    proxy: Option<Url>,
 }
 
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self, SettingsError> {
+        Self::with_proxies(settings, Proxies::new(|name| std::env::var(name).ok()))
+    }
+
+    fn with_proxies(settings: &Settings, proxies: Proxies) -> Result<Self, SettingsError> {
         Keyring::load(settings.credentials_file.as_deref())?;
         local::check_directories(&settings.local_directories)?;
+        let choice = proxies.clone();
         let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls::config(settings.ca_file.as_deref())?)
+            .proxy(reqwest::Proxy::custom(move |url| choice.choose(url).cloned()))
+            .tls_backend_preconfigured(tls::config(settings)?)
             .user_agent(concat!("osupgrade/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(|error| SettingsError::Client(error.to_string()))?;
         let throttle = settings.max_bytes_per_second.map(|rate| Arc::new(Throttle::new(rate)));
-        Ok(Self { http, settings: Arc::new(settings.clone()), host_root: "/".into(), throttle })
+        Ok(Self {
+            http,
+            proxies,
+            settings: Arc::new(settings.clone()),
+            host_root: "/".into(),
+            throttle,
+        })
     }
 
     /// Where `file://` URLs and `localDirectories` are found.
@@ -69,10 +87,19 @@ impl Client {
         let in_url = Credentials::take_from(&mut url);
         let given = get.credentials.or(in_url.as_ref());
         for _ in 0..=MAX_REDIRECTS {
-            let credentials = given.filter(|_| same_server(get.url, &url)).or(keyring.find(&url));
-            let response = self.send(&url, &get.headers, credentials).await?;
+            let credentials = match given.filter(|_| same_server(get.url, &url)) {
+                None => keyring.find(&url)?,
+                given => given,
+            };
+            let proxy = self.proxies.choose(&url);
+            let response = self.send(&url, &get.headers, credentials).await;
+            let response = response.map_err(|cause| cause.through(proxy))?;
             if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
-                return Ok(Reply { response, authenticated: credentials.is_some() });
+                return Ok(Reply {
+                    response,
+                    authenticated: credentials.is_some(),
+                    proxy: proxy.cloned(),
+                });
             }
             let next = header(&response, LOCATION).and_then(|to| url.join(to).ok());
             let next = next.ok_or_else(|| bad_redirect("to no valid location"))?;
@@ -139,13 +166,29 @@ impl Reply {
     pub(crate) fn success(self) -> Result<Response, Cause> {
         match self.status() {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(self.response),
-            status => Err(Cause::Status { status, authenticated: self.authenticated }),
+            status => {
+                let Self { response, authenticated, proxy } = self;
+                let retry_after = header(&response, RETRY_AFTER)
+                    .and_then(|value| retry_after(value, header(&response, DATE)));
+                Err(Cause::Status { status, authenticated, retry_after }.through(proxy.as_ref()))
+            }
         }
     }
 }
 
 pub(crate) fn header(response: &Response, name: HeaderName) -> Option<&str> {
     str::from_utf8(response.headers().get(name)?.as_bytes()).ok()
+}
+
+/// `Retry-After` is a number of seconds or a date. A date counts from the server's own `Date`,
+/// since a node's clock may be wrong.
+fn retry_after(value: &str, date: Option<&str>) -> Option<Duration> {
+    let time = |text| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok();
+    let wait = value.trim().parse().map(Duration::from_secs).ok().or_else(|| {
+        let now = date.and_then(time).unwrap_or_else(jiff::Timestamp::now);
+        time(value)?.duration_since(now).try_into().ok()
+    })?;
+    Some(wait.min(MAX_RETRY_AFTER))
 }
 
 /// Unless a checksum protects the content, a redirect may not take a request that nobody on the
@@ -170,6 +213,42 @@ fn bad_redirect(how: &str) -> Cause {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_has_a_limit() {
+        let now = Some("Tue, 01 Dec 2026 10:00:00 GMT");
+        for (value, seconds) in [
+            ("120", Some(120)),
+            ("Tue, 01 Dec 2026 10:01:30 GMT", Some(90)),
+            ("Tue, 01 Dec 2026 09:00:00 GMT", None),
+            ("86400", Some(900)),
+            ("soon", None),
+        ] {
+            assert_eq!(retry_after(value, now), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
+
+    #[tokio::test]
+    async fn an_error_names_the_proxy_but_not_its_password() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let proxy = axum::Router::new().fallback(async |headers: HeaderMap| {
+            assert_eq!(headers["proxy-authorization"], "Basic bWU6c2VjcmV0");
+            StatusCode::BAD_GATEWAY
+        });
+        tokio::spawn(axum::serve(listener, proxy).into_future());
+        let variable =
+            |name: &str| name.starts_with("HTTP").then(|| format!("me:secret@{address}"));
+        let client = Client::with_proxies(&Settings::default(), Proxies::new(variable)).unwrap();
+
+        for url in ["http://images.test/os", "https://images.test/os"] {
+            let mut download = client.download(url, [0; 32].into()).unwrap();
+            let error = download.chunk().await.unwrap_err();
+            let named = format!("(through the proxy http://{address}/)");
+            assert!(error.to_string().ends_with(&named) && error.is_transient(), "{error}");
+            assert!(!format!("{error:?} {client:?}").contains("secret"), "{client:?}");
+        }
+    }
 
     #[test]
     fn no_redirect_exposes_a_document_to_the_network() {

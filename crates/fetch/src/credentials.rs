@@ -10,9 +10,10 @@ use osupgrade_catalog::decode_text;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::Url;
+use wildmatch::WildMatch;
 
-use crate::SettingsError;
 use crate::host::{api_host, is_loopback};
+use crate::{Cause, SettingsError};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
@@ -46,9 +47,10 @@ impl Credentials {
     }
 }
 
-/// The content of `credentialsFile`.
+/// The content of `credentialsFile`. People share that file with other tools, so an entry that we
+/// cannot use is an error only for the URLs that it covers.
 #[derive(Default)]
-pub(crate) struct Keyring(Vec<(Scope, Credentials)>);
+pub(crate) struct Keyring(Vec<(Scope, Option<Credentials>)>);
 
 /// The URLs that an entry is for.
 struct Scope {
@@ -59,10 +61,10 @@ struct Scope {
 
 #[derive(Deserialize)]
 struct DockerConfig {
-    auths: BTreeMap<String, DockerAuth>,
+    auths: BTreeMap<String, Option<DockerAuth>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct DockerAuth {
     auth: Option<String>,
@@ -70,6 +72,8 @@ struct DockerAuth {
     password: Option<String>,
     #[serde(alias = "registrytoken")]
     token: Option<String>,
+    /// We cannot use this, but an entry that has it is not empty.
+    identitytoken: Option<String>,
 }
 
 impl Keyring {
@@ -91,24 +95,34 @@ impl Keyring {
             let line = error.location().map_or(1, |location| location.line());
             format!("line {line}: expected Docker's config.json, with servers under `auths`")
         })?;
-        let entry = |(key, auth): (String, DockerAuth)| {
-            let scope = Scope::parse(&key).ok_or("a key under `auths` is not a host or a URL")?;
-            let credentials = auth.credentials().ok_or_else(|| {
-                format!(
-                    "the entry for {} needs `username` and `password`, `auth` (both in base64) or \
-                     `token`; credential helpers are not run",
-                    scope.base.host_str().unwrap_or_default()
-                )
-            })?;
-            Ok((scope, credentials))
+        // `docker login` leaves `{}` where a credential helper has the password. Such a server may
+        // well serve us without one.
+        let entry = |(key, auth): (String, Option<DockerAuth>)| {
+            let auth = auth.filter(|auth| *auth != DockerAuth::default())?;
+            Some((Scope::parse(&key)?, auth.credentials()))
         };
-        config.auths.into_iter().map(entry).collect::<Result<_, _>>().map(Self)
+        Ok(Self(config.auths.into_iter().filter_map(entry).collect()))
     }
 
-    /// The entry with the longest path that covers this URL.
-    pub(crate) fn find(&self, url: &Url) -> Option<&Credentials> {
+    /// The entry with the longest path that covers this URL, and of those the most exact host.
+    pub(crate) fn find(&self, url: &Url) -> Result<Option<&Credentials>, Cause> {
         let covering = self.0.iter().filter(|(scope, _)| scope.covers(url));
-        covering.max_by_key(|(scope, _)| scope.base.path().len()).map(|(_, found)| found)
+        let Some((scope, credentials)) = covering.max_by_key(|(scope, _)| {
+            (
+                scope.base.path().len(),
+                scope.host().replace('*', "").len(),
+                !scope.host().contains('*'),
+            )
+        }) else {
+            return Ok(None);
+        };
+        credentials.as_ref().map(Some).ok_or_else(|| {
+            Cause::Refused(format!(
+                "the entry for {} in credentialsFile needs `username` and `password`, `auth` (both \
+                 in base64) or `token`",
+                scope.host()
+            ))
+        })
     }
 }
 
@@ -141,10 +155,22 @@ impl Scope {
         Some(Self { base, plain })
     }
 
+    fn host(&self) -> &str {
+        self.base.host_str().unwrap_or_default()
+    }
+
+    /// As for the kubelet, a `*` matches within one part of the name, and never a dot.
+    fn covers_host(&self, host: &str) -> bool {
+        let (patterns, parts) = (self.host().split('.'), host.split('.'));
+        patterns.clone().count() == parts.clone().count()
+            && patterns.zip(parts).all(|(pattern, part)| WildMatch::new(pattern).matches(part))
+    }
+
     fn covers(&self, url: &Url) -> bool {
         let below = url.path().strip_prefix(self.base.path().trim_end_matches('/'));
         (url.scheme() == "https" || self.plain || is_loopback(url))
-            && (url.host(), url.port()) == (self.base.host(), self.base.port())
+            && url.port() == self.base.port()
+            && url.host_str().is_some_and(|host| self.covers_host(host))
             && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
@@ -161,10 +187,12 @@ mod tests {
     }}"#;
 
     fn found(file: &str, url: &str) -> Option<String> {
-        Keyring::parse(file).unwrap().find(&url.parse().unwrap()).map(|found| match found {
-            Credentials::Bearer(token) => token.clone(),
-            Credentials::Basic { username, password } => format!("{username}:{password}"),
-        })
+        Keyring::parse(file).unwrap().find(&url.parse().unwrap()).unwrap().map(
+            |found| match found {
+                Credentials::Bearer(token) => token.clone(),
+                Credentials::Basic { username, password } => format!("{username}:{password}"),
+            },
+        )
     }
 
     #[test]
@@ -186,10 +214,42 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_that_is_not_needed_does_not_matter() {
+        let file = r#"{"credsStore": "desktop", "auths": {
+            "ghcr.io": {}, "quay.io": null, "not a host": {"auth": "?"}, "a.io": {"auth": "?"},
+            "images.example.com": {"token": "host"}
+        }}"#;
+        assert_eq!(found(file, "https://images.example.com/a.img").as_deref(), Some("host"));
+        assert_eq!(found(file, "https://ghcr.io/os"), None);
+    }
+
+    #[test]
+    fn a_star_matches_within_one_part_of_a_host_name_as_for_the_kubelet() {
+        let file = r#"{"auths": {
+            "*.example.com": {"token": "any"}, "os.example.com": {"token": "own"},
+            "eu-*.cdn.example.org:8443": {"token": "eu"}
+        }}"#;
+        for (url, expected) in [
+            ("https://a.example.com/os", Some("any")),
+            ("https://os.example.com/os", Some("own")),
+            ("https://eu-1.cdn.example.org:8443/os", Some("eu")),
+            ("https://example.com/os", None),
+            ("https://a.b.example.com/os", None),
+            ("https://a.example.com:8443/os", None),
+            ("https://eu-1.other.cdn.example.org:8443/os", None),
+        ] {
+            assert_eq!(found(file, url).as_deref(), expected, "{url}");
+        }
+    }
+
+    #[test]
     fn errors_do_not_quote_the_file() {
-        for file in ["secret", "auths: {a: secret}", "auths: {a: {auth: secret}}", "{\"secret"] {
+        for file in ["", "secret", "auths: {a: secret}", "{\"secret"] {
             let error = Keyring::parse(file).err().unwrap();
             assert!(!error.contains("secret"), "{error}");
         }
+        let keyring = Keyring::parse("auths: {a.io: {auth: secret}}").unwrap();
+        let error = keyring.find(&"https://a.io/os".parse().unwrap()).unwrap_err().to_string();
+        assert!(error.contains("the entry for a.io") && !error.contains("secret"), "{error}");
     }
 }

@@ -12,7 +12,7 @@ use url::Url;
 use crate::client::Get;
 use crate::local::LocalFile;
 use crate::oci::Artifact;
-use crate::range::{self, Part};
+use crate::range::{self, Part, is_web_page};
 use crate::throttle::Throttle;
 use crate::{Cause, Client, Error};
 
@@ -32,6 +32,10 @@ pub struct Download {
     /// What the first response said of the file.
     first: Option<Part>,
     changed: bool,
+    /// Whether a web page in place of the file is a passing fault, and not a wrong URL.
+    is_known_to_exist: bool,
+    /// Where a reply of no stated length last ended, which may have been a broken connection.
+    doubtful_end: Option<u64>,
     throttle: Option<Arc<Throttle>>,
 }
 
@@ -74,13 +78,33 @@ impl Download {
             position: 0,
             first: None,
             changed: false,
+            is_known_to_exist: false,
+            doubtful_end: None,
         }
     }
 
     /// Another download of the same file, which need not log in to its registry again.
     pub fn fork(&self) -> Self {
         let fresh = Self::new(self.client.clone(), self.url.clone(), self.artifact.clone());
-        Self { first: self.first.clone(), changed: self.changed, ..fresh }
+        Self { first: self.first.clone(), changed: self.changed, ..fresh }.known_to_exist()
+    }
+
+    /// Says that the URL is right, so that a web page in place of the file must come from a login
+    /// portal on the way, and is a transient error. Once bytes have come, that goes without saying.
+    pub fn known_to_exist(self) -> Self {
+        Self { is_known_to_exist: true, ..self }
+    }
+
+    /// Takes back the end of a file that failed its checksum, if the server never gave its length
+    /// and so may have been cut off. The next chunk then resumes. Returns false if the end is
+    /// certain: the length is known, or it is the second time that the file ends here.
+    pub fn doubt_end(&mut self) -> bool {
+        let is_doubtful = self.remote().length.is_none()
+            && self.doubtful_end.replace(self.offset) != Some(self.offset);
+        if is_doubtful {
+            self.body = None;
+        }
+        is_doubtful
     }
 
     /// Limits the next chunks to `range`. If the server ignores ranges, its one response serves
@@ -144,58 +168,68 @@ impl Download {
         if self.remote().length == Some(self.offset) {
             return Ok(false);
         }
-        let mut body = match self.body.take() {
-            Some(body) => body,
-            None => self.connect().await?,
+        if self.body.is_none() && !self.connect().await? {
+            return Ok(false);
+        }
+        let chunk = match &mut self.body {
+            _ if !self.held.is_empty() => return Ok(true),
+            Some(Body::Http(response)) => self.client.chunk(response).await?,
+            Some(Body::File(file)) => file.chunk(self.position).await?,
+            None => None,
         };
-        let chunk = match &mut body {
-            Body::Http(response) => self.client.chunk(response).await?,
-            Body::File(file) => file.chunk(self.position).await?,
-        };
-        self.body = Some(body);
+        if let Some(chunk) = chunk {
+            self.held = chunk;
+            return Ok(true);
+        }
         // A server may send less of a range than was asked for, and not say how long the file is.
         let asked = self.end.filter(|_| self.status() == Some(StatusCode::PARTIAL_CONTENT));
-        match (chunk, self.remote().length.or(asked)) {
-            (Some(chunk), _) => self.held = chunk,
-            (None, Some(length)) if self.offset < length => {
-                return Err(Cause::Network("the transfer ended early".to_owned()));
-            }
-            (None, _) => return Ok(false),
+        let is_early = match self.remote().length.or(asked) {
+            Some(length) => self.offset < length,
+            None if self.end.is_some() => self.doubt_end(),
+            None => self.position < self.offset,
+        };
+        if is_early {
+            Err(Cause::Network("the transfer ended early".to_owned()))
+        } else {
+            Ok(false)
         }
-        Ok(true)
     }
 
-    async fn connect(&mut self) -> Result<Body, Cause> {
+    /// Sets `body`, and may put its first bytes in `held`. Returns false at the end of the file.
+    async fn connect(&mut self) -> Result<bool, Cause> {
+        let mut start = Bytes::new();
         let (body, part) = if self.url.scheme() == "file" {
             let allowed = &self.client.settings.local_directories;
             let file = LocalFile::open(&self.url, &self.client.host_root, allowed)?;
             let length = Some(file.length);
             (Body::File(file), Part { start: self.offset, length, validator: None, seekable: true })
         } else {
-            let response = self.request().await?;
+            let Some(mut response) = self.request().await? else { return Ok(false) };
             let part = Part::of(&response, self.offset, self.end)?;
+            if part.start == 0 && (self.is_known_to_exist || self.first.is_some()) {
+                start = self.client.chunk(&mut response).await?.unwrap_or_default();
+                if is_web_page(&response, &start) {
+                    let why = "got an HTML page in place of the file; it may be a login page";
+                    return Err(Cause::Network(why.to_owned()));
+                }
+            }
             (Body::Http(response), part)
         };
         self.position = part.start;
-        match &self.first {
+        match &mut self.first {
             None => self.first = Some(part),
             Some(first) if first.length.zip(part.length).is_none_or(|(a, b)| a == b) => {
                 self.changed |= first.validator != part.validator;
+                first.length = first.length.or(part.length);
             }
-            Some(_) => {
-                return Err(match &body {
-                    // A login portal answered in place of the server, so the file has not changed.
-                    Body::Http(response) if range::is_web_page(response) => {
-                        Cause::Network("got an HTML page in place of the rest".to_owned())
-                    }
-                    _ => Cause::Changed,
-                });
-            }
+            Some(_) => return Err(Cause::Changed),
         }
-        Ok(body)
+        (self.body, self.held) = (Some(body), start);
+        Ok(true)
     }
 
-    async fn request(&mut self) -> Result<Response, Cause> {
+    /// `None` if the file ends at `offset`.
+    async fn request(&mut self) -> Result<Option<Response>, Cause> {
         let headers = range::headers(self.offset, self.end);
         let reply = match &mut self.artifact {
             Some(artifact) => artifact.layer(&self.client, headers).await?,
@@ -206,8 +240,9 @@ impl Download {
             }
         };
         match reply.status() {
+            StatusCode::RANGE_NOT_SATISFIABLE if self.doubtful_end == Some(self.offset) => Ok(None),
             StatusCode::RANGE_NOT_SATISFIABLE => Err(Cause::Changed),
-            _ => reply.success(),
+            _ => reply.success().map(Some),
         }
     }
 }

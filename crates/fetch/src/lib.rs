@@ -10,10 +10,12 @@ mod error;
 mod host;
 mod local;
 mod oci;
+mod proxy;
 mod range;
 mod settings;
 mod throttle;
 mod tls;
+mod trust;
 
 pub use client::Client;
 pub use credentials::Credentials;

@@ -139,7 +139,10 @@ impl Artifact {
     /// Answers a challenge: with our own credentials, or with a token that they are exchanged for.
     async fn log_in(&self, client: &Client, challenge: &str) -> Result<Option<Credentials>, Cause> {
         let keyring = client.keyring()?;
-        let own = self.in_url.as_ref().or(keyring.find(&self.url(&self.repository)));
+        let own = match &self.in_url {
+            None => keyring.find(&self.url(&self.repository))?,
+            in_url => in_url.as_ref(),
+        };
         let wants_token = challenge.to_ascii_lowercase().starts_with("bearer");
         if !wants_token || matches!(own, Some(Credentials::Bearer(_))) {
             return Ok(own.cloned());

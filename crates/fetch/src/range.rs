@@ -1,5 +1,6 @@
 //! Asking for a part of a file, and reading what the server made of it.
 
+use osupgrade_catalog::looks_like_html;
 use reqwest::header::{
     ACCEPT_RANGES, CONTENT_RANGE, CONTENT_TYPE, ETAG, HeaderMap, LAST_MODIFIED, RANGE,
     TRANSFER_ENCODING,
@@ -50,8 +51,11 @@ pub(crate) fn marks_its_end(response: &Response) -> bool {
     response.content_length().is_some() || response.headers().contains_key(TRANSFER_ENCODING)
 }
 
-pub(crate) fn is_web_page(response: &Response) -> bool {
-    header(response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
+/// Some servers call every file `text/html`, so that counts only with a body that could be text.
+pub(crate) fn is_web_page(response: &Response, start: &[u8]) -> bool {
+    let says_so = header(response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
+    let is_binary = start.iter().take(1024).any(|byte| *byte < b'\t');
+    looks_like_html(start) || (says_so && !is_binary)
 }
 
 /// The first byte and the whole length, from `bytes 5-9/10` or `bytes 5-9/*`.

@@ -14,6 +14,10 @@ pub struct Settings {
     pub max_bytes_per_second: Option<NonZeroU64>,
     /// PEM certificates to trust besides the public ones.
     pub ca_file: Option<PathBuf>,
+    /// A PEM certificate, and any intermediates, for servers that ask for one.
+    pub client_cert_file: Option<PathBuf>,
+    /// Its private key, unless that is in the same file.
+    pub client_key_file: Option<PathBuf>,
     /// In the format of Docker's `config.json`. Read for each request, so that it can rotate.
     pub credentials_file: Option<PathBuf>,
     /// The directories of the host that `file://` may read.
@@ -28,6 +32,8 @@ impl Default for Settings {
         Self {
             max_bytes_per_second: None,
             ca_file: None,
+            client_cert_file: None,
+            client_key_file: None,
             credentials_file: None,
             local_directories: Vec::new(),
             idle_timeout: Duration::from_secs(30),

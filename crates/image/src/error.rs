@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use osupgrade_catalog::Checksum;
 use osupgrade_fetch::Cause;
@@ -86,13 +87,21 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Download(error) if error.is_transient())
     }
+
+    /// How long the server asked us to wait before the next attempt.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Download(error) => error.retry_after(),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
     #[error("the image is not signed, and only signed ones are trusted; add its `signature`")]
     Missing,
-    #[error("the image's signature is not an ECDSA P-256 signature in base64")]
+    #[error("the image's signature is not an ECDSA or RSA signature in base64")]
     Malformed,
     #[error("the image's signature was not made by a trusted key over {0}")]
     Untrusted(Checksum),
@@ -131,13 +140,17 @@ pub enum StageError<E> {
     Hook(E),
 }
 
+/// What a trusted key must be, for messages.
+pub const KEY_KINDS: &str =
+    "a public key in PEM: ECDSA P-256 or P-384, or RSA of at least 2048 bits";
+
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error("download: {0}")]
     Download(#[from] osupgrade_fetch::SettingsError),
     #[error(
-        "trustedKeys[{0}] is not an ECDSA P-256 public key in PEM; expected the text of a file \
-         such as cosign.pub, from -----BEGIN PUBLIC KEY----- on"
+        "trustedKeys[{0}] is not {KEY_KINDS}; expected the text of a file such as cosign.pub, from \
+         -----BEGIN PUBLIC KEY----- on"
     )]
     Key(usize),
 }

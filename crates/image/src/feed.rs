@@ -55,21 +55,23 @@ impl Feed {
         report: &watch::Sender<Remote>,
     ) -> Result<(), Error> {
         let mut hasher = Hasher::new();
-        let mut length = 0;
+        let (expected, mut length) = (self.checksum, 0);
         self.download.progress.send_modify(|progress| progress.downloaded = 0);
         loop {
             let next = self.download.chunk().await;
             let remote = self.download.remote();
             report.send_replace(remote);
-            let Some(chunk) = next? else { break };
+            let Some(chunk) = next? else {
+                match hasher.clone().finish() {
+                    actual if actual == expected => return Ok(()),
+                    _ if self.download.doubt_end() => continue,
+                    actual => return Err(Error::ChecksumMismatch { expected, actual, length }),
+                }
+            };
             hasher.update(&chunk);
             length += chunk.len() as u64;
             self.download.progress.send_modify(|progress| progress.download_total = remote.length);
             sender.send(Ok(chunk)).await.map_err(|_| Error::Cancelled)?;
-        }
-        match hasher.finish() {
-            actual if actual == self.checksum => Ok(()),
-            actual => Err(Error::ChecksumMismatch { expected: self.checksum, actual, length }),
         }
     }
 }

@@ -3,6 +3,7 @@
 use osupgrade_catalog::Checksum;
 use ring::digest::{Context, SHA256};
 
+#[derive(Clone)]
 pub(crate) struct Hasher(Context);
 
 impl Hasher {

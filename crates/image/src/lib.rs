@@ -10,7 +10,9 @@ mod error;
 mod feed;
 mod format;
 mod hash;
+mod key;
 mod measure;
+mod members;
 mod pack;
 mod progress;
 mod retry;
@@ -23,7 +25,9 @@ mod superblock;
 mod verify;
 mod write;
 
-pub use error::{Error, IndexError, SetupError, SignatureError, StageError};
+pub use error::{Error, IndexError, KEY_KINDS, SetupError, SignatureError, StageError};
+#[cfg(any(test, fuzzing))]
+pub use format::fuzz::{fuzz_index, fuzz_patch};
 pub use measure::{MeasuredIndex, checksum_of, decoded_size, measure_index};
 pub use osupgrade_fetch::Settings as DownloadSettings;
 pub use pack::{PackError, Packed, PackedFile, Unsaved, pack};

@@ -47,6 +47,11 @@ impl Persistent {
         self.download.fork()
     }
 
+    /// See [`Download::doubt_end`].
+    pub(crate) fn doubt_end(&mut self) -> bool {
+        self.download.doubt_end()
+    }
+
     /// The next bytes, or `None` at the end.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let mut delays = RETRY_DELAYS.build();
@@ -64,7 +69,9 @@ impl Persistent {
                 tracing::warn!("{cause}; retrying");
                 self.progress.send_modify(|progress| progress.retrying = Some(cause));
             }
-            tokio::time::sleep(delays.next().unwrap_or(Duration::MAX)).await;
+            // The delay comes on top of the server's wish, so that a fleet does not return at once.
+            let delay = delays.next().unwrap_or(Duration::MAX);
+            tokio::time::sleep(delay.saturating_add(error.retry_after().unwrap_or_default())).await;
         }
     }
 

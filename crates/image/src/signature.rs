@@ -5,14 +5,12 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use osupgrade_catalog::{Checksum, IndexLink, decode_pem};
-use p256::ecdsa::signature::hazmat::PrehashVerifier;
-use p256::ecdsa::{Signature, VerifyingKey};
-use p256::pkcs8::DecodePublicKey;
 
+use crate::key::{Key, could_be_signature};
 use crate::{SetupError, SignatureError};
 
 #[derive(Clone, Debug, Default)]
-pub struct TrustedKeys(Vec<VerifyingKey>);
+pub struct TrustedKeys(Vec<Key>);
 
 /// Whether a trusted key signed the image's file, and whether one signed its index. At least one
 /// is true.
@@ -59,8 +57,7 @@ impl TrustedKeys {
         }
         let signature = signature.ok_or(SignatureError::Missing)?;
         let signature = decode(signature).ok_or(SignatureError::Malformed)?;
-        let signed =
-            |key: &VerifyingKey| key.verify_prehash(checksum.as_bytes(), &signature).is_ok();
+        let signed = |key: &Key| key.signed(checksum, &signature);
         self.0.iter().any(signed).then_some(()).ok_or(SignatureError::Untrusted(checksum))
     }
 }
@@ -70,17 +67,14 @@ pub fn is_signature(text: &str) -> bool {
     decode(text).is_some()
 }
 
-fn decode(text: &str) -> Option<Signature> {
-    Signature::from_der(&base64(text)?).ok()
+fn decode(text: &str) -> Option<Vec<u8>> {
+    let bytes = STANDARD.decode(text.split_whitespace().collect::<String>()).ok();
+    bytes.filter(|bytes| could_be_signature(bytes))
 }
 
-fn keys_in(text: &str) -> Option<Vec<VerifyingKey>> {
+fn keys_in(text: &str) -> Option<Vec<Key>> {
     let blocks = decode_pem(text)?.into_iter().filter(|block| block.tag() == "PUBLIC KEY");
-    let keys = blocks.map(|block| VerifyingKey::from_public_key_der(block.contents()).ok());
+    let keys = blocks.map(|block| Key::from_der(block.contents()));
     let keys: Vec<_> = keys.collect::<Option<_>>()?;
     (!keys.is_empty()).then_some(keys)
-}
-
-fn base64(text: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
 }

@@ -134,7 +134,7 @@ async fn what_a_node_would_refuse_is_not_added() {
         ("rebuilt.img", "another entry of v2"),
         ("v2.img --version v3", "IMAGE_VERSION is v2, not v3"),
         ("v2.img --arch arm --min-version v9", "must be older"),
-        ("v2.img --signature catalog.yaml", "holds no ECDSA P-256 signature"),
+        ("v2.img --signature catalog.yaml", "holds no ECDSA or RSA signature"),
         ("opaque.img", "give --version"),
         ("disk.img --version v3", "whole-disk image"),
         ("missing.img", "cannot read missing.img"),
@@ -367,4 +367,72 @@ async fn pack_names_what_is_wrong_with_its_input_and_leaves_nothing_behind() {
     let index = entry["index"]["url"].as_str().unwrap().replace("https://example.com/", "");
     let said = desk.catalog(&format!("add c.yaml v2.img {URL} --index {index}")).await.failure();
     assert_says(&said, "it is not the index of v2.img");
+}
+
+#[tokio::test]
+async fn the_version_and_the_cpu_are_read_from_an_erofs() {
+    let desk = Desk::new();
+    desk.write("root/usr/lib/image-release", "IMAGE_VERSION=2.0.6+rev2\n");
+    desk.write("root/usr/bin/busybox", ARM64_PROGRAM);
+    // Absolute links mean the image's files, not those of the machine that reads it.
+    let link = |to, at| std::os::unix::fs::symlink(to, desk.0.path().join(at)).unwrap();
+    link("/usr/lib/image-release", "root/usr/lib/os-release");
+    link("/usr/bin", "root/bin");
+    let erofs = blocking(|| Debian::unpack_with_dependencies(&["erofs-utils"])).await.unwrap();
+    run(erofs.command("usr/bin/mkfs.erofs"), desk.0.path(), "-zlz4 os root").await.success();
+    let image = fs::read(desk.0.path().join("os")).unwrap();
+    desk.write("os+rev2.zst", zstd::encode_all(&image[..], 1).unwrap());
+    let add = async |args: &str, path| {
+        let mut plugin = desk.command().await;
+        plugin.envs(erofs.command("").get_envs().map(|(name, value)| (name, value.unwrap())));
+        plugin.env("PATH", erofs.path(path));
+        run(plugin, desk.0.path(), &format!("catalog add c.yaml {args} {URL}")).await
+    };
+
+    assert_says(&add("os --version v3", "usr/bin").await.failure(), "is 2.0.6+rev2, not v3");
+    assert_says(&add("os --version v3", "none").await.failure(), "install erofs-utils");
+    assert_says(&add("os+rev2.zst", "usr/bin").await.success(), "now has 2.0.6+rev2 for arm64");
+    assert_says(&desk.read("c.yaml"), "https://images.example.com/os/os%2Brev2.zst");
+    assert_eq!(fs::read_dir(desk.0.path()).unwrap().count(), 4, "a temporary file is left");
+}
+
+#[tokio::test]
+async fn signatures_by_rsa_and_p384_keys_are_checked() {
+    let desk = Desk::new();
+    let image = Image::new("v2").bytes();
+    desk.write("os", &image);
+    desk.write("checksum", format!("sha256:{}", tools::sha256(&image)));
+    desk.write("other", "another file");
+    let debian = blocking(|| Debian::unpack_with_dependencies(&["openssl"])).await.unwrap();
+    let openssl = async |args: &str| {
+        let mut openssl = debian.command("usr/bin/openssl");
+        openssl.env("OPENSSL_CONF", "/dev/null");
+        run(openssl, desk.0.path(), args).await.success()
+    };
+    for (key, kind) in [
+        ("rsa", "RSA -pkeyopt rsa_keygen_bits:3072"),
+        ("weak", "RSA -pkeyopt rsa_keygen_bits:1024"),
+        ("p384", "EC -pkeyopt ec_paramgen_curve:P-384"),
+    ] {
+        openssl(&format!("genpkey -out {key} -algorithm {kind}")).await;
+        openssl(&format!("pkey -in {key} -pubout -out {key}.pub")).await;
+    }
+    let add = async |key: &str| {
+        desk.write("c.yaml", "");
+        desk.catalog(&format!("add c.yaml os {URL} --signature sig --key {key}.pub")).await
+    };
+
+    for (key, how, file) in [
+        ("rsa", "-sha256", "os"),
+        ("rsa", "-sha256 -sigopt rsa_padding_mode:pss", "os"),
+        ("rsa", "-sha256 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest", "os"),
+        ("p384", "-sha256", "os"),
+        ("p384", "-sha384", "checksum"),
+    ] {
+        openssl(&format!("dgst -sign {key} {how} -out sig {file}")).await;
+        add(key).await.success();
+        openssl(&format!("dgst -sign {key} {how} -out sig other")).await;
+        assert_says(&add(key).await.failure(), "not made by a trusted key");
+    }
+    assert_says(&add("weak").await.failure(), "RSA of at least 2048 bits");
 }

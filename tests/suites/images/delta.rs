@@ -97,7 +97,8 @@ async fn a_registry_behind_a_proxy_with_a_private_ca_serves_the_index_the_patch_
     let tunnel = Tunnel::to(registry.port.address()).await;
     write_images(&bed);
     let reference = format!("{}/os/node:v2.0.0", registry.host());
-    let entry = pack(&bed, "v2", &format!("oci://me:secret@{reference}"), "--from v1.img").await;
+    let url = format!("oci://me:secret@{}/os/node:v2.0.0", registry.host_behind_proxy());
+    let entry = pack(&bed, "v2", &url, "--from v1.img").await;
     registry.push_all(&bed.directory().join("v2"), &reference).await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), inline([entry])).await;
 

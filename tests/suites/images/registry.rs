@@ -16,6 +16,9 @@ const ORAS: Tool = Tool::new(&[(
 /// The user `me`, with the password `secret`.
 const HTPASSWD: &str = "me:$2b$04$abcdefghijklmnopqrstuu2r9OfJnfCsdneAXAGHnS4UpFFP8WIrW";
 
+/// No proxy is used for loopback. This name resolves nowhere, and only the tunnel knows it.
+const PROXIED_NAME: &str = "registry.test";
+
 pub(crate) struct Registry {
     _process: Process,
     pub port: Port,
@@ -26,7 +29,9 @@ impl Registry {
     pub(crate) async fn start() -> Self {
         let (directory, port) = (scratch(), Port::reserve());
         let at = |name| directory.path().join(name);
-        let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let identity =
+            rcgen::generate_simple_self_signed(["localhost", PROXIED_NAME].map(String::from))
+                .unwrap();
         let config = json!({
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": at("storage")}},
@@ -55,6 +60,10 @@ impl Registry {
 
     pub(crate) fn host(&self) -> String {
         format!("localhost:{}", self.port.number())
+    }
+
+    pub(crate) fn host_behind_proxy(&self) -> String {
+        format!("{PROXIED_NAME}:{}", self.port.number())
     }
 
     pub(crate) fn ca_file(&self) -> PathBuf {

@@ -51,7 +51,7 @@ async fn every_request_uses_the_proxy_and_the_private_ca_but_for_the_api_server(
     let tunnel = Tunnel::to(registry.port.address()).await;
     let image = bed.publish("v2.0.0");
     registry.push(&image).await;
-    let url = format!("oci://me:secret@{}/os/node:v2.0.0", registry.host());
+    let url = format!("oci://me:secret@{}/os/node:v2.0.0", registry.host_behind_proxy());
     let machine =
         |name| bed.machine(name).env("HTTPS_PROXY", &tunnel.url).env("NO_PROXY", "127.0.0.1");
 
@@ -60,7 +60,7 @@ async fn every_request_uses_the_proxy_and_the_private_ca_but_for_the_api_server(
     assert_eq!(install(&bed, &node, &image, &url).await["phase"], "completed");
     let requests = tunnel.requests();
     assert!(requests.len() as u64 > image.bytes.len() as u64 / ALLOWANCE, "{requests:?}");
-    let expected = format!("CONNECT {} HTTP/1.1", registry.host());
+    let expected = format!("CONNECT {} HTTP/1.1", registry.host_behind_proxy());
     assert!(requests.iter().all(|request| *request == expected), "{requests:?}");
 
     let wary = machine("wary").start().await;
@@ -92,7 +92,11 @@ async fn the_controller_reads_a_catalog_through_the_proxy_and_only_with_the_priv
     let image = bed.publish("v2.0.0");
     let file = bed.images().publish_bytes("catalog", "catalog.yaml", catalog([image.entry()]));
     registry.push(&file).await;
-    let url = format!("https://me:secret@{}/v2/os/node/blobs/{}", registry.host(), file.checksum);
+    let url = format!(
+        "https://me:secret@{}/v2/os/node/blobs/{}",
+        registry.host_behind_proxy(),
+        file.checksum
+    );
     bed.upgrade("fleet", &image, json!({"catalog": {"inline": "", "url": url}})).await;
     let controller =
         || bed.controller().env("HTTPS_PROXY", &tunnel.url).env("NO_PROXY", "127.0.0.1");

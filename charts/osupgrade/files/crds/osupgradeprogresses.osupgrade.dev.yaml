@@ -92,7 +92,7 @@ spec:
                         type: string
                       signature:
                         description: >-
-                          An ECDSA P-256 signature over the index's SHA-256, in base64. It vouches for
+                          An ECDSA or RSA signature over the index's SHA-256, in base64. It vouches for
                           the image too.
                         type: string
                       url:
@@ -115,7 +115,7 @@ spec:
                       type: string
                     type: array
                   signature:
-                    description: An ECDSA P-256 signature over the file's SHA-256, in base64.
+                    description: An ECDSA or RSA signature over the file's SHA-256, in base64.
                     type: string
                   size:
                     description: The image's size in bytes, once decompressed.

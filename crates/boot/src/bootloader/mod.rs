@@ -9,6 +9,8 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
+#[cfg(any(test, fuzzing))]
+pub use self::{grub::fuzz::fuzz_grub_block, uboot::fuzz::fuzz_uboot_environment};
 use crate::{Boot, BootChange, BootState, BootloaderConfig, Error, Finding, Host, Lock};
 
 /// A back end reads a [`BootState`] from its bootloader's variables, and stores one. It does not

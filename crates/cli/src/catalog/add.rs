@@ -78,6 +78,9 @@ impl Args {
         let mut url = parse_url(&self.url).context("--url")?;
         if let Some(name) = self.image.file_name().filter(|_| url.path().ends_with('/')) {
             url = beside(&url, &name.to_string_lossy());
+        } else if url.scheme() != "oci" {
+            // S3 reads a + as a space, and every server reads %2B as a +.
+            url.set_path(&url.path().replace('+', "%2B"));
         }
         let keys = self.keys.load()?;
         let found = inspect(&self.image)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use osupgrade_image::{SetupError, TrustedKeys};
+use osupgrade_image::{KEY_KINDS, SetupError, TrustedKeys};
 
 use crate::files;
 
@@ -20,7 +20,7 @@ impl Keys {
             self.paths.iter().map(|p| files::read_text(p)).collect::<Result<_>>()?;
         TrustedKeys::parse(&texts).map_err(|error| match error {
             SetupError::Key(index) => {
-                anyhow!("{} is not an ECDSA P-256 public key in PEM", self.paths[index].display())
+                anyhow!("{} is not {KEY_KINDS}", self.paths[index].display())
             }
             error => error.into(),
         })

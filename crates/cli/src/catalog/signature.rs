@@ -12,6 +12,12 @@ pub(super) fn extract(file: &[u8], checksum: Checksum) -> Result<String> {
     let bundle: Value = serde_json::from_str(&text).unwrap_or_default();
     let message = &bundle["messageSignature"];
     if let Some(digest) = message["messageDigest"]["digest"].as_str() {
+        let algorithm = message["messageDigest"]["algorithm"].as_str().unwrap_or("SHA2_256");
+        ensure!(
+            algorithm == "SHA2_256",
+            "it signs the file's {algorithm}, and a catalog has its SHA-256; sign with SHA-256, or \
+             with a P-384 key sign the text of the checksum"
+        );
         ensure!(digest == BASE64_STANDARD.encode(checksum.as_bytes()), "it signs another file");
     }
     let bundled = message["signature"].as_str().or(bundle["base64Signature"].as_str());
@@ -19,7 +25,7 @@ pub(super) fn extract(file: &[u8], checksum: Checksum) -> Result<String> {
     match [bare, BASE64_STANDARD.encode(file)].into_iter().find(|text| is_signature(text)) {
         Some(signature) => Ok(signature),
         None => bail!(
-            "it holds no ECDSA P-256 signature; make one with `cosign sign-blob` or \
+            "it holds no ECDSA or RSA signature; make one with `cosign sign-blob` or \
              `openssl dgst -sha256 -sign`"
         ),
     }

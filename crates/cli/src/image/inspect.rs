@@ -10,6 +10,7 @@ use osupgrade_catalog::decode_text;
 use osupgrade_image::{FileSystem, check_length, decoded_size};
 
 use super::root::Root;
+use crate::interrupts::uninterrupted;
 
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 
@@ -51,17 +52,20 @@ fn inspect_file(file: File) -> Result<Inspected> {
         let (copy, size) = decoded_copy(file)?;
         (copy, Some(size))
     };
-    let root = match FileSystem::of(&head_of(&file)?) {
-        Some(FileSystem::Ext4) => Root::ext4(file),
-        Some(FileSystem::SquashFs) => Ok(Root::SquashFs(file)),
-        _ => Err(anyhow!("it is neither ext4 nor SquashFS")),
-    };
-    let root = match root {
-        Ok(root) => root,
-        Err(why) => return Ok(Inspected { size, os_release: Err(why), arch: None }),
-    };
-    let os_release = first_of(&root, &OS_RELEASE, |bytes| Some(decode_text(bytes)))?;
-    let arch = first_of(&root, &PROGRAMS, elf_arch)?;
+    let unreadable = |why| Ok(Inspected { size, os_release: Err(why), arch: None });
+    match FileSystem::of(&head_of(&file)?) {
+        Some(FileSystem::Ext4) => {
+            Root::ext4(file).map_or_else(unreadable, |root| read(&root, size))
+        }
+        Some(FileSystem::SquashFs) => read(&Root::SquashFs(file), size),
+        Some(FileSystem::Erofs) => uninterrupted(|| read(&Root::erofs(file)?, size)),
+        _ => unreadable(anyhow!("it is not ext4, SquashFS or EROFS")),
+    }
+}
+
+fn read(root: &Root, size: Option<u64>) -> Result<Inspected> {
+    let os_release = first_of(root, &OS_RELEASE, |bytes| Some(decode_text(bytes)))?;
+    let arch = first_of(root, &PROGRAMS, elf_arch)?;
     Ok(Inspected { size, os_release: os_release.context("it has no os-release"), arch })
 }
 

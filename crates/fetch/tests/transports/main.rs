@@ -4,6 +4,7 @@
 mod http;
 mod local;
 mod oci;
+mod tls;
 
 use axum::Router;
 use axum::http::HeaderMap;

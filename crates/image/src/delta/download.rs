@@ -98,7 +98,8 @@ impl Origin {
     }
 
     fn patch(&self, patch: &Patch) -> Result<Download, Error> {
-        Ok(self.client.download(beside(&self.index_url, &patch.name).as_str(), patch.checksum)?)
+        let url = beside(&self.index_url, &patch.name);
+        Ok(self.client.download(url.as_str(), patch.checksum)?.known_to_exist())
     }
 }
 

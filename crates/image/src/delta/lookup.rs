@@ -40,7 +40,7 @@ pub(super) async fn index(
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<Index, Error> {
-    let download = client.download(&link.url, link.checksum)?;
+    let download = client.download(&link.url, link.checksum)?.known_to_exist();
     let download = Persistent::new(download, Retry::Always, progress.clone());
     let (input, _running) = Feed { download, checksum: link.checksum }.start(cancel);
     let (source, slot) = (source.clone(), slot.clone());
@@ -84,7 +84,7 @@ pub(super) async fn reach_image(
     index: &Index,
     progress: &watch::Sender<Progress>,
 ) -> Result<Download, Error> {
-    let download = client.download(&source.url, source.checksum)?;
+    let download = client.download(&source.url, source.checksum)?.known_to_exist();
     let mut download = Persistent::new(download, Retry::Always, progress.clone());
     download.piece(0..1).await?;
     let (remote, expected) = (download.remote(), index.file_length());

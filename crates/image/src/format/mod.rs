@@ -2,6 +2,8 @@
 
 mod block;
 mod fields;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod index;
 mod segment;
 #[cfg(test)]

@@ -57,7 +57,7 @@ pub fn guard(config: &Path) -> Result<()> {
         };
         match done {
             Ok(()) => return Ok(()),
-            Err(ActionError::Transient(_)) => {}
+            Err(ActionError::Transient(_) | ActionError::Throttled(..)) => {}
             Err(ActionError::Permanent(failure)) => bail!(failure),
         }
     }

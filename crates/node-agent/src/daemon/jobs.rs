@@ -110,6 +110,11 @@ impl Jobs {
                 memory.finish_job(JobResult::Retry(failure, uptime + self.backoff.next_delay()));
                 return;
             }
+            Some(Err(ActionError::Throttled(failure, wait))) => {
+                let wait = wait + self.backoff.next_delay();
+                memory.finish_job(JobResult::Retry(failure, uptime + wait));
+                return;
+            }
             Some(Err(ActionError::Permanent(failure))) => {
                 memory.finish_job(JobResult::Failed(failure))
             }

@@ -1,5 +1,7 @@
 //! Whether an action that failed is worth another try.
 
+use std::time::Duration;
+
 use crate::failure::Failure;
 
 #[derive(Debug, thiserror::Error)]
@@ -7,13 +9,18 @@ pub(crate) enum ActionError {
     /// The same action may work later, as when a server is down or the lock is taken.
     #[error(transparent)]
     Transient(Failure),
+    /// Transient, and the server has said how long to stay away, by `Retry-After`.
+    #[error("{0}")]
+    Throttled(Failure, Duration),
     #[error(transparent)]
     Permanent(#[from] Failure),
 }
 
 impl From<ActionError> for Failure {
     fn from(error: ActionError) -> Self {
-        let (ActionError::Transient(failure) | ActionError::Permanent(failure)) = error;
+        let (ActionError::Transient(failure)
+        | ActionError::Throttled(failure, _)
+        | ActionError::Permanent(failure)) = error;
         failure
     }
 }
@@ -26,7 +33,11 @@ impl From<osupgrade_boot::Error> for ActionError {
 
 impl From<osupgrade_image::Error> for ActionError {
     fn from(error: osupgrade_image::Error) -> Self {
-        let kind = if error.is_transient() { Self::Transient } else { Self::Permanent };
-        kind(Failure::new(error.reason().into(), error))
+        let failure = Failure::new(error.reason().into(), &error);
+        match (error.is_transient(), error.retry_after()) {
+            (true, Some(wait)) => Self::Throttled(failure, wait),
+            (true, None) => Self::Transient(failure),
+            (false, _) => Self::Permanent(failure),
+        }
     }
 }

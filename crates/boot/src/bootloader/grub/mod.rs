@@ -1,6 +1,8 @@
 //! GRUB, with the variables that RAUC's scripts use: `ORDER`, `x_OK` and `x_TRY`.
 
 mod block;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 
 use std::fmt;
 use std::fs::File;

@@ -1,6 +1,8 @@
 //! U-Boot, through the environment that `fw_env.config` points at.
 
 mod bootcount;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod image;
 mod locations;
 mod rauc;

@@ -33,6 +33,15 @@ async fn a_range_that_breaks_off_is_resumed() {
 }
 
 #[tokio::test]
+async fn a_login_page_in_place_of_the_index_a_patch_or_a_frame_is_retried() {
+    let (old, new) = (file(1, 64), [rebuilt(&file(1, 64)), vec![7; 700]].concat());
+    let site = Site::new(&new, &[&old]).await;
+    site.server.set(Mood::LoginPages);
+    site.assert_stages().await;
+    assert_eq!((site.server.answers(".patch").len(), site.downloaded().0), (1, 0));
+}
+
+#[tokio::test]
 async fn a_patch_that_is_gone_or_damaged_leaves_its_blocks_to_the_frames() {
     let (old, new) = versions();
     let site = Site::new(&new, &[&old]).await;

@@ -17,11 +17,14 @@ pub(crate) enum Mood {
     CapsRanges(usize),
     /// Never answers for a byte of the image from this offset on.
     HangsFrom(usize),
+    /// A login portal answers every other request, with a page of no stated length.
+    LoginPages,
 }
 
 #[derive(Default)]
 struct State {
     mood: Mood,
+    requests: usize,
     /// Each request's file, and how much of it was sent.
     log: Vec<(String, usize)>,
 }
@@ -84,6 +87,15 @@ async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State
     }
 
     let mood = state.lock().unwrap().mood;
+    let turn = {
+        let mut state = state.lock().unwrap();
+        state.requests += 1;
+        state.requests
+    };
+    if mood == Mood::LoginPages && turn % 2 == 1 {
+        let page = "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><title>Sign in</title>";
+        return stream.write_all(page.as_bytes()).await.ok();
+    }
     let file = std::fs::read(directory.join(&name));
     let (status, body) = match (&file, range.filter(|_| mood != Mood::IgnoresRanges)) {
         (Err(_), _) => ("404 No".to_owned(), &[][..]),

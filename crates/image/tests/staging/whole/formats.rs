@@ -143,3 +143,27 @@ async fn an_image_shorter_than_its_superblock_says_is_refused() {
         Bench::serving(&zstd(&whole), MIB).await.assert_stages(&whole).await;
     }
 }
+
+#[tokio::test]
+async fn zeros_after_the_last_member_are_padding_and_other_bytes_are_damage() {
+    let image = noise(200 * KIB);
+    for compress in [COMPRESSORS[1], COMPRESSORS[3]] {
+        let padded = [compress(&image[..KIB]), compress(&image[KIB..]), vec![0; MIB + 1]].concat();
+        Bench::serving(&padded, MIB).await.assert_stages(&image).await;
+        let bench = Bench::serving(&[&padded[..], b"more"].concat(), MIB).await;
+        assert_error(bench.stage().await, "ChecksumMismatch", "damaged");
+    }
+}
+
+#[tokio::test]
+async fn a_compression_that_we_do_not_read_is_named_and_never_written_as_if_raw() {
+    for (magic, words) in [
+        (&b"\x02\x21\x4c\x18"[..], "compressed with LZ4"),
+        (b"\x04\x22\x4d\x18", "compressed with LZ4"),
+        (b"\x1f\x9d\x90", "compressed with compress"),
+        (b"\xff\x06\0\0sNaPpY", "compressed with Snappy"),
+    ] {
+        let bench = Bench::serving(&with(&[(0, magic)]), MIB).await;
+        bench.assert_refused("ImageFormatUnsupported", words).await;
+    }
+}

@@ -94,3 +94,42 @@ async fn a_cancel_ends_a_stalled_download_and_frees_the_slot() {
     assert!(bench.has_no_superblock());
     bench.probe().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_reply_with_no_length_that_is_cut_is_resumed() {
+    let image = noise(MIB);
+    for ignores_range in [false, true] {
+        let whole = Answer { no_length: true, ignores_range, ..Answer::of(&image) };
+        let cut = Answer { until: Some(CUT), ..whole.clone() };
+        let bench = Bench::new(&image, MIB, vec![cut, whole.clone()]).await;
+        bench.assert_stages(&image).await;
+        assert_eq!(bench.server.offsets(), [0, CUT]);
+
+        // A file that really is another one is asked for once more, and no more.
+        let bench = Bench::new(&noise(KIB), MIB, vec![whole]).await;
+        assert_error(bench.stage().await, "ChecksumMismatch", "the catalog says");
+        assert_eq!(bench.server.offsets(), [0, MIB]);
+    }
+}
+
+#[tokio::test]
+async fn a_login_page_with_no_length_does_not_become_a_part_of_the_image() {
+    let image = noise(MIB);
+    let page = [b"<!doctype html>", &[b' '; MIB][..]].concat();
+    let page = Answer { no_length: true, ignores_range: true, ..Answer::of(&page) };
+    let bench = Bench::new(&image, MIB, vec![cut(&image), page, Answer::of(&image)]).await;
+    bench.assert_stages(&image).await;
+}
+
+#[tokio::test]
+async fn a_server_that_asks_for_a_pause_gets_it() {
+    let image = noise(KIB);
+    let busy = Answer { retry_after: Some(2), ..Answer::status(429) };
+    let bench = Bench::new(&image, MIB, vec![busy.clone(), busy, Answer::of(&image)]).await;
+    // The preflight does not wait, and leaves that to the agent.
+    assert_eq!(bench.probe().await.unwrap_err().retry_after(), Some(Duration::from_secs(2)));
+    let start = std::time::Instant::now();
+    bench.assert_stages(&image).await;
+    // Only a lower bound, which no load on the machine can break.
+    assert!(start.elapsed() >= Duration::from_secs(2));
+}

@@ -11,6 +11,9 @@ pub(crate) struct Answer {
     pub status: Option<u16>,
     pub etag: u32,
     pub html: bool,
+    /// Gives no length, so that the reply ends where the connection does.
+    pub no_length: bool,
+    pub retry_after: Option<u64>,
     pub ignores_range: bool,
     /// Sends the file only up to here, then closes the connection.
     pub until: Option<usize>,
@@ -74,10 +77,13 @@ async fn serve(mut stream: TcpStream, answer: Answer, offsets: Arc<Mutex<Vec<usi
         None => (start, format!("206 OK\r\nContent-Range: bytes {start}-{}/{length}", length - 1)),
     };
     let kind = if answer.html { "text/html" } else { "application/octet-stream" };
+    let mut more = answer.retry_after.map(|s| format!("Retry-After: {s}\r\n")).unwrap_or_default();
+    if !answer.no_length {
+        more += &format!("Content-Length: {}\r\n", length - start);
+    }
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nContent-Type: {kind}\r\nETag: \"{}\"\r\n\
+        "HTTP/1.1 {status}\r\n{more}Content-Type: {kind}\r\nETag: \"{}\"\r\n\
          Connection: close\r\n\r\n",
-        length - start,
         answer.etag
     );
     let body = &answer.file[start..answer.until.unwrap_or(length)];
