@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::{Patch, PatchParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_catalog::Version;
-use osupgrade_controller::plan::Preview;
+use osupgrade_planner::Preview;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Which};
@@ -36,7 +36,7 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         upgrade.spec.desired_version = version.into();
         upgrade.spec.channel.clear();
     }
-    let preview = osupgrade_controller::preview(&cluster.client, upgrade).await;
+    let preview = osupgrade_observe::preview(&cluster.client, upgrade).await;
     let preview = preview.map_err(name_the_role)?;
     output.print(&preview, page(&preview))?;
     ensure!(preview.halted.is_none(), "this rollout cannot go on as it is");

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use osupgrade_api::{Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec};
 use osupgrade_catalog::{Catalog, Version, parse_url};
-use serde_json::{Map, Value, json};
+use osupgrade_service::merge_patch::difference;
+use serde_json::json;
 use url::{Host, Url};
 
 use crate::cluster::{self, Cluster};
@@ -181,13 +182,6 @@ pub(crate) fn check_inline_catalog(spec: &OSUpgradeSpec) -> Result<()> {
     Ok(catalog.check_version(&version)?)
 }
 
-/// The merge patch from one value to another. It leaves alone the fields of later releases.
-fn difference(before: &Value, after: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (before, after) else { return after.clone() };
-    let changed = old.keys().chain(new.keys()).filter(|key| before[key] != after[key]);
-    Map::from_iter(changed.map(|key| (key.clone(), difference(&before[key], &after[key])))).into()
-}
-
 fn amount(text: &str) -> Result<Amount, &'static str> {
     let value = text.parse::<u32>().map_or_else(|_| json!(text), |number| json!(number));
     serde_json::from_value(value).map_err(|_| "expected a number or a percentage, as 2 or 10%")
@@ -196,6 +190,7 @@ fn amount(text: &str) -> Result<Amount, &'static str> {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
+    use serde_json::Value;
 
     use super::*;
 

@@ -2,14 +2,14 @@
 
 use anyhow::Context as _;
 use osupgrade_api::{Duration, OSUpgrade, OSUpgradeProgress};
+use osupgrade_observe::query::Prometheus;
 use osupgrade_service::{Flags, Readiness, connect, require_crd, serve, shutdown_token};
 use prometheus_client::registry::Registry;
 use url::Url;
 
-use crate::cluster::lease::Election;
-use crate::cluster::metrics::Metrics;
-use crate::cluster::prometheus::Prometheus;
-use crate::cluster::reconcile::{Context, lead};
+use crate::leader::Election;
+use crate::metrics::Metrics;
+use crate::reconcile::{Context, lead};
 
 /// Rolls each OSUpgrade out over the cluster's nodes, within its budget
 #[derive(Debug, clap::Parser)]

@@ -1,14 +1,20 @@
-//! The controller of osupgrade. Internal: this interface may change in any release.
+//! The controller of osupgrade: the loop around the planner, and the writes. Internal to osupgrade:
+//! its interface may change in any release.
 //!
-//! One pass observes the cluster into a [`fleet::Fleet`], decides in the pure [`plan::plan`], and
-//! makes one attempt at each [`plan::Action`]. All upgrades are planned together, since they share
-//! the nodes and the ledger of claims.
+//! Start at `reconcile.rs`, which has one pass of that loop.
 
-mod cluster;
+mod apply;
+mod cache;
+mod catalogs;
 mod daemon;
-pub mod fleet;
-pub mod plan;
-mod status;
+mod events;
+mod gates;
+mod leader;
+mod locks;
+mod metrics;
+mod node_patch;
+mod reconcile;
+mod reporter;
+mod retries;
 
-pub use cluster::preview::{PreviewError, preview};
 pub use daemon::{Options, run};

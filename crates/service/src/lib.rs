@@ -7,6 +7,7 @@ mod client;
 mod error;
 mod flags;
 mod logs;
+pub mod merge_patch;
 mod server;
 mod shutdown;
 mod watch;

@@ -9,29 +9,29 @@ use std::{
 
 use jiff::Timestamp;
 use osupgrade_api::OSUpgradeProgress;
-use osupgrade_controller::fleet::{self, Ledger, Node, Upgrade};
+use osupgrade_planner::snapshot::{DisruptionLocks, Node, NodeProgress, Upgrade};
 
-pub(crate) type Shelf<T> = BTreeMap<String, Arc<Stored<T>>>;
+pub(crate) type Objects<T> = BTreeMap<String, Arc<Stored<T>>>;
 
-/// One revision of an object.
+/// One resource_version of an object.
 #[derive(Debug)]
 pub(crate) struct Stored<T> {
     pub(crate) value: T,
-    pub(crate) revision: String,
-    /// Of all but the revision, so that states merge when they differ only in how they came about.
+    pub(crate) resource_version: String,
+    /// Of all but the resource_version, so that states merge when they differ only in how they came about.
     digest: u64,
 }
 
 pub(crate) trait Object: Clone {
     fn digest(&self, hasher: &mut DefaultHasher);
-    fn set_revision(&mut self, revision: String);
+    fn set_revision(&mut self, resource_version: String);
 }
 
 /// A child, as the agent reads it and as the controller does.
 #[derive(Clone, Debug)]
 pub(crate) struct Child {
     pub(crate) object: OSUpgradeProgress,
-    pub(crate) trimmed: fleet::Child,
+    pub(crate) trimmed: NodeProgress,
 }
 
 impl Object for Child {
@@ -43,19 +43,19 @@ impl Object for Child {
         status.conditions.iter().for_each(|c| (&c.type_, &c.status).hash(hasher));
     }
 
-    fn set_revision(&mut self, revision: String) {
-        self.object.metadata.resource_version = Some(revision.clone());
-        self.trimmed.revision = revision;
+    fn set_revision(&mut self, resource_version: String) {
+        self.object.metadata.resource_version = Some(resource_version.clone());
+        self.trimmed.resource_version = resource_version;
     }
 }
 
 impl Object for Node {
     fn digest(&self, hasher: &mut DefaultHasher) {
-        (&self.labels, self.health, &self.boot_id, &self.marks).hash(hasher);
+        (&self.labels, self.health, &self.boot_id, &self.managed).hash(hasher);
     }
 
-    fn set_revision(&mut self, revision: String) {
-        self.revision = revision;
+    fn set_revision(&mut self, resource_version: String) {
+        self.resource_version = resource_version;
     }
 }
 
@@ -65,26 +65,26 @@ impl Object for Upgrade {
         (self.spec.paused, &self.spec.desired_version, &self.spec.retry_nonce).hash(hasher);
     }
 
-    fn set_revision(&mut self, revision: String) {
-        self.revision = revision;
+    fn set_revision(&mut self, resource_version: String) {
+        self.resource_version = resource_version;
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Api {
-    pub(crate) nodes: Shelf<Node>,
-    pub(crate) children: Shelf<Child>,
-    pub(crate) upgrades: Shelf<Upgrade>,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) nodes: Objects<Node>,
+    pub(crate) children: Objects<Child>,
+    pub(crate) upgrades: Objects<Upgrade>,
+    pub(crate) locks: Arc<DisruptionLocks>,
     pub(crate) now: Timestamp,
     /// How many children each node has had, for their UIDs.
     pub(crate) births: BTreeMap<String, u32>,
-    revision: u64,
+    resource_version: u64,
 }
 
 impl Api {
     pub(crate) fn put_node(&mut self, node: Node) {
-        self.nodes.insert(node.name.clone(), stamp(&mut self.revision, node));
+        self.nodes.insert(node.name.clone(), stamp(&mut self.resource_version, node));
     }
 
     pub(crate) fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
@@ -98,7 +98,7 @@ impl Api {
         if upgrade.deleting && upgrade.finalizers.is_empty() {
             self.upgrades.remove(&upgrade.name);
         } else {
-            self.upgrades.insert(upgrade.name.clone(), stamp(&mut self.revision, upgrade));
+            self.upgrades.insert(upgrade.name.clone(), stamp(&mut self.resource_version, upgrade));
         }
     }
 
@@ -122,11 +122,11 @@ impl Api {
         let same = |old: &Child| old.object.spec == object.spec && old.trimmed.deleting == deleting;
         meta.generation =
             Some(earlier.map_or(1, |old| old.trimmed.generation + i64::from(!same(old))));
-        let mut trimmed = fleet::Child::observe(object.clone(), self.now);
+        let mut trimmed = NodeProgress::observe(object.clone(), self.now);
         if let Some(old) = earlier {
             trimmed = trimmed.following(&old.trimmed);
         }
-        self.children.insert(name, stamp(&mut self.revision, Child { object, trimmed }));
+        self.children.insert(name, stamp(&mut self.resource_version, Child { object, trimmed }));
     }
 
     pub(crate) fn delete_child(&mut self, name: &str) {
@@ -146,7 +146,7 @@ impl Hash for Api {
         hash_copy(&self.nodes, &self.nodes, hasher);
         hash_copy(&self.children, &self.children, hasher);
         hash_copy(&self.upgrades, &self.upgrades, hasher);
-        (&self.ledger, self.now, &self.births).hash(hasher);
+        (&self.locks, self.now, &self.births).hash(hasher);
     }
 }
 
@@ -156,25 +156,33 @@ fn stamp<T: Object>(counter: &mut u64, mut value: T) -> Arc<Stored<T>> {
     value.digest(&mut hasher);
     *counter += 1;
     value.set_revision(counter.to_string());
-    Arc::new(Stored { value, revision: counter.to_string(), digest: hasher.finish() })
+    Arc::new(Stored { value, resource_version: counter.to_string(), digest: hasher.finish() })
 }
 
-/// The object, if it is still at this revision.
-pub(crate) fn current<'a, T>(shelf: &'a Shelf<T>, name: &str, revision: &str) -> Option<&'a T> {
-    shelf.get(name).filter(|stored| stored.revision == revision).map(|stored| &stored.value)
+/// The object, if it is still at this resource_version.
+pub(crate) fn current<'a, T>(
+    objects: &'a Objects<T>,
+    name: &str,
+    resource_version: &str,
+) -> Option<&'a T> {
+    objects
+        .get(name)
+        .filter(|stored| stored.resource_version == resource_version)
+        .map(|stored| &stored.value)
 }
 
-/// All that matters about a copy's revision is whether it is still the server's.
-pub(crate) fn hash_copy<T>(copy: &Shelf<T>, server: &Shelf<T>, hasher: &mut impl Hasher) {
+/// All that matters about a copy's resource_version is whether it is still the server's.
+pub(crate) fn hash_copy<T>(copy: &Objects<T>, server: &Objects<T>, hasher: &mut impl Hasher) {
     copy.len().hash(hasher);
     for (name, stored) in copy {
-        (name, stored.digest, current(server, name, &stored.revision).is_some()).hash(hasher);
+        (name, stored.digest, current(server, name, &stored.resource_version).is_some())
+            .hash(hasher);
     }
 }
 
 /// A watch. It keeps up with the server until it is frozen; then only replies update the copy.
 #[derive(Clone, Debug)]
-pub(crate) struct Cache<T>(Option<Shelf<T>>);
+pub(crate) struct Cache<T>(Option<Objects<T>>);
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
@@ -183,12 +191,12 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    pub(crate) fn view<'a>(&'a self, server: &'a Shelf<T>) -> &'a Shelf<T> {
+    pub(crate) fn view<'a>(&'a self, server: &'a Objects<T>) -> &'a Objects<T> {
         self.0.as_ref().unwrap_or(server)
     }
 
     /// These return whether anything changed.
-    pub(crate) fn freeze(&mut self, server: &Shelf<T>) -> bool {
+    pub(crate) fn freeze(&mut self, server: &Objects<T>) -> bool {
         self.0.is_none() && self.0.replace(server.clone()).is_none()
     }
 
@@ -196,18 +204,18 @@ impl<T> Cache<T> {
         self.0.take().is_some()
     }
 
-    pub(crate) fn learn(&mut self, server: &Shelf<T>, name: &str) -> bool {
+    pub(crate) fn learn(&mut self, server: &Objects<T>, name: &str) -> bool {
         match (&mut self.0, server.get(name)) {
             (None, _) => false,
             (Some(copy), None) => copy.remove(name).is_some(),
             (Some(copy), Some(stored)) => {
                 let known = copy.insert(name.into(), Arc::clone(stored));
-                known.is_none_or(|known| known.revision != stored.revision)
+                known.is_none_or(|known| known.resource_version != stored.resource_version)
             }
         }
     }
 
-    pub(crate) fn hash(&self, server: &Shelf<T>, hasher: &mut impl Hasher) {
+    pub(crate) fn hash(&self, server: &Objects<T>, hasher: &mut impl Hasher) {
         self.0.is_some().hash(hasher);
         self.0.iter().for_each(|copy| hash_copy(copy, server, hasher));
     }

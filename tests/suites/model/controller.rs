@@ -7,14 +7,14 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec};
-use osupgrade_controller::{
-    fleet::{Eviction, FINALIZER, Fleet, Ledger, Node, Notes, Pod, Pods, Upgrade},
-    plan::{Action, Plan, Read, plan},
+use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, label};
+use osupgrade_planner::snapshot::{
+    ClusterSnapshot, ControllerState, DisruptionLocks, Eviction, Node, Pod, PodList, Query, Upgrade,
 };
+use osupgrade_planner::{Action, Plan, plan};
 
 use crate::{
-    api::{Api, Cache, Child, Shelf, current},
+    api::{Api, Cache, Child, Objects, current},
     world::{World, index_of},
 };
 
@@ -26,7 +26,7 @@ pub(crate) struct Controller {
     delivered: Cache<Node>,
     children: Cache<Child>,
     upgrades: Cache<Upgrade>,
-    ledger: Arc<Ledger>,
+    locks: Arc<DisruptionLocks>,
     /// Pods whose eviction was refused.
     refused: BTreeSet<String>,
     /// The writes of its last plan that have yet to reach the API server.
@@ -45,7 +45,7 @@ pub(crate) enum Kind {
 
 impl Controller {
     pub(crate) fn start(api: &Api, own_node: Option<&'static str>) -> Self {
-        Self { own_node, ledger: Arc::clone(&api.ledger), ..Self::default() }
+        Self { own_node, locks: Arc::clone(&api.locks), ..Self::default() }
     }
 
     pub(crate) fn freeze(&mut self, api: &Api, kind: Kind) -> bool {
@@ -60,9 +60,9 @@ impl Controller {
         self.nodes.thaw() | self.delivered.thaw() | self.children.thaw() | self.upgrades.thaw()
     }
 
-    /// What happens as time passes: the ledger is read again, and refused evictions are repeated.
+    /// What happens as time passes: the locks is read again, and refused evictions are repeated.
     pub(crate) fn resync(&mut self, api: &Api) -> bool {
-        std::mem::replace(&mut self.ledger, Arc::clone(&api.ledger)) != api.ledger
+        std::mem::replace(&mut self.locks, Arc::clone(&api.locks)) != api.locks
     }
 
     pub(crate) fn forget_refusals(&mut self) {
@@ -72,26 +72,26 @@ impl Controller {
     /// Plans, reads what the planner asks for and plans again, as one step. Also returns whether
     /// a read told it anything new.
     pub(crate) fn observe_and_plan(&mut self, api: &Api, occupied: [bool; 3]) -> (Plan, bool) {
-        let (mut fleet, mut learned) = (self.fleet(api), false);
+        let (mut cluster, mut learned) = (self.cluster(api), false);
         for _ in 0..16 {
-            let plan = plan(&fleet, api.now);
-            if plan.reads.is_empty() {
+            let plan = plan(&cluster, api.now);
+            if plan.needs.is_empty() {
                 return (plan, learned);
             }
-            for read in plan.reads {
+            for read in plan.needs {
                 match read {
-                    Read::Node(name) if self.read_live(api, &name) => {
+                    Query::Fresh(name) if self.read_live(api, &name) => {
                         // What it had read before no longer counts, which is the stricter way.
-                        (fleet, learned) = (self.fleet(api), true);
+                        (cluster, learned) = (self.cluster(api), true);
                     }
-                    Read::Node(name) => drop(fleet.live.insert(name)),
-                    Read::Pods(node) => {
+                    Query::Fresh(name) => drop(cluster.freshly_read.insert(name)),
+                    Query::Pods(node) => {
                         let pod = Pod { name: node.clone(), uid: node.clone(), ..Pod::default() };
                         let items = Vec::from_iter(occupied[index_of(&node)].then_some(pod));
-                        fleet.pods.insert(node, Pods { at: api.now, items });
+                        cluster.pods.insert(node, PodList { at: api.now, items });
                     }
-                    Read::DisruptionBudgets => fleet.disruption_budgets = Some(Vec::new()),
-                    Read::Gate(_) => unreachable!("the model's upgrades have no gates"),
+                    Query::Pdbs => cluster.pdbs = Some(Vec::new()),
+                    Query::PromQl(_) => unreachable!("the model's upgrades have no gates"),
                 }
             }
         }
@@ -113,21 +113,24 @@ impl Controller {
         learned
     }
 
-    fn fleet(&self, api: &Api) -> Fleet {
-        fn copy<T, U>(shelf: &Shelf<T>, pick: impl Fn(&T) -> U) -> BTreeMap<String, U> {
-            shelf.iter().map(|(name, stored)| (name.clone(), pick(&stored.value))).collect()
+    fn cluster(&self, api: &Api) -> ClusterSnapshot {
+        fn copy<T, U>(objects: &Objects<T>, pick: impl Fn(&T) -> U) -> BTreeMap<String, U> {
+            objects.iter().map(|(name, stored)| (name.clone(), pick(&stored.value))).collect()
         }
-        let marks = copy(self.delivered.view(&api.nodes), |node| node.marks.claim.clone());
+        let marks = copy(self.delivered.view(&api.nodes), |node| node.managed.lock.clone());
         let refusal = Eviction { at: api.now, refusal: Some("its budget forbids it".into()) };
-        Fleet {
+        ClusterSnapshot {
             nodes: copy(self.nodes.view(&api.nodes), Node::clone),
-            children: copy(self.children.view(&api.children), |child| child.trimmed.clone()),
+            progresses: copy(self.children.view(&api.children), |child| child.trimmed.clone()),
             upgrades: copy(self.upgrades.view(&api.upgrades), Upgrade::clone),
-            ledger: Ledger::clone(&self.ledger),
-            echoes: marks.into_iter().filter_map(|(node, mark)| Some((node, mark?.id))).collect(),
+            locks: DisruptionLocks::clone(&self.locks),
+            watch_confirmed_locks: marks
+                .into_iter()
+                .filter_map(|(node, mark)| Some((node, mark?.id)))
+                .collect(),
             evictions: self.refused.iter().map(|pod| (pod.clone(), refusal.clone())).collect(),
             own_node: self.own_node.map(Into::into),
-            ..Fleet::default()
+            ..ClusterSnapshot::default()
         }
     }
 
@@ -135,18 +138,20 @@ impl Controller {
     pub(crate) fn learn(&mut self, api: &Api, action: &Action, done: bool) {
         match action {
             Action::SetUpgradeFinalizer { name, .. } => self.upgrades.learn(&api.upgrades, name),
-            Action::CreateChild { name, .. }
-            | Action::WriteChild { name, .. }
-            | Action::DeleteChild { name, .. }
-            | Action::RemoveChildFinalizer { name, .. } => self.children.learn(&api.children, name),
-            Action::MarkNode { name, .. } => self.nodes.learn(&api.nodes, name),
-            Action::WriteLedger { .. } => self.resync(api),
+            Action::CreateProgress { name, .. }
+            | Action::UpdateProgress { name, .. }
+            | Action::DeleteProgress { name, .. }
+            | Action::RemoveProgressFinalizer { name, .. } => {
+                self.children.learn(&api.children, name)
+            }
+            Action::PatchNode { name, .. } => self.nodes.learn(&api.nodes, name),
+            Action::WriteLocks { .. } => self.resync(api),
             Action::Evict { uid, .. } => !done && self.refused.insert(uid.clone()),
         };
     }
 
     pub(crate) fn hash(&self, api: &Api, hasher: &mut impl Hasher) {
-        (self.own_node, self.stalled, self.dead, &self.ledger, &self.refused).hash(hasher);
+        (self.own_node, self.stalled, self.dead, &self.locks, &self.refused).hash(hasher);
         self.nodes.hash(&api.nodes, hasher);
         self.delivered.hash(&api.nodes, hasher);
         self.children.hash(&api.children, hasher);
@@ -155,16 +160,16 @@ impl Controller {
         for action in &self.in_flight {
             let mut action = action.clone();
             let is_current = match &mut action {
-                Action::SetUpgradeFinalizer { name, revision, .. } => {
-                    current(&api.upgrades, name, &std::mem::take(revision)).is_some()
+                Action::SetUpgradeFinalizer { name, resource_version, .. } => {
+                    current(&api.upgrades, name, &std::mem::take(resource_version)).is_some()
                 }
-                Action::WriteChild { name, revision, .. }
-                | Action::DeleteChild { name, revision }
-                | Action::RemoveChildFinalizer { name, revision } => {
-                    current(&api.children, name, &std::mem::take(revision)).is_some()
+                Action::UpdateProgress { name, resource_version, .. }
+                | Action::DeleteProgress { name, resource_version }
+                | Action::RemoveProgressFinalizer { name, resource_version } => {
+                    current(&api.children, name, &std::mem::take(resource_version)).is_some()
                 }
-                Action::MarkNode { name, revision, .. } => {
-                    current(&api.nodes, name, &std::mem::take(revision)).is_some()
+                Action::PatchNode { name, resource_version, .. } => {
+                    current(&api.nodes, name, &std::mem::take(resource_version)).is_some()
                 }
                 _ => true,
             };
@@ -175,62 +180,69 @@ impl Controller {
 
 impl World {
     /// A controller's write arrives at the API server. `None` if that refuses it.
-    pub(crate) fn receive(&mut self, action: &Action, ledger_swaps: bool) -> Option<()> {
+    pub(crate) fn receive(&mut self, action: &Action, locks_use_cas: bool) -> Option<()> {
         let api = &mut self.api;
         match action {
-            Action::SetUpgradeFinalizer { name, revision, present } => {
-                let upgrade = current(&api.upgrades, name, revision)?.clone();
-                let finalizers = Vec::from_iter(present.then(|| FINALIZER.into()));
+            Action::SetUpgradeFinalizer { name, resource_version, present } => {
+                let upgrade = current(&api.upgrades, name, resource_version)?.clone();
+                let finalizers = Vec::from_iter(present.then(|| label::FINALIZER.into()));
                 api.put_upgrade(Upgrade { finalizers, ..upgrade });
             }
-            Action::CreateChild { name, .. } if api.children.contains_key(name) => return None,
-            Action::CreateChild { name, owner, spec, notes } => {
+            Action::CreateProgress { name, .. } if api.children.contains_key(name) => return None,
+            Action::CreateProgress { name, owner, spec, state } => {
                 let births = api.births.entry(spec.node_name.clone()).or_default();
                 *births += 1;
                 let mut child = OSUpgradeProgress::new(name, OSUpgradeProgressSpec::default());
                 child.metadata.uid = Some(format!("{}.{births}", spec.node_name));
-                child.metadata.finalizers = Some(vec![FINALIZER.into()]);
+                child.metadata.finalizers = Some(vec![label::FINALIZER.into()]);
                 let owner = OwnerReference {
                     uid: owner.clone(),
                     controller: Some(true),
                     ..Default::default()
                 };
                 child.metadata.owner_references = Some(vec![owner]);
-                api.put_child(rewritten(child, spec, notes));
+                api.put_child(rewritten(child, spec, state));
             }
-            Action::WriteChild { name, revision, spec, notes } => {
-                let child = current(&api.children, name, revision)?;
+            Action::UpdateProgress { name, resource_version, spec, state } => {
+                let child = current(&api.children, name, resource_version)?;
                 self.observer.controller_changes(&child.object, false, api);
-                api.put_child(rewritten(child.object.clone(), spec, notes));
+                api.put_child(rewritten(child.object.clone(), spec, state));
             }
-            Action::DeleteChild { name, revision } => {
+            Action::DeleteProgress { name, resource_version } => {
                 self.observer.controller_changes(
-                    &current(&api.children, name, revision)?.object,
+                    &current(&api.children, name, resource_version)?.object,
                     true,
                     api,
                 );
                 api.delete_child(name);
             }
-            Action::RemoveChildFinalizer { name, revision } => {
-                let mut child = current(&api.children, name, revision)?.object.clone();
+            Action::RemoveProgressFinalizer { name, resource_version } => {
+                let mut child = current(&api.children, name, resource_version)?.object.clone();
                 self.observer.controller_changes(&child, true, api);
                 child.metadata.finalizers = None;
                 api.put_child(child);
             }
-            Action::WriteLedger { revision, .. }
-                if ledger_swaps && *revision != api.ledger.revision =>
+            Action::WriteLocks { resource_version, .. }
+                if locks_use_cas && *resource_version != api.locks.resource_version =>
             {
                 return None;
             }
-            Action::WriteLedger { claims, .. } => {
-                let revision = api.ledger.revision.parse::<u32>().unwrap_or_default() + 1;
-                api.ledger =
-                    Arc::new(Ledger { revision: revision.to_string(), claims: claims.clone() });
+            Action::WriteLocks { by_node, .. } => {
+                let resource_version =
+                    api.locks.resource_version.parse::<u32>().unwrap_or_default() + 1;
+                api.locks = Arc::new(DisruptionLocks {
+                    resource_version: resource_version.to_string(),
+                    by_node: by_node.clone(),
+                });
             }
-            Action::MarkNode { name, revision, marks } => {
-                self.observer.controller_marks(current(&api.nodes, name, revision)?, marks, api);
-                api.edit_node(name, |node| node.marks = marks.clone());
-                self.machines[index_of(name)].occupied |= !marks.unschedulable;
+            Action::PatchNode { name, resource_version, fields } => {
+                self.observer.controller_patches(
+                    current(&api.nodes, name, resource_version)?,
+                    fields,
+                    api,
+                );
+                api.edit_node(name, |node| node.managed = fields.clone());
+                self.machines[index_of(name)].occupied |= !fields.unschedulable;
             }
             Action::Evict { uid, .. }
                 if self.evictions_refused && self.machines[index_of(uid)].occupied =>
@@ -239,7 +251,8 @@ impl World {
             }
             // On a node that takes pods, another comes at once.
             Action::Evict { uid, .. } => {
-                self.machines[index_of(uid)].occupied &= !api.nodes[uid].value.marks.unschedulable;
+                self.machines[index_of(uid)].occupied &=
+                    !api.nodes[uid].value.managed.unschedulable;
             }
         }
         Some(())
@@ -249,9 +262,9 @@ impl World {
 fn rewritten(
     mut child: OSUpgradeProgress,
     spec: &OSUpgradeProgressSpec,
-    notes: &Notes,
+    state: &ControllerState,
 ) -> OSUpgradeProgress {
-    let notes = serde_json::to_string(notes).expect("notes are JSON");
-    child.metadata.annotations = Some([(Notes::ANNOTATION.into(), notes)].into());
+    let state = serde_json::to_string(state).expect("state are JSON");
+    child.metadata.annotations = Some([(label::CONTROLLER_NOTES.into(), state)].into());
     OSUpgradeProgress { spec: spec.clone(), ..child }
 }

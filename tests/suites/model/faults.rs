@@ -83,7 +83,7 @@ fn raise(flag: &mut bool) -> bool {
 
 impl World {
     /// Returns whether the fault could strike.
-    pub(crate) fn suffer(&mut self, fault: Fault, ledger_swaps: bool) -> bool {
+    pub(crate) fn suffer(&mut self, fault: Fault, locks_use_cas: bool) -> bool {
         self.may_halt |= fault.can_fail_a_node();
         let Self { api, controllers, machines, observer, .. } = self;
         let alone = controllers.len() == 1;
@@ -104,7 +104,7 @@ impl World {
             Fault::CrashInFlight | Fault::SecondLeader(_) => false,
             Fault::StallController(c) => raise(&mut controllers[c].stalled),
             Fault::FreezeWatch(c, kind) => controllers[c].freeze(api, kind),
-            Fault::LoseReply(c) => self.deliver(c, 0, ledger_swaps, false),
+            Fault::LoseReply(c) => self.deliver(c, 0, locks_use_cas, false),
 
             Fault::RestartAgent(node) => machines[node].restart_agent(),
             Fault::StallAgent(node) => raise(&mut machines[node].ailments.agent_stalled),
@@ -155,8 +155,8 @@ impl World {
                 observer.admin_deletes_child(&child.object);
                 api.delete_child(&child.trimmed.name);
             }
-            (Fault::Cordon(node), _) if !api.nodes[NODES[node]].value.marks.unschedulable => {
-                api.edit_node(NODES[node], |node| node.marks.unschedulable = true);
+            (Fault::Cordon(node), _) if !api.nodes[NODES[node]].value.managed.unschedulable => {
+                api.edit_node(NODES[node], |node| node.managed.unschedulable = true);
                 observer.admin_cordons(node, true, api);
             }
             (Fault::Skip(node), _)
@@ -201,10 +201,10 @@ impl World {
             }
             // An admin who uncordons a node under an upgrade's hands is outside the model.
             Recovery::Uncordon => (0..NODES.len()).any(|index| {
-                let is_free = api.nodes[NODES[index]].value.marks.claim.is_none();
+                let is_free = api.nodes[NODES[index]].value.managed.lock.is_none();
                 let lifts = observer.has_admin_cordon(index) && is_free;
                 if lifts {
-                    api.edit_node(NODES[index], |node| node.marks.unschedulable = false);
+                    api.edit_node(NODES[index], |node| node.managed.unschedulable = false);
                     observer.admin_cordons(index, false, api);
                     machines[index].occupied = true;
                 }

@@ -14,7 +14,7 @@ use osupgrade_agent::decide::{
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::{Boot, BootChange, BootState, PerSlot, Slot};
 use osupgrade_catalog::{Checksum, Version};
-use osupgrade_controller::fleet::Health;
+use osupgrade_planner::snapshot::Health;
 
 use crate::{
     api::{Api, Cache, Child, current},
@@ -230,8 +230,8 @@ impl Machine {
 
     fn report(&mut self, child: OSUpgradeProgress, api: &mut Api, observer: &mut Observer) {
         let name = child.metadata.name.clone().unwrap_or_default();
-        let revision = child.metadata.resource_version.as_deref().unwrap_or_default();
-        if let Some(before) = current(&api.children, &name, revision) {
+        let resource_version = child.metadata.resource_version.as_deref().unwrap_or_default();
+        if let Some(before) = current(&api.children, &name, resource_version) {
             observer.agent_reports(&before.object, &child);
             api.put_child(child);
         }

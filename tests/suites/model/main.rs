@@ -21,7 +21,7 @@ mod search;
 mod world;
 
 use osupgrade_api::Phase;
-use osupgrade_controller::plan::Action;
+use osupgrade_planner::Action;
 use stateright::{Checker, HasDiscoveries, Model};
 
 use controller::Controller;
@@ -36,7 +36,7 @@ fn clusters(faults: u8) -> Vec<World> {
 
 /// Every node is staged, and two leaders are about to pick one. Each leaves its own node for last,
 /// so they pick differently.
-fn race(faults: u8, ledger_swaps: bool) -> impl Checker<Search> {
+fn race(faults: u8, locks_use_cas: bool) -> impl Checker<Search> {
     let mut world = World::new(0, 1);
     let is_staged = |world: &World| {
         let phases = world.api.children.values().map(|child| child.value.trimmed.phase());
@@ -46,15 +46,15 @@ fn race(faults: u8, ledger_swaps: bool) -> impl Checker<Search> {
         let agents = (0..NODES.len()).flat_map(|node| [Move::Agent(node), Move::FinishJob(node)]);
         let moves = Vec::from_iter(agents.chain(world.controller_moves().last()));
         assert!(moves.into_iter().any(|chosen| world.make(chosen, true)));
-        // The first to be staged would be claimed before the last is.
+        // The first to be staged would be locked before the last is.
         let in_flight = &mut world.controllers[0].in_flight;
-        in_flight.retain(|action| !matches!(action, Action::WriteLedger { .. }));
+        in_flight.retain(|action| !matches!(action, Action::WriteLocks { .. }));
     }
     world.controllers = [0, 1].map(|node| Controller::start(&world.api, Some(NODES[node]))).into();
     world.faults_left = faults;
     let faults =
         |f: &Fault| matches!(f, Fault::FreezeWatch(..) | Fault::LoseReply(_) | Fault::Crash);
-    let search = Search { starts: vec![world], schedule: Schedule::Race, faults, ledger_swaps };
+    let search = Search { starts: vec![world], schedule: Schedule::Race, faults, locks_use_cas };
     search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join()
 }
 
@@ -63,7 +63,7 @@ fn simulate(seed: u64, faults: u8, states: usize) {
         starts: clusters(faults),
         schedule: Schedule::Free,
         faults: |_| true,
-        ledger_swaps: true,
+        locks_use_cas: true,
     };
     let checker =
         search.checker().finish_when(HasDiscoveries::AnyFailures).target_state_count(states);
@@ -76,7 +76,7 @@ fn two_leaders_keep_the_budget_in_every_order_of_their_writes() {
 }
 
 #[test]
-fn without_the_ledgers_compare_and_swap_two_leaders_break_the_budget() {
+fn without_the_locks_compare_and_swap_two_leaders_break_the_budget() {
     let checker = race(1, false);
 
     let story = checker.model().tell(checker.assert_any_discovery("budget"));
@@ -91,7 +91,7 @@ fn any_one_fault_at_any_step_breaks_nothing() {
         starts: clusters(1),
         schedule: Schedule::Fixed,
         faults: |_| true,
-        ledger_swaps: true,
+        locks_use_cas: true,
     };
     conclude(&search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join());
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use osupgrade_api::{OSUpgradeProgress, Phase, label};
-use osupgrade_controller::fleet::{Health, Marks, Node};
+use osupgrade_planner::snapshot::{Health, ManagedNodeFields, Node};
 
 use crate::{
     api::Api,
@@ -34,7 +34,7 @@ struct History {
     /// Whether it has ever been out for a cause of its own. Taking such a node costs no budget,
     /// and it may recover at any moment, so afterwards it counts only as one of `known_out`.
     impaired: bool,
-    /// The nodes that were out for a cause of their own when this one was claimed, and have been
+    /// The nodes that were out for a cause of their own when this one was locked, and have been
     /// since. An outage that begins later may cross any controller's write.
     known_out: BTreeSet<usize>,
     was_unready: bool,
@@ -59,18 +59,23 @@ impl Observer {
         }
     }
 
-    pub(crate) fn controller_marks(&mut self, node: &Node, marks: &Marks, api: &Api) {
-        let (name, index, old) = (&node.name, index_of(&node.name), &node.marks);
-        let lifts_anothers = self.nodes[index].admin_cordon && !marks.unschedulable;
+    pub(crate) fn controller_patches(
+        &mut self,
+        node: &Node,
+        fields: &ManagedNodeFields,
+        api: &Api,
+    ) {
+        let (name, index, old) = (&node.name, index_of(&node.name), &node.managed);
+        let lifts_anothers = self.nodes[index].admin_cordon && !fields.unschedulable;
         self.require(Invariant::Tidy, !lifts_anothers, || {
             format!("an admin's cordon of {name} is lifted")
         });
 
-        if marks.claim.as_ref().map(|mark| &mark.id) != old.claim.as_ref().map(|mark| &mark.id) {
+        if fields.lock.as_ref().map(|lock| &lock.id) != old.lock.as_ref().map(|lock| &lock.id) {
             let out = (0..NODES.len()).filter(|&other| self.is_out_by_itself(other, api));
-            self.nodes[index].known_out = out.filter(|_| marks.claim.is_some()).collect();
+            self.nodes[index].known_out = out.filter(|_| fields.lock.is_some()).collect();
         }
-        if !marks.unschedulable || old.unschedulable || self.nodes[index].impaired {
+        if !fields.unschedulable || old.unschedulable || self.nodes[index].impaired {
             return;
         }
         let is_out = |&other: &usize| {
@@ -136,7 +141,7 @@ impl Observer {
         let history = &mut self.nodes[index_of(name)];
         history.rebooted = true;
         let allowed =
-            history.written_off || (api.nodes[name].value.marks.unschedulable && !occupied);
+            history.written_off || (api.nodes[name].value.managed.unschedulable && !occupied);
         self.require(Invariant::Budget, allowed, || format!("{name} reboots undrained"));
     }
 
@@ -183,7 +188,7 @@ impl Observer {
         };
         !history.impaired
             && (history.rebooted
-                || api.nodes[name].value.marks.unschedulable
+                || api.nodes[name].value.managed.unschedulable
                 || api.children_of(name).any(|child| may_reboot(&child.object)))
     }
 

@@ -29,8 +29,8 @@ pub(crate) struct Search {
     pub(crate) starts: Vec<World>,
     pub(crate) schedule: Schedule,
     pub(crate) faults: fn(&Fault) -> bool,
-    /// Whether the API server refuses a write of the ledger that names an old revision.
-    pub(crate) ledger_swaps: bool,
+    /// Whether the API server refuses a write of the locks that names an old resource_version.
+    pub(crate) locks_use_cas: bool,
 }
 
 impl Model for Search {
@@ -64,7 +64,7 @@ impl Model for Search {
         world.calm += u32::from(self.schedule == Schedule::Free);
         let rests = world.calm < MOST_MOVES_AFTER_A_FAULT;
         world.observer.require(Invariant::Ends, rests, || "the work never ends".into());
-        world.make(chosen, self.ledger_swaps).then_some(())?;
+        world.make(chosen, self.locks_use_cas).then_some(())?;
         if world.calm > LONGEST_FAULT {
             Recovery::ALL.into_iter().for_each(|which| while world.recover(which) {});
         }
@@ -73,8 +73,8 @@ impl Model for Search {
 
     /// With no compare-and-swap, two leaders can overwrite each other for ever.
     fn within_boundary(&self, world: &World) -> bool {
-        self.ledger_swaps
-            || world.api.ledger.revision.parse::<u32>().is_ok_and(|writes| writes <= 3)
+        self.locks_use_cas
+            || world.api.locks.resource_version.parse::<u32>().is_ok_and(|writes| writes <= 3)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -108,7 +108,7 @@ impl Search {
         let mut story = String::new();
         for (world, chosen) in path.into_vec() {
             let chosen = match chosen {
-                Some(Move::Next) => world.clone().make_first(self.ledger_swaps),
+                Some(Move::Next) => world.clone().make_first(self.locks_use_cas),
                 other => other,
             };
             let _ = match (chosen, &world.observer.broken) {

@@ -7,7 +7,9 @@ use std::{
 
 use osupgrade_api::{OSUpgradeSpec, UpgradePhase, label};
 use osupgrade_catalog::{Catalog, Checksum, Version};
-use osupgrade_controller::fleet::{Health, Ledger, Marks, Node, Source, Upgrade};
+use osupgrade_planner::snapshot::{
+    CatalogState, DisruptionLocks, Health, ManagedNodeFields, Node, Upgrade,
+};
 use serde_json::json;
 
 use crate::{
@@ -48,7 +50,7 @@ pub(crate) fn upgrade(name: &str, to: u8, max_unavailable: usize) -> Upgrade {
         uid: name.into(),
         generation: 1,
         spec: OSUpgradeSpec { desired_version: version(to).into(), rollout, ..Default::default() },
-        source: Source::Ready(Arc::clone(&CATALOG)),
+        catalog: CatalogState::Ready(Arc::clone(&CATALOG)),
         ..Upgrade::default()
     }
 }
@@ -95,7 +97,10 @@ impl World {
     /// The first `control_plane` nodes are of the control plane.
     pub(crate) fn new(control_plane: usize, max_unavailable: usize) -> Self {
         let mut api = Api::default();
-        api.ledger = Arc::new(Ledger { revision: "1".into(), ..Ledger::default() });
+        api.locks = Arc::new(DisruptionLocks {
+            resource_version: "1".into(),
+            ..DisruptionLocks::default()
+        });
         for (index, name) in NODES.into_iter().enumerate() {
             let role = (index < control_plane).then(|| (CONTROL_PLANE.into(), String::new()));
             api.put_node(Node {
@@ -142,7 +147,7 @@ impl World {
     }
 
     /// Returns whether the move changed anything.
-    pub(crate) fn make(&mut self, chosen: Move, ledger_swaps: bool) -> bool {
+    pub(crate) fn make(&mut self, chosen: Move, locks_use_cas: bool) -> bool {
         let Self { api, machines, observer, .. } = self;
         match chosen {
             Move::Agent(node) => machines[node].run_agent(api, observer, true),
@@ -159,7 +164,7 @@ impl World {
                 controller.in_flight = plan.actions;
                 learned || !controller.in_flight.is_empty()
             }
-            Move::Write(c, write) => self.deliver(c, write, ledger_swaps, true),
+            Move::Write(c, write) => self.deliver(c, write, locks_use_cas, true),
             Move::CollectGarbage => {
                 let mut children = api.children.values().map(|stored| &stored.value.trimmed);
                 let orphan = children
@@ -172,10 +177,10 @@ impl World {
             Move::Recover(which) => self.recover(which),
             Move::Suffer(fault) => {
                 (self.faults_left, self.calm) = (self.faults_left - 1, 0);
-                self.suffer(fault, ledger_swaps)
+                self.suffer(fault, locks_use_cas)
             }
             Move::Next => {
-                if self.make_first(ledger_swaps).is_none() {
+                if self.make_first(locks_use_cas).is_none() {
                     self.end();
                 }
                 true
@@ -183,15 +188,15 @@ impl World {
         }
     }
 
-    pub(crate) fn make_first(&mut self, ledger_swaps: bool) -> Option<Move> {
-        self.moves().into_iter().find(|&chosen| self.make(chosen, ledger_swaps))
+    pub(crate) fn make_first(&mut self, locks_use_cas: bool) -> Option<Move> {
+        self.moves().into_iter().find(|&chosen| self.make(chosen, locks_use_cas))
     }
 
     pub(crate) fn deliver(
         &mut self,
         c: usize,
         write: usize,
-        ledger_swaps: bool,
+        locks_use_cas: bool,
         replies: bool,
     ) -> bool {
         let controller = &mut self.controllers[c];
@@ -199,7 +204,7 @@ impl World {
             return false;
         }
         let action = controller.in_flight.remove(write);
-        let done = self.receive(&action, ledger_swaps).is_some();
+        let done = self.receive(&action, locks_use_cas).is_some();
         if replies {
             self.controllers[c].learn(&self.api, &action, done);
         }
@@ -209,12 +214,11 @@ impl World {
     /// Judges a world in which every fault is over and nothing moves.
     fn end(&mut self) {
         let Self { api, observer, machines, .. } = self;
-        let claims = &api.ledger.claims;
-        observer
-            .require(Invariant::Ends, claims.is_empty(), || format!("claims remain: {claims:?}"));
-        for Node { name, marks, .. } in api.nodes.values().map(|stored| &stored.value) {
-            observer.require(Invariant::Tidy, *marks == Marks::default(), || {
-                format!("{name} keeps {marks:?}")
+        let locks = &api.locks.by_node;
+        observer.require(Invariant::Ends, locks.is_empty(), || format!("locks remain: {locks:?}"));
+        for Node { name, managed, .. } in api.nodes.values().map(|stored| &stored.value) {
+            observer.require(Invariant::Tidy, *managed == ManagedNodeFields::default(), || {
+                format!("{name} keeps {managed:?}")
             });
         }
         for child in api.children.values().map(|stored| &stored.value.trimmed) {

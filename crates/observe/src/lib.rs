@@ -1,0 +1,19 @@
+//! Reads a cluster, its catalogs and Prometheus into the planner's snapshot. It never writes, so both
+//! the controller and the plugin's preview use it. Internal to osupgrade: its interface may change in
+//! any release.
+//!
+//! A client's default namespace must be the one that osupgrade is installed in.
+
+mod catalog;
+pub mod decode;
+mod error;
+pub mod object;
+mod preview;
+pub mod query;
+
+pub use catalog::CatalogReader;
+pub use error::Error;
+pub use preview::preview;
+
+/// How many calls to the API server are in flight at once.
+pub const CONCURRENCY: usize = 16;

@@ -1,0 +1,76 @@
+//! Reads a cluster once, to show what the planner would do.
+
+use std::fmt::Debug;
+
+use jiff::Timestamp;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource};
+use osupgrade_api::OSUpgrade;
+use osupgrade_planner::Preview;
+use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade};
+use osupgrade_service::deadline;
+use serde::de::DeserializeOwned;
+
+use crate::catalog::CatalogReader;
+use crate::decode::PodObject;
+use crate::error::Error;
+use crate::object::{self, Trimmed};
+use crate::query::{list_pdbs, locks};
+
+/// `upgrade` may be from the cluster or from a file. It takes the place of any with the same name.
+pub async fn preview(client: &Client, upgrade: OSUpgrade) -> Result<Preview, Error> {
+    let http = osupgrade_fetch::Client::new(&Default::default());
+    let http = http.map_err(|error| Error::Http(error.to_string()))?;
+    let now = Timestamp::now();
+    let mut cluster = read_all(client, now).await?;
+
+    let proposed = Upgrade::from(upgrade);
+    let (name, spec) = (proposed.name.clone(), proposed.spec.clone());
+    let upgrade = cluster.upgrades.entry(name.clone()).or_insert(proposed);
+    upgrade.catalog = CatalogReader::new(client.clone(), http, spec.catalog.clone()).read().await;
+    (upgrade.spec, upgrade.undecodable) = (spec, None);
+    Ok(osupgrade_planner::preview(&cluster, &name, now))
+}
+
+async fn read_all(client: &Client, now: Timestamp) -> Result<ClusterSnapshot, Error> {
+    let mut cluster = ClusterSnapshot::default();
+    insert_all::<Node>(client, &mut cluster).await?;
+    insert_all::<NodeProgress>(client, &mut cluster).await?;
+    insert_all::<Upgrade>(client, &mut cluster).await?;
+    for pod in list::<PodObject>(client).await? {
+        let pods = cluster.pods.entry(pod.node().into()).or_default();
+        pods.at = now;
+        pods.items.extend(pod.trim(client.default_namespace()));
+    }
+    cluster.pdbs = Some(list_pdbs(client).await?);
+    let server = deadline(client.apiserver_version()).await;
+    cluster.api_server = server.ok().and_then(|server| server.git_version.parse().ok());
+    // Someone who may only view cannot read the locks. The cordons tell nearly as much.
+    cluster.locks = locks::find(client).await.ok().flatten().unwrap_or_default();
+    Ok(cluster)
+}
+
+async fn insert_all<T: Trimmed>(
+    client: &Client,
+    cluster: &mut ClusterSnapshot,
+) -> Result<(), Error> {
+    list(client).await?.into_iter().for_each(|object| object::insert(cluster, T::trim(object)));
+    Ok(())
+}
+
+async fn list<K>(client: &Client) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let (api, mut params) = (Api::<K>::all(client.clone()), ListParams::default().limit(500));
+    let mut all = Vec::new();
+    loop {
+        let page = deadline(api.list(&params)).await;
+        let page = page.map_err(Error::cannot(format!("list {}", K::plural(&()))))?;
+        all.extend(page.items);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}

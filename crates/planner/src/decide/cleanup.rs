@@ -1,0 +1,109 @@
+//! Removes what no OSUpgrade wants any more: OSUpgradeProgresses, cordons, taints and finalizers. It
+//! also rebuilds locks that were lost.
+
+use std::collections::{HashMap, HashSet};
+
+use super::decisions::Decisions;
+use super::{node_fields, outdated_taint, write};
+use crate::rollout::{RolloutNode, RolloutState};
+use crate::snapshot::{LockStep, Node, NodeProgress};
+
+/// `batch` is how many objects of each kind may be written in this plan.
+pub(super) fn decide(decisions: &mut Decisions<'_>, rollouts: &[RolloutState<'_>], batch: usize) {
+    let cluster = decisions.cluster;
+    let by_uid: HashMap<&str, &RolloutState<'_>> =
+        rollouts.iter().map(|rollout| (rollout.upgrade.uid.as_str(), rollout)).collect();
+    let (mut owners, mut removals_left) = (HashSet::new(), batch);
+    for progress in cluster.progresses.values() {
+        let rollout = progress.owner.as_deref().and_then(|owner| by_uid.get(owner).copied());
+        if rollout.is_some() || progress.has_finalizer() {
+            owners.extend(progress.owner.as_deref());
+            clean_progress(decisions, progress, rollout, &mut removals_left);
+        }
+    }
+
+    let mut has_dirty_nodes = outdated_taint::decide(decisions, rollouts, batch);
+    for node in cluster.nodes.values().filter(|node| node_fields::looks_locked(&node.managed)) {
+        if !cluster.locks.by_node.contains_key(&node.uid) {
+            has_dirty_nodes = true;
+            rebuild_lock(decisions, node, None, LockStep::Withdrawing);
+        }
+    }
+
+    // A deleted OSUpgrade stays until all that it has caused is undone.
+    for upgrade in cluster.upgrades.values() {
+        let has_remains = has_dirty_nodes
+            || owners.contains(upgrade.uid.as_str())
+            || cluster.locks.by_node.values().any(|lock| lock.upgrade == upgrade.name);
+        let wanted = !upgrade.deleting || (upgrade.has_finalizer() && has_remains);
+        decisions.write(write::set_finalizer(upgrade, wanted));
+    }
+}
+
+fn clean_progress(
+    decisions: &mut Decisions<'_>,
+    progress: &NodeProgress,
+    rollout: Option<&RolloutState<'_>>,
+    removals_left: &mut usize,
+) {
+    let (cluster, spec) = (decisions.cluster, &progress.spec);
+    let node = match cluster.node_or_gone(&spec.node_name, &spec.node_uid) {
+        Ok(node) => node,
+        Err(gone) => {
+            let removal = gone.map(|gone| write::remove_with_its_node(gone, progress));
+            return decisions.write_or_need(removal);
+        }
+    };
+    let lock = cluster.locks.by_node.get(&node.uid);
+    if lock.is_some_and(|lock| lock.progress_uid == progress.uid) {
+        return;
+    }
+    if progress.rebooting || spec.hold_at.is_none() {
+        // The locks were lost, or someone removed `holdAt` by hand.
+        if lock.is_none() {
+            rebuild_lock(decisions, node, Some(progress), LockStep::Rebooting);
+        }
+        return;
+    }
+    if progress.deleting || rollout.is_some_and(|rollout| !is_wanted(rollout, node, progress)) {
+        // One that waits for someone else's finalizer needs no write, and takes no place in the batch.
+        let removal = write::remove(progress);
+        if *removals_left > 0 && removal.is_needed() {
+            *removals_left -= 1;
+            decisions.write(removal);
+        }
+    } else if progress.owner.is_none() {
+        // It was orphaned on purpose, by `kubectl delete --cascade=orphan`.
+        decisions.write(write::remove_finalizer(progress));
+    }
+}
+
+fn is_wanted(rollout: &RolloutState<'_>, node: &Node, progress: &NodeProgress) -> bool {
+    // A failure is kept while its node is deselected, or the node would be tried again on its return.
+    let has_failed = progress.failure().is_some();
+    let is_newer_than_our_upgrade = progress.state.generation > rollout.upgrade.generation;
+    let is_owned = rollout.node(node).is_some_and(RolloutNode::is_owned);
+    !rollout.upgrade.deleting && (is_owned || has_failed || is_newer_than_our_upgrade)
+}
+
+/// Gives a lock to a node that should have one, so that it is released like any other.
+fn rebuild_lock(
+    decisions: &mut Decisions<'_>,
+    node: &Node,
+    progress: Option<&NodeProgress>,
+    step: LockStep,
+) {
+    if decisions.locks.contains_key(&node.uid) {
+        return;
+    }
+    match decisions.cluster.fresh(node) {
+        Err(needs) => decisions.need(needs),
+        Ok(fresh) => {
+            let mut lock = decisions.new_lock(&fresh, progress, step);
+            if let Some(progress) = progress.filter(|progress| progress.rebooting) {
+                lock.boot_id.clone_from(&progress.boot_id);
+            }
+            decisions.locks.insert(node.uid.clone(), lock);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Takes each locked node one step further, from its lock to its release.
+//!
+//! Each step is a file with a function `step`, which looks at a [`LockedNode`] and returns what it
+//! wants in a [`StepResult`]. A plan runs one step for each node, and the same step runs again in the
+//! next plan until it asks for a transition. [`step`] below is the table of which one runs when.
+
+mod cordon;
+mod drain;
+mod lock;
+mod locked_node;
+mod post_boot;
+mod pre_drain;
+mod reboot;
+mod release;
+mod step_result;
+
+use std::collections::HashMap;
+
+pub(super) use post_boot::unready_daemon_sets;
+
+use self::locked_node::{LockedNode, Owner};
+use self::step_result::{StepResult, Transition};
+use super::decisions::Decisions;
+use super::write;
+use crate::rollout::{Blocker, RolloutState};
+use crate::snapshot::{LockStep, Needs, NodeProgress};
+
+/// `Err` is for a step that has to have something read before it can decide.
+fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
+    match node.lock.step {
+        LockStep::Locked if !node.is_annotated() => lock::step(node),
+        LockStep::Locked | LockStep::Cordoned => before_reboot(node, pre_drain::step),
+        LockStep::Draining => before_reboot(node, drain::step),
+        LockStep::Rebooting => reboot::step(node),
+        LockStep::PostBoot => post_boot::step(node),
+        LockStep::Releasing | LockStep::Withdrawing => release::step(node),
+    }
+}
+
+/// What all steps before the reboot share. They run only while the reboot is still wanted, and only
+/// on a cordoned node, so a cordon that someone has lifted is set again.
+fn before_reboot<'a>(
+    node: &LockedNode<'a>,
+    step: fn(&LockedNode<'a>, Owner<'a>) -> Result<StepResult<'a>, Needs>,
+) -> Result<StepResult<'a>, Needs> {
+    if node.progress.is_some_and(|p| p.spec.hold_at.is_none() || p.has_attempted()) {
+        return node.goto(LockStep::Rebooting);
+    }
+    match node.owner_wanting_reboot() {
+        None => node.goto(LockStep::Withdrawing),
+        // The catalog may turn out to block this version.
+        Some(owner) if owner.rollout.stop == Some(Blocker::CatalogLoading) => {
+            Ok(StepResult::default())
+        }
+        Some(owner) if !cordon::is_done(node) => cordon::step(node, owner),
+        Some(owner) => step(node, owner),
+    }
+}
+
+pub(super) fn advance_all<'a>(decisions: &mut Decisions<'a>, rollouts: &'a [RolloutState<'a>]) {
+    let (cluster, now) = (decisions.cluster, decisions.now);
+    if cluster.locks.by_node.is_empty() {
+        return;
+    }
+    let by_uid: HashMap<&str, &NodeProgress> =
+        cluster.progresses.values().map(|progress| (progress.uid.as_str(), progress)).collect();
+    for (uid, lock) in &cluster.locks.by_node {
+        match cluster.node_or_gone(&lock.node, uid) {
+            Ok(node) => {
+                let progress = by_uid.get(lock.progress_uid.as_str()).copied();
+                let node = LockedNode::new(cluster, rollouts, lock, node, progress, now);
+                record_nonce(decisions, &node);
+                match step(&node) {
+                    Ok(result) => apply(decisions, &node, result),
+                    Err(needs) => decisions.need(needs),
+                }
+            }
+            Err(Ok(gone)) => drop(decisions.locks.remove(gone.uid())),
+            Err(Err(needs)) => decisions.need(needs),
+        }
+    }
+}
+
+/// An admin may change `retryNonce` for other nodes while this one is locked, when its
+/// OSUpgradeProgress cannot be written. The lock records the new nonce, or it would look like a
+/// request to retry a failure that this node has later.
+fn record_nonce(decisions: &mut Decisions<'_>, node: &LockedNode<'_>) {
+    let Some(owner) = node.owner else { return };
+    let nonce = &owner.rollout.spec.retry_nonce;
+    if owner.node.has_seen_nonce(nonce) || owner.progress.failure().is_some() {
+        return;
+    }
+    match node.fresh() {
+        Ok(fresh) => {
+            let lock = decisions.locks.entry(fresh.uid.clone());
+            lock.and_modify(|lock| lock.nonce = Some(nonce.clone()));
+        }
+        Err(needs) => decisions.need(needs),
+    }
+}
+
+fn apply(decisions: &mut Decisions<'_>, node: &LockedNode<'_>, result: StepResult<'_>) {
+    let StepResult { writes, wait, transition, recheck } = result;
+    let uid = &node.node.uid;
+    writes.into_iter().for_each(|write| decisions.write(write));
+    recheck.into_iter().for_each(|at| decisions.recheck_at(at));
+    decisions.waits.extend(wait.map(|wait| (uid.clone(), wait)));
+    match transition {
+        None => {}
+        Some(Transition::Goto(_, step) | Transition::Advance(step)) => {
+            let lock = decisions.locks.entry(uid.clone());
+            lock.and_modify(|lock| (lock.step, lock.since) = (step, node.now));
+        }
+        Some(Transition::Fail(fresh, progress, why)) => {
+            decisions.write(write::abort(fresh, progress, why));
+        }
+        Some(Transition::Unlock(fresh)) => drop(decisions.locks.remove(&fresh.uid)),
+    }
+}

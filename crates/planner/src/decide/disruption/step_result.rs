@@ -1,0 +1,61 @@
+use jiff::Timestamp;
+
+use crate::decide::decisions::WaitMessage;
+use crate::decide::write::Write;
+use crate::snapshot::{Fresh, LockStep, NodeProgress, ReasonAndMessage};
+
+/// What a step wants. It can want several things at once: a drain evicts pods and waits for them.
+#[derive(Default)]
+#[must_use]
+pub(super) struct StepResult<'a> {
+    pub(super) writes: Vec<Write>,
+    pub(super) wait: Option<WaitMessage>,
+    pub(super) transition: Option<Transition<'a>>,
+    /// When to run the step again, even if no object changes.
+    pub(super) recheck: Option<Timestamp>,
+}
+
+pub(super) enum Transition<'a> {
+    /// Moves on to a later step before the reboot. That needs no fresh read, since such a step can
+    /// be withdrawn, and the write that allows the reboot checks everything again.
+    Advance(LockStep),
+    /// Any other change of step.
+    Goto(#[expect(dead_code, reason = "it only proves the read")] Fresh<'a>, LockStep),
+    /// Fails the node. The next plan sees that its reboot is no longer wanted, and withdraws it.
+    Fail(Fresh<'a>, &'a NodeProgress, ReasonAndMessage),
+    Unlock(Fresh<'a>),
+}
+
+impl<'a> From<Transition<'a>> for StepResult<'a> {
+    fn from(transition: Transition<'a>) -> Self {
+        Self { transition: Some(transition), ..Self::default() }
+    }
+}
+
+impl From<Write> for StepResult<'_> {
+    fn from(write: Write) -> Self {
+        Self::default().writing([write])
+    }
+}
+
+impl StepResult<'_> {
+    /// A wait that is expected to end by itself.
+    pub(super) fn waiting(text: impl Into<String>) -> Self {
+        Self { wait: Some(WaitMessage { text: text.into(), is_blocked: false }), ..Self::default() }
+    }
+
+    /// A wait that may need someone's help.
+    pub(super) fn blocked(text: String) -> Self {
+        Self { wait: Some(WaitMessage { text, is_blocked: true }), ..Self::default() }
+    }
+
+    pub(super) fn writing(mut self, writes: impl IntoIterator<Item = Write>) -> Self {
+        self.writes.extend(writes);
+        self
+    }
+
+    /// Runs the step again at this time, or at an earlier one that was asked for.
+    pub(super) fn recheck_at(self, at: Timestamp) -> Self {
+        Self { recheck: Some(self.recheck.map_or(at, |earlier| earlier.min(at))), ..self }
+    }
+}

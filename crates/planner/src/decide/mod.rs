@@ -1,0 +1,39 @@
+//! Chooses the writes, from the snapshot and the state of the rollouts.
+
+mod action;
+mod admission;
+mod assign;
+mod cleanup;
+mod decisions;
+mod disruption;
+mod gates;
+mod names;
+mod node_fields;
+mod outdated_taint;
+mod staging;
+mod write;
+
+pub use action::Action;
+pub(crate) use decisions::{Decisions, WaitMessage};
+use jiff::Timestamp;
+pub use names::label_value;
+
+use crate::rollout::RolloutState;
+use crate::snapshot::{CatalogState, ClusterSnapshot};
+
+pub(crate) fn all<'a>(
+    cluster: &'a ClusterSnapshot,
+    rollouts: &'a [RolloutState<'a>],
+    now: Timestamp,
+) -> Decisions<'a> {
+    let mut decisions = Decisions::new(cluster, now);
+    // Locked nodes come first, since they are out of service.
+    disruption::advance_all(&mut decisions, rollouts);
+    let batch = decisions.batch_size();
+    cleanup::decide(&mut decisions, rollouts, batch);
+    for rollout in rollouts.iter().filter(|r| r.upgrade.catalog != CatalogState::Loading) {
+        staging::decide(&mut decisions, rollout, batch);
+        admission::decide(&mut decisions, rollout);
+    }
+    decisions
+}

@@ -1,0 +1,140 @@
+//! What the planner would do with an upgrade, for people to read.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::rollout::{self, NodeState, RolloutNode, RolloutState, order, pods};
+use crate::snapshot::ClusterSnapshot;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    /// Empty if it is a channel that cannot be read.
+    pub target: String,
+    /// The hops that nodes of known version have yet to take.
+    pub path: Vec<String>,
+    /// Why the rollout cannot go on until someone fixes something.
+    pub halted: Option<String>,
+    /// What it would wait for, as things stand.
+    pub waits: Vec<String>,
+    /// In the order in which they reboot.
+    pub groups: Vec<GroupPreview>,
+    pub skipped: Vec<SkippedNode>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupPreview {
+    pub name: String,
+    /// How many of its nodes go at a time.
+    pub max_unavailable: usize,
+    /// Those that have started first, then the rest in the order in which they would.
+    pub nodes: Vec<NodePreview>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePreview {
+    pub name: String,
+    /// What it runs, if an agent has reported that to any upgrade.
+    pub version: Option<String>,
+    pub state: &'static str,
+    /// What would hold up its drain.
+    pub blockers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SkippedNode {
+    pub name: String,
+    pub reason: String,
+}
+
+/// `cluster` should have the pods of every node, and the PodDisruptionBudgets.
+pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview {
+    let rollouts = rollout::evaluate(cluster, now);
+    let Some(rollout) = rollouts.iter().find(|rollout| rollout.upgrade.name == name) else {
+        return Preview::default();
+    };
+    let budget = &rollout.budget;
+    let mut preview = Preview {
+        target: rollout.target.version.as_ref().map(ToString::to_string).unwrap_or_default(),
+        path: rollout.path.hops.iter().map(ToString::to_string).collect(),
+        halted: rollout.stop.as_ref().filter(|stop| stop.halts()).map(ToString::to_string),
+        ..Preview::default()
+    };
+    let mut waits =
+        vec![rollout.stop.clone().filter(|stop| !stop.halts()), rollout.closed_window.clone()];
+    for (index, group) in rollout.groups.iter().enumerate() {
+        let mut queue = order::queue(cluster, rollout, index);
+        queue.sort_by_cached_key(|node| !blockers(cluster, rollout, node).is_empty());
+        let excess =
+            queue.iter().find_map(|node| Some(budget.explain(budget.check(node).err()?, node)));
+        waits.extend([rollout.empty_group(index), rollout.missing_approval(index), excess]);
+
+        let started =
+            rollout.nodes_of(index).filter(|node| node.is_configured() && !node.awaits_turn());
+        let nodes: Vec<_> =
+            started.chain(queue).map(|node| describe(cluster, rollout, node)).collect();
+        if group.spec.is_some() || !nodes.is_empty() {
+            let max_unavailable =
+                match rollout.nodes_of(index).all(|node| node.node.is_control_plane()) {
+                    true => 1,
+                    false => budget.allowed_in(index),
+                };
+            preview.groups.push(GroupPreview { name: group.name.into(), max_unavailable, nodes });
+        }
+    }
+    for blocker in waits.into_iter().flatten().map(|blocker| blocker.to_string()) {
+        if !preview.waits.contains(&blocker) {
+            preview.waits.push(blocker);
+        }
+    }
+    for node in &rollout.nodes {
+        if let NodeState::Skipped(skip) = &node.state {
+            preview
+                .skipped
+                .push(SkippedNode { name: node.node.name.clone(), reason: skip.to_string() });
+        }
+    }
+    preview
+}
+
+fn describe(
+    cluster: &ClusterSnapshot,
+    rollout: &RolloutState<'_>,
+    node: &RolloutNode<'_>,
+) -> NodePreview {
+    let state = match (&node.state, node.lock) {
+        (NodeState::Failed(failure), _) if failure.is_timeout() => "timed out",
+        (NodeState::Failed(_), _) => "failed",
+        (NodeState::Rebooting, _) => "rebooting",
+        (NodeState::PostBoot, _) => "settling",
+        (NodeState::Staged, Some(_)) => "draining",
+        (NodeState::Staged, None) => "staged",
+        (NodeState::Staging, _) => "staging",
+        (NodeState::Soaking { .. }, _) => "soaking",
+        (NodeState::Done, _) => "done",
+        _ => "pending",
+    };
+    let mut progresses =
+        cluster.progresses.values().filter(|progress| progress.spec.node_name == node.name());
+    let version = node
+        .running_version()
+        .or_else(|| progresses.find_map(|progress| progress.current_version.as_ref()));
+    NodePreview {
+        name: node.node.name.clone(),
+        version: version.map(ToString::to_string),
+        state,
+        blockers: if node.is_finished() { Vec::new() } else { blockers(cluster, rollout, node) },
+    }
+}
+
+fn blockers(
+    cluster: &ClusterSnapshot,
+    rollout: &RolloutState<'_>,
+    node: &RolloutNode<'_>,
+) -> Vec<String> {
+    let all = cluster.pods.get(node.name()).map_or(&[][..], |pods| &pods.items);
+    let leaving = pods::leaving(cluster, &rollout.spec.drain, all);
+    pods::expected_refusals(&leaving, cluster.pdbs.as_deref().unwrap_or_default())
+}

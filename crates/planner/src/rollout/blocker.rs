@@ -1,0 +1,244 @@
+//! Every reason why a rollout does not go on, and its wording.
+
+use std::fmt;
+
+use jiff::{Timestamp, Zoned};
+use osupgrade_api::{Duration, Failure};
+use osupgrade_catalog::{KubernetesVersion, Version};
+
+use crate::snapshot::ReasonAndMessage;
+
+/// Why no further node is disrupted now.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Blocker {
+    Deleting,
+    InvalidSpec(String),
+    Paused,
+    /// The catalog is still being read.
+    CatalogLoading,
+    /// The catalog's source cannot be read, which may be temporary.
+    CatalogUnavailable(String),
+    CatalogInvalid(String),
+    /// The catalog does not offer the target.
+    NotOffered(ReasonAndMessage),
+    NoPath(String),
+    Risk {
+        version: Version,
+        name: String,
+        message: String,
+        node: String,
+    },
+    Failures {
+        limit: &'static str,
+        allowed: usize,
+        count: usize,
+        first: FirstFailure,
+    },
+    /// Only failed nodes are left, in the rollout or in a group that others wait for.
+    OnlyFailed {
+        group: Option<String>,
+        count: usize,
+        first: FirstFailure,
+    },
+    Freeze {
+        name: String,
+        until: Timestamp,
+    },
+    Window {
+        opens: Zoned,
+    },
+    EmptyGroup {
+        group: String,
+    },
+    Approval {
+        group: String,
+        version: Version,
+    },
+    Soak {
+        group: String,
+        until: Timestamp,
+    },
+    NodeNotStaged {
+        node: String,
+        cause: String,
+    },
+    Unreachable {
+        node: String,
+    },
+    Budget {
+        group: Option<String>,
+        allowed: usize,
+        unavailable: Vec<String>,
+    },
+    ControlPlane {
+        out: Vec<String>,
+    },
+    Topology {
+        key: String,
+        busy: String,
+    },
+    Skew {
+        node: String,
+        next: KubernetesVersion,
+        first: String,
+        at: KubernetesVersion,
+    },
+    Gate {
+        name: String,
+        span: Duration,
+    },
+    GateError {
+        name: String,
+        error: String,
+    },
+}
+
+impl Blocker {
+    /// Whether the rollout is halted until someone fixes something.
+    pub(crate) fn halts(&self) -> bool {
+        matches!(
+            self,
+            Self::InvalidSpec(_)
+                | Self::CatalogInvalid(_)
+                | Self::NotOffered(_)
+                | Self::NoPath(_)
+                | Self::Failures { .. }
+                | Self::OnlyFailed { .. }
+        )
+    }
+
+    /// Whether a node that is draining may still reboot: it has its image, and needs no catalog.
+    pub(crate) fn lets_drains_finish(&self) -> bool {
+        matches!(self, Self::CatalogLoading | Self::CatalogUnavailable(_) | Self::CatalogInvalid(_))
+    }
+
+    pub(crate) fn reason(&self) -> &str {
+        match self {
+            Self::Deleting => "Deleting",
+            Self::InvalidSpec(_) => "InvalidSpec",
+            Self::Paused => "Paused",
+            Self::CatalogLoading | Self::CatalogUnavailable(_) => "CatalogUnavailable",
+            Self::CatalogInvalid(_) => "CatalogInvalid",
+            Self::NotOffered(why) => &why.reason,
+            Self::NoPath(_) => "NoUpgradePath",
+            Self::Risk { .. } => "RiskNotAccepted",
+            Self::Failures { .. } => "TooManyFailures",
+            Self::OnlyFailed { .. } => "NodesFailed",
+            Self::Freeze { .. } => "Frozen",
+            Self::Window { .. } => "OutsideWindow",
+            Self::EmptyGroup { .. } => "EmptyGroup",
+            Self::Approval { .. } => "ApprovalRequired",
+            Self::Soak { .. } => "Soaking",
+            Self::NodeNotStaged { .. } => "NodeNotStaged",
+            Self::Unreachable { .. } => "NodeUnreachable",
+            Self::Budget { .. } => "BudgetExhausted",
+            Self::ControlPlane { .. } => "ControlPlaneUnavailable",
+            Self::Topology { .. } => "OtherDomainDisrupted",
+            Self::Skew { .. } => "VersionSkew",
+            Self::Gate { .. } => "GateClosed",
+            Self::GateError { .. } => "GateUnknown",
+        }
+    }
+}
+
+/// The failure that a halt names.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FirstFailure {
+    pub(super) failure: Failure,
+    /// Whether the node is still locked and past its deadline. A new `retryNonce` does not help then.
+    pub(super) is_stuck: bool,
+}
+
+impl FirstFailure {
+    fn write(&self, f: &mut fmt::Formatter<'_>, why_it_halts: fmt::Arguments<'_>) -> fmt::Result {
+        let Failure { node, reason, message } = &self.failure;
+        let advice = match self.is_stuck {
+            true => "fix the node, roll back, or label it osupgrade.dev/skip",
+            false => "change spec.retryNonce to try again",
+        };
+        write!(f, "{node} {reason}: {message} ({why_it_halts}); {advice}")
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleting => write!(f, "being deleted, once its nodes are back in service"),
+            Self::InvalidSpec(problem) => write!(f, "the spec cannot be used: {problem}"),
+            Self::Paused => write!(f, "paused by spec.paused"),
+            Self::CatalogLoading => write!(f, "reading the catalog"),
+            Self::CatalogUnavailable(problem)
+            | Self::CatalogInvalid(problem)
+            | Self::NoPath(problem)
+            | Self::NotOffered(ReasonAndMessage { message: problem, .. }) => f.write_str(problem),
+            Self::Risk { version, name, message, node } => write!(
+                f,
+                "{version} has the risk {name} on {node}: {message}; add it to spec.acceptRisks to go on"
+            ),
+            Self::Failures { limit, allowed, count, first } => {
+                first.write(f, format_args!("{} failed, {limit} allows {allowed}", nodes(*count)))
+            }
+            Self::OnlyFailed { group: None, count, first } => {
+                first.write(f, format_args!("{} failed, and none is left to try", nodes(*count)))
+            }
+            Self::OnlyFailed { group: Some(group), first, .. } => {
+                first.write(f, format_args!("no node of group {group} succeeded"))
+            }
+            Self::Freeze { name, until } => write!(f, "freeze {name} lasts until {until:.0}"),
+            Self::Window { opens } => {
+                write!(f, "the next window opens on {}", opens.strftime("%a %F at %H:%M %Q"))
+            }
+            Self::EmptyGroup { group } => write!(
+                f,
+                "group {group} has no node to upgrade, and holds up those after it; fix its \
+                 nodeSelector or remove it"
+            ),
+            Self::Approval { group, version } => {
+                write!(f, "group {group} needs approval: set spec.approvals.{group} to {version}")
+            }
+            Self::Soak { group, until } => write!(f, "group {group} soaks until {until:.0}"),
+            Self::NodeNotStaged { node, cause } => write!(f, "{node}: {cause}"),
+            Self::Unreachable { node } => write!(
+                f,
+                "{node} is unreachable; bring it back, or label it osupgrade.dev/skip to go on"
+            ),
+            Self::Budget { group, allowed, unavailable } => {
+                let of_group = group.as_ref().map(|name| format!(" of group {name}"));
+                let (of_group, out) = (of_group.unwrap_or_default(), listing(unavailable));
+                write!(f, "maxUnavailable{of_group} is {allowed}, and is taken by {out}")
+            }
+            Self::ControlPlane { out } => {
+                write!(f, "control-plane nodes go one at a time, and {} is out", listing(out))
+            }
+            Self::Topology { key, busy } => {
+                write!(f, "one {key} goes at a time, and {busy:?} is not back yet")
+            }
+            Self::Skew { node, next, first, at } => {
+                write!(f, "{node} would get Kubernetes {next}, so {first}, at {at}, must go first")
+            }
+            Self::Gate { name, span } if span.get().is_zero() => {
+                write!(f, "gate {name} is closed: its query returns nothing")
+            }
+            Self::Gate { name, span } => {
+                write!(f, "gate {name} is closed: its query has not held for {span}")
+            }
+            Self::GateError { name, error } => {
+                write!(f, "gate {name} cannot be evaluated: {error}")
+            }
+        }
+    }
+}
+
+fn nodes(count: usize) -> String {
+    if count == 1 { "1 node".into() } else { format!("{count} nodes") }
+}
+
+/// The first few items, and how many more there are.
+pub(crate) fn listing(items: &[impl fmt::Display]) -> String {
+    const SHOWN: usize = 3;
+    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

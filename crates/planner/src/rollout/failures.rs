@@ -1,0 +1,55 @@
+//! When failed nodes halt a rollout.
+
+use osupgrade_api::Rollout;
+
+use super::blocker::{Blocker, FirstFailure};
+use super::groups::Group;
+use super::node::RolloutNode;
+use super::node_state::{FailureLimit, NodeState};
+
+pub(super) fn halt(
+    rollout: &Rollout,
+    groups: &[Group<'_>],
+    nodes: &[RolloutNode<'_>],
+) -> Option<Blocker> {
+    let configured = nodes.iter().filter(|node| node.is_configured()).count();
+    let over = |limit, name, allowed| {
+        let counts = |n: &&RolloutNode<'_>| n.failure().is_some_and(|f| f.limit == Some(limit));
+        let mut failed = nodes.iter().filter(counts);
+        let count = failed.clone().count();
+        let first = failed.next().filter(|_| count > allowed).and_then(describe)?;
+        Some(Blocker::Failures { limit: name, allowed, count, first })
+    };
+    over(FailureLimit::MaxFailures, "maxFailures", rollout.max_failures.floor_of(configured))
+        .or_else(|| {
+            let allowed = rollout.max_staging_failures.ceil_of(configured);
+            over(FailureLimit::MaxStagingFailures, "maxStagingFailures", allowed)
+        })
+        .or_else(|| only_failed(groups, nodes))
+}
+
+/// Within the limits too, a rollout halts when it has nothing but failed nodes left, or when no node
+/// succeeded in a group that later groups wait for.
+fn only_failed(groups: &[Group<'_>], nodes: &[RolloutNode<'_>]) -> Option<Blocker> {
+    let count = nodes.iter().filter_map(RolloutNode::failure).count();
+    if count == 0 {
+        return None;
+    }
+    if nodes.iter().all(RolloutNode::is_finished) {
+        let first = nodes.iter().find_map(describe)?;
+        return Some(Blocker::OnlyFailed { group: None, count, first });
+    }
+    groups.iter().enumerate().find_map(|(index, group)| {
+        let mut own = nodes.iter().filter(|node| node.group == index);
+        let is_lost =
+            |n: &RolloutNode<'_>| matches!(n.state, NodeState::Skipped(_) | NodeState::Failed(_));
+        let first = own.clone().all(is_lost).then(|| own.find_map(describe))??;
+        let holds_up = nodes.iter().any(|node| node.group > index && !node.is_finished());
+        holds_up.then(|| Blocker::OnlyFailed { group: Some(group.name.into()), count, first })
+    })
+}
+
+fn describe(node: &RolloutNode<'_>) -> Option<FirstFailure> {
+    let is_stuck = node.progress.is_some_and(|progress| progress.failure().is_none());
+    Some(FirstFailure { failure: node.failure_entry()?, is_stuck })
+}

@@ -1,0 +1,28 @@
+//! Works out where each OSUpgrade and each of its nodes stands. Nothing here plans a write.
+
+mod blocker;
+pub(crate) mod boot;
+mod budget;
+mod evaluate;
+mod failures;
+mod groups;
+mod node;
+mod node_state;
+pub(crate) mod order;
+mod outages;
+mod path;
+pub(crate) mod pods;
+mod schedule;
+mod skew;
+mod state;
+mod target;
+
+pub(crate) use blocker::{Blocker, listing};
+pub(crate) use budget::Budget;
+pub(crate) use evaluate::evaluate;
+pub(crate) use groups::Group;
+pub(crate) use node::RolloutNode;
+pub(crate) use node_state::{FailureLimit, NodeState};
+pub(crate) use path::open_risks;
+pub(crate) use skew::KubeletVersions;
+pub(crate) use state::RolloutState;

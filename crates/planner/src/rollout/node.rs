@@ -1,0 +1,98 @@
+use osupgrade_api::{Failure, reason};
+use osupgrade_catalog::Version;
+
+use super::node_state::{self, NodeFailure, NodeState, SkipReason};
+use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, ReasonAndMessage};
+
+/// One selected node in one OSUpgrade.
+pub(crate) struct RolloutNode<'a> {
+    pub(crate) node: &'a Node,
+    /// An index into the rollout's groups.
+    pub(crate) group: usize,
+    /// The node's value of `topologyKey`. The nodes that have none form one domain.
+    pub(crate) domain: &'a str,
+    pub(crate) progress: Option<&'a NodeProgress>,
+    /// This OSUpgrade's lock on the node.
+    pub(crate) lock: Option<&'a NodeLock>,
+    pub(crate) state: NodeState,
+}
+
+impl<'a> RolloutNode<'a> {
+    pub(crate) fn name(&self) -> &'a str {
+        &self.node.name
+    }
+
+    /// Whether the OSUpgrade may act on the node at all.
+    pub(crate) fn is_owned(&self) -> bool {
+        !matches!(self.state, NodeState::Skipped(SkipReason::Label | SkipReason::OwnedBy(_)))
+    }
+
+    /// Whether it counts in `status.nodes.configured`.
+    pub(crate) fn is_configured(&self) -> bool {
+        !matches!(self.state, NodeState::Skipped(_))
+    }
+
+    /// Whether nothing is left to do for it on the current hop, so that later groups may start.
+    pub(crate) fn is_finished(&self) -> bool {
+        use NodeState::{Ahead, Done, Failed, Skipped};
+        matches!(self.state, Skipped(_) | Ahead | Done | Failed(_))
+    }
+
+    /// Whether its turn is still to come. That includes a node which never became healthy after its
+    /// last reboot and has a new target: it goes again without being released in between.
+    pub(crate) fn awaits_turn(&self) -> bool {
+        use NodeState::{Checked, Checking, Staged, Staging, Unassigned};
+        self.lock.is_none_or(|lock| lock.step == LockStep::PostBoot)
+            && matches!(self.state, Unassigned | Checking | Checked | Staging | Staged)
+    }
+
+    pub(crate) fn has_seen_nonce(&self, nonce: &str) -> bool {
+        node_state::has_seen_nonce(self.progress, self.lock, nonce)
+    }
+
+    /// How its last attempt failed, for as long as the next has no outcome.
+    pub(crate) fn earlier_failure(&self) -> Option<ReasonAndMessage> {
+        let progress = self.progress?;
+        let unretried = progress.failure().filter(|f| f.reason != reason::DOWNGRADE_NOT_ALLOWED);
+        unretried.or_else(|| progress.state.failure.clone().filter(|_| !progress.is_finished()))
+    }
+
+    pub(crate) fn failure(&self) -> Option<&NodeFailure> {
+        match &self.state {
+            NodeState::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    /// Its failure, as `status.failures` lists it.
+    pub(crate) fn failure_entry(&self) -> Option<Failure> {
+        let ReasonAndMessage { reason, message } = self.failure()?.why.clone();
+        Some(Failure { node: self.name().into(), reason, message })
+    }
+
+    pub(crate) fn running_version(&self) -> Option<&'a Version> {
+        self.progress?.current_version.as_ref()
+    }
+
+    /// The version that its OSUpgradeProgress asks for.
+    pub(super) fn assigned_version(&self) -> Option<&'a Version> {
+        self.progress?.target.as_ref()
+    }
+
+    /// What its agent last said about the work in progress.
+    pub(crate) fn agent_message(&self) -> &'a str {
+        match self.progress.and_then(|progress| progress.report.as_ref()) {
+            Some(report) if !report.why.message.is_empty() => &report.why.message,
+            Some(_) => "its agent is at work",
+            None => "its agent has not reported",
+        }
+    }
+}
+
+/// Looks a node up in a list that is sorted by name.
+pub(super) fn find<'n, 'a>(
+    nodes: &'n [RolloutNode<'a>],
+    name: &str,
+) -> Option<&'n RolloutNode<'a>> {
+    nodes.binary_search_by(|node| node.name().cmp(name)).ok().map(|index| &nodes[index])
+}

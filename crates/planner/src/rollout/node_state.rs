@@ -1,0 +1,207 @@
+//! The state of one node in one OSUpgrade. Every [`NodeState`] is computed in this file.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use osupgrade_api::{Duration, Hold, OSUpgradeSpec, Phase, reason};
+use osupgrade_catalog::Version;
+
+use super::boot;
+use super::target::Target;
+use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, ReasonAndMessage, after};
+
+/// In the order in which a node goes through them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum NodeState {
+    Skipped(SkipReason),
+    /// It has no OSUpgradeProgress for the current target and nonce.
+    Unassigned,
+    /// The target takes several hops. This node is past the current one, and waits for the others.
+    Ahead,
+    /// Its agent has yet to pass the preflight.
+    Checking,
+    /// It has passed the preflight, and waits for its turn to download.
+    Checked,
+    Staging,
+    /// Its idle slot holds the image. It waits for its turn, or is being drained.
+    Staged,
+    Rebooting,
+    /// It runs its target, and is still locked.
+    PostBoot,
+    Soaking {
+        until: Timestamp,
+    },
+    Done,
+    Failed(NodeFailure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum SkipReason {
+    Label,
+    /// It belongs to the OSUpgrade of this name.
+    OwnedBy(String),
+    /// It runs a later version than the target.
+    Newer,
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label => write!(f, "has the label {}", osupgrade_api::label::SKIP),
+            Self::OwnedBy(upgrade) => write!(f, "belongs to the OSUpgrade {upgrade}"),
+            Self::Newer => {
+                write!(f, "runs a later version, and spec.allowDowngradeTo does not name this one")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct NodeFailure {
+    pub(crate) why: ReasonAndMessage,
+    /// The limit that it counts against. A node that hangs on an earlier target counts against
+    /// none, so that it does not halt the rollback of the others.
+    pub(crate) limit: Option<FailureLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureLimit {
+    MaxFailures,
+    MaxStagingFailures,
+}
+
+impl NodeFailure {
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.why.reason == reason::PROGRESS_DEADLINE_EXCEEDED
+    }
+}
+
+/// What a node's state depends on, apart from the other nodes.
+pub(super) struct Inputs<'a> {
+    pub(super) node: &'a Node,
+    pub(super) progress: Option<&'a NodeProgress>,
+    /// This OSUpgrade's lock on the node.
+    pub(super) lock: Option<&'a NodeLock>,
+    /// Another OSUpgrade that the node belongs to.
+    pub(super) other_owner: Option<&'a str>,
+    pub(super) spec: &'a OSUpgradeSpec,
+    pub(super) target: &'a Target<'a>,
+    pub(super) soak: Duration,
+    pub(super) now: Timestamp,
+}
+
+/// The state of a node by itself. [`on_path`] then corrects it for where the other nodes are.
+pub(super) fn of(inputs: &Inputs<'_>) -> NodeState {
+    match (inputs.other_owner, inputs.progress) {
+        _ if inputs.node.has_skip_label() => NodeState::Skipped(SkipReason::Label),
+        (Some(owner), _) => NodeState::Skipped(SkipReason::OwnedBy(owner.into())),
+        (None, None) => NodeState::Unassigned,
+        (None, Some(progress)) => by_progress(inputs, progress),
+    }
+}
+
+fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
+    let Inputs { node, lock, spec, target, now, .. } = *inputs;
+    let goal = target.version.as_ref();
+    let is_for_target = progress.state.goal.as_ref() == goal && !progress.deleting;
+    let deadline = spec.rollout.progress_deadline;
+    let overdue = lock.and_then(|lock| boot::overdue(lock, node, progress, deadline, now));
+    if progress.rebooting {
+        let limit = is_for_target.then_some(FailureLimit::MaxFailures);
+        return overdue.map_or(NodeState::Rebooting, |why| failed(why, limit));
+    }
+    if !is_for_target {
+        return NodeState::Unassigned;
+    }
+    if let Some(why) = progress.failure() {
+        return by_failure(inputs, progress, why);
+    }
+    let is_downgrade_withdrawn = progress.spec.allow_downgrade
+        && !progress.is_finished()
+        && progress.current_version.as_ref() > goal
+        && !target.allows_downgrade;
+    match (&progress.report, overdue) {
+        _ if is_downgrade_withdrawn => NodeState::Unassigned,
+        (Some(AgentReport { phase: Phase::Completed, .. }), Some(why)) => {
+            failed(why, Some(FailureLimit::MaxFailures))
+        }
+        (Some(AgentReport { phase: Phase::Completed, .. }), None) => {
+            // Only the release puts `holdAt` back, so this is right even if the locks were lost.
+            let is_released = lock.is_none() && progress.spec.hold_at.is_some();
+            if is_released { by_soak(inputs, progress) } else { NodeState::PostBoot }
+        }
+        (report, _) if progress.spec.hold_at == Some(Hold::Download) => match report {
+            Some(report) if report.checked => NodeState::Checked,
+            _ => NodeState::Checking,
+        },
+        (Some(AgentReport { phase: Phase::Staged, .. }), _) => NodeState::Staged,
+        _ => NodeState::Staging,
+    }
+}
+
+fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessage) -> NodeState {
+    if why.reason == reason::DOWNGRADE_NOT_ALLOWED {
+        return match progress.spec.allow_downgrade == inputs.target.allows_downgrade {
+            true => NodeState::Skipped(SkipReason::Newer),
+            false => NodeState::Unassigned,
+        };
+    }
+    if !has_seen_nonce(Some(progress), inputs.lock, &inputs.spec.retry_nonce) {
+        return NodeState::Unassigned;
+    }
+    let was_disturbed =
+        inputs.lock.is_some() || progress.state.released.is_some() || progress.has_attempted();
+    match was_disturbed {
+        true => failed(why, Some(FailureLimit::MaxFailures)),
+        false => failed(why, Some(FailureLimit::MaxStagingFailures)),
+    }
+}
+
+fn by_soak(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
+    let soak = inputs.soak.get();
+    let released = progress.state.released.as_ref().filter(|_| progress.has_attempted());
+    let start = released.map(|released| released.at).or(progress.state.soaks_from);
+    match start.map(|start| after(start, soak)) {
+        Some(until) if !soak.is_zero() && inputs.now < until => NodeState::Soaking { until },
+        _ => NodeState::Done,
+    }
+}
+
+fn failed(why: ReasonAndMessage, limit: Option<FailureLimit>) -> NodeState {
+    NodeState::Failed(NodeFailure { why, limit })
+}
+
+/// What the upgrade path asks of a node now.
+#[derive(Clone, Copy)]
+pub(super) enum NextHop<'a> {
+    Install(&'a Version),
+    /// Its next hop comes after the one that other nodes are taking.
+    WaitForOthers,
+    /// There is no path, or no catalog to find one in.
+    Unknown,
+}
+
+/// Corrects a node's own state for the hop that the rollout is taking towards `goal`.
+pub(super) fn on_path(
+    own: &NodeState,
+    assigned: Option<&Version>,
+    goal: Option<&Version>,
+    next: NextHop<'_>,
+) -> NodeState {
+    match next {
+        NextHop::WaitForOthers => NodeState::Ahead,
+        NextHop::Install(version) if assigned != Some(version) => NodeState::Unassigned,
+        _ if *own == NodeState::Done && goal.is_some() && assigned != goal => NodeState::Ahead,
+        _ => own.clone(),
+    }
+}
+
+/// Whether this `retryNonce` was set before any failure that the node has now, and so asks for no retry.
+pub(super) fn has_seen_nonce(
+    progress: Option<&NodeProgress>,
+    lock: Option<&NodeLock>,
+    nonce: &str,
+) -> bool {
+    progress.is_some_and(|progress| progress.state.nonce == nonce)
+        || lock.is_some_and(|lock| lock.nonce.as_deref() == Some(nonce))
+}

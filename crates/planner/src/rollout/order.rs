@@ -1,0 +1,79 @@
+//! Whose turn it is: which group, and which of its nodes.
+
+use super::blocker::Blocker;
+use super::node::RolloutNode;
+use super::node_state::NodeState;
+use super::state::RolloutState;
+use crate::snapshot::{ClusterSnapshot, Health};
+
+/// The group whose nodes may be disrupted now. It is `None` when all groups are finished.
+pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>, Blocker> {
+    if let Some(stop) = &rollout.stop {
+        return Err(stop.clone());
+    }
+    let unfinished = rollout.nodes.iter().filter(|node| !node.is_finished());
+    let Some(group) = unfinished.map(|node| node.group).min() else { return Ok(None) };
+    if let Some(empty) = (0..group).find_map(|earlier| rollout.empty_group(earlier)) {
+        return Err(empty);
+    }
+    // With no reboot left in the group, its approval and the windows no longer matter.
+    let has_rebooted =
+        |n: &RolloutNode<'_>| matches!(n.state, NodeState::PostBoot | NodeState::Soaking { .. });
+    if rollout.nodes_of(group).all(|node| node.is_finished() || has_rebooted(node)) {
+        return Ok(Some(group));
+    }
+    (rollout.path.unknown_start(&rollout.nodes))
+        .or_else(|| rollout.missing_approval(group))
+        .or_else(|| rollout.closed_window.clone())
+        .map_or(Ok(Some(group)), Err)
+}
+
+/// The nodes of a group whose turn is still to come, in order: first those that are unavailable
+/// anyway, then the control plane, then by topology domain. The controller's own node is last.
+pub(crate) fn queue<'r, 'a>(
+    cluster: &ClusterSnapshot,
+    rollout: &'r RolloutState<'a>,
+    group: usize,
+) -> Vec<&'r RolloutNode<'a>> {
+    let mut queue: Vec<_> = rollout.nodes_of(group).filter(|node| node.awaits_turn()).collect();
+    queue.sort_by_cached_key(|RolloutNode { node, domain, .. }| {
+        let is_own = cluster.own_node.as_ref() == Some(&node.name);
+        let is_available = rollout.budget.outages.of_node(node).is_none();
+        (is_available, !node.is_control_plane(), is_own, *domain)
+    });
+    queue
+}
+
+/// Whether this is the controller's own node, and another in the queue can go before it. Rebooting
+/// the controller's node stalls all others until a new leader takes over.
+pub(crate) fn yields_to_others(
+    cluster: &ClusterSnapshot,
+    RolloutNode { node, .. }: &RolloutNode<'_>,
+    queue: &[&RolloutNode<'_>],
+) -> bool {
+    let can_go_first = |other: &&RolloutNode<'_>| {
+        other.node.uid != node.uid
+            && other.node.health != Health::Unreachable
+            && other.node.is_control_plane() == node.is_control_plane()
+    };
+    cluster.own_node.as_ref() == Some(&node.name)
+        && node.is_ready()
+        && !node.managed.unschedulable
+        && queue.iter().any(can_go_first)
+}
+
+/// What a group waits for when none of its nodes is ready to go.
+pub(crate) fn waiting_for(rollout: &RolloutState<'_>, group: usize) -> Option<Blocker> {
+    let nodes = rollout.nodes_of(group);
+    let unstaged =
+        |n: &&RolloutNode<'_>| matches!(n.state, NodeState::Checking | NodeState::Staging);
+    if let Some(node) = nodes.clone().find(unstaged) {
+        let (node, cause) = (node.name().into(), node.agent_message().into());
+        return Some(Blocker::NodeNotStaged { node, cause });
+    }
+    let soaks = nodes.filter_map(|node| match node.state {
+        NodeState::Soaking { until } => Some(until),
+        _ => None,
+    });
+    soaks.max().map(|until| Blocker::Soak { group: rollout.groups[group].name.into(), until })
+}

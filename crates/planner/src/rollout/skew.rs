@@ -1,0 +1,90 @@
+//! Kubernetes' version skew policy, for images that carry a kubelet: it may be up to three minor
+//! releases older than the API server, and never newer.
+
+use osupgrade_catalog::{Image, KubernetesVersion, MAX_KUBELET_LAG, Skew};
+
+use super::blocker::Blocker;
+use super::node::{self, RolloutNode};
+use super::target::Target;
+use crate::snapshot::{ClusterSnapshot, Node};
+
+/// The rule that the path of each node must keep.
+pub(super) fn rule(cluster: &ClusterSnapshot, nodes: &[RolloutNode<'_>]) -> Skew {
+    match cluster.api_server {
+        Some(server) if control_plane(nodes).next().is_none() => Skew::FixedControlPlane(server),
+        _ => Skew::OneMinorAtATime,
+    }
+}
+
+/// Whether the target takes the control plane back to an earlier minor release. It then goes last.
+pub(super) fn takes_control_plane_back(cluster: &ClusterSnapshot, target: &Target<'_>) -> bool {
+    kubernetes(target).is_some_and(|next| {
+        cluster.nodes.values().any(|node| node.kubelet > Some(next) && node.is_control_plane())
+    })
+}
+
+/// Blocks on a node outside the rollout whose kubelet would be too old for the upgraded control plane.
+pub(super) fn left_behind(
+    cluster: &ClusterSnapshot,
+    target: &Target<'_>,
+    nodes: &[RolloutNode<'_>],
+) -> Option<Blocker> {
+    let (goal, next) = (target.version.as_ref()?, kubernetes(target)?);
+    control_plane(nodes).find(|node| node.kubelet < Some(next))?;
+    cluster.nodes.values().find_map(|node| {
+        let kubelet =
+            node.kubelet.filter(|kubelet| kubelet.minor + MAX_KUBELET_LAG < next.minor)?;
+        (!node::find(nodes, &node.name).is_some_and(RolloutNode::is_configured)).then(|| {
+            Blocker::NoPath(format!(
+                "{goal} has Kubernetes {next}, over {MAX_KUBELET_LAG} minors ahead of the kubelet \
+                 on {} ({kubelet}); upgrade that node first",
+                node.name
+            ))
+        })
+    })
+}
+
+/// The versions in the cluster between which the next node's kubelet must lie.
+pub(crate) struct KubeletVersions<'a> {
+    oldest_in_control_plane: Option<&'a Node>,
+    newest_worker: Option<&'a Node>,
+}
+
+impl<'a> KubeletVersions<'a> {
+    pub(crate) fn of(cluster: &'a ClusterSnapshot, nodes: &[RolloutNode<'a>]) -> Self {
+        let control_plane = control_plane(nodes).filter(|node| node.kubelet.is_some());
+        let workers =
+            cluster.nodes.values().filter(|n| !n.is_control_plane() && !n.has_skip_label());
+        Self {
+            oldest_in_control_plane: control_plane.min_by_key(|node| node.kubelet),
+            newest_worker: workers.max_by_key(|node| node.kubelet),
+        }
+    }
+
+    /// What has to happen before this node may take this image.
+    pub(crate) fn blocker(&self, node: &Node, image: &Image) -> Option<Blocker> {
+        let next = image.kubernetes_version;
+        let first = if node.is_control_plane() {
+            self.newest_worker.filter(|worker| next < node.kubelet && next < worker.kubelet)?
+        } else {
+            self.oldest_in_control_plane.filter(|oldest| next > oldest.kubelet)?
+        };
+        Some(Blocker::Skew {
+            node: node.name.clone(),
+            next: next?,
+            first: first.name.clone(),
+            at: first.kubelet?,
+        })
+    }
+}
+
+/// The control-plane nodes that the rollout moves.
+fn control_plane<'a>(nodes: &[RolloutNode<'a>]) -> impl Iterator<Item = &'a Node> {
+    let configured = nodes.iter().filter(|node| node.is_configured());
+    configured.map(|node| node.node).filter(|node| node.is_control_plane())
+}
+
+fn kubernetes(target: &Target<'_>) -> Option<KubernetesVersion> {
+    let images = target.catalog.as_ref().ok()?.images(target.version.as_ref()?);
+    images.filter_map(|image| image.kubernetes_version).max()
+}

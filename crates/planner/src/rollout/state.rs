@@ -1,0 +1,55 @@
+use jiff::Timestamp;
+use osupgrade_api::OSUpgradeSpec;
+
+use super::blocker::Blocker;
+use super::budget::Budget;
+use super::groups::Group;
+use super::node::{self, RolloutNode};
+use super::path::UpgradePath;
+use super::target::Target;
+use crate::snapshot::{Node, Upgrade};
+
+/// One OSUpgrade and its nodes, at one instant.
+pub(crate) struct RolloutState<'a> {
+    pub(crate) upgrade: &'a Upgrade,
+    pub(crate) spec: &'a OSUpgradeSpec,
+    pub(crate) target: Target<'a>,
+    /// In the order in which they reboot. An implicit group may be empty.
+    pub(crate) groups: Vec<Group<'a>>,
+    /// Every selected node, sorted by name.
+    pub(crate) nodes: Vec<RolloutNode<'a>>,
+    pub(crate) path: UpgradePath<'a>,
+    pub(crate) budget: Budget<'a>,
+    /// Why nothing may start, not even a download.
+    pub(crate) stop: Option<Blocker>,
+    /// The next maintenance window, while none is open. Downloads go on meanwhile.
+    pub(crate) closed_window: Option<Blocker>,
+    /// When time alone will change any of this: a window, a freeze, a soak or a deadline.
+    pub(crate) next_change: Option<Timestamp>,
+}
+
+impl<'a> RolloutState<'a> {
+    pub(crate) fn node(&self, node: &Node) -> Option<&RolloutNode<'a>> {
+        node::find(&self.nodes, &node.name)
+    }
+
+    pub(crate) fn nodes_of(&self, group: usize) -> impl Iterator<Item = &RolloutNode<'a>> + Clone {
+        self.nodes.iter().filter(move |node| node.group == group)
+    }
+
+    /// Blocks on a listed group that has no nodes: a mistyped selector must not skip the canary.
+    pub(crate) fn empty_group(&self, group: usize) -> Option<Blocker> {
+        let name = &self.groups[group].spec?.name;
+        let is_empty = !self.nodes_of(group).any(RolloutNode::is_owned);
+        is_empty.then(|| Blocker::EmptyGroup { group: name.clone() })
+    }
+
+    /// Blocks on a group that has yet to be approved for the target.
+    pub(crate) fn missing_approval(&self, group: usize) -> Option<Blocker> {
+        let group = self.groups[group].spec.filter(|group| group.require_approval)?;
+        let version = self.target.version.as_ref()?;
+        let approved = self.spec.approvals.get(&group.name).and_then(|text| text.parse().ok());
+        (approved.as_ref() != Some(version))
+            .then(|| Blocker::Approval { group: group.name.clone(), version: version.clone() })
+    }
+}

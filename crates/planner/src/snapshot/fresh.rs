@@ -1,0 +1,74 @@
+//! Proofs that a part of the snapshot is current. Only this file can make one, so a write that takes
+//! one as an argument cannot be planned from the cache alone.
+
+use std::ops::Deref;
+
+use super::cluster::ClusterSnapshot;
+use super::locks::NodeLock;
+use super::node::Node;
+use super::query::{Needs, Query};
+
+/// A Node that was read from the API server in this pass, with its OSUpgradeProgresses, their
+/// OSUpgrades and the locks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fresh<'a>(&'a Node);
+
+impl Deref for Fresh<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.0
+    }
+}
+
+/// The API server has said in this pass that there is no Node with this UID.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gone<'a>(&'a str);
+
+impl Gone<'_> {
+    pub(crate) fn uid(&self) -> &str {
+        self.0
+    }
+}
+
+/// A lock whose annotation on the Node the watch has delivered. The cache of Nodes is then at least
+/// as new as the lock, so it shows every other node that was out of service by then.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seen<'a>(&'a NodeLock);
+
+impl Deref for Seen<'_> {
+    type Target = NodeLock;
+
+    fn deref(&self) -> &NodeLock {
+        self.0
+    }
+}
+
+impl ClusterSnapshot {
+    pub(crate) fn fresh<'a>(&self, node: &'a Node) -> Result<Fresh<'a>, Needs> {
+        self.require_fresh_read(&node.name).map(|()| Fresh(node))
+    }
+
+    /// The Node with this name and UID. `Err` is for when there seems to be none, and holds the
+    /// proof of that, or the read that would give it.
+    pub(crate) fn node_or_gone<'a>(
+        &'a self,
+        name: &str,
+        uid: &'a str,
+    ) -> Result<&'a Node, Result<Gone<'a>, Needs>> {
+        let node = self.nodes.get(name).filter(|node| node.uid == uid);
+        node.ok_or_else(|| self.require_fresh_read(name).map(|()| Gone(uid)))
+    }
+
+    /// `None` until the watch has caught up. There is nothing to ask for: its delivery starts a plan.
+    pub(crate) fn seen<'a>(&self, lock: &'a NodeLock) -> Option<Seen<'a>> {
+        (self.watch_confirmed_locks.get(&lock.node) == Some(&lock.id)).then_some(Seen(lock))
+    }
+
+    fn require_fresh_read(&self, node: &str) -> Result<(), Needs> {
+        match self.freshly_read.contains(node) {
+            true => Ok(()),
+            false => Err(Query::Fresh(node.into()).into()),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::Taint;
+use osupgrade_api::label;
+use osupgrade_catalog::{KubernetesVersion, Platform};
+use serde::{Deserialize, Serialize};
+
+const CONTROL_PLANE_LABELS: [&str; 3] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+];
+
+/// A Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub platform: Platform,
+    pub health: Health,
+    pub boot_id: String,
+    pub kubelet: Option<KubernetesVersion>,
+    pub managed: ManagedNodeFields,
+    /// The taints that others have set. A patch replaces the whole list, so it must repeat them.
+    pub taints: Vec<Taint>,
+    pub volumes_attached: usize,
+    /// How many of the attached volumes no pod has mounted.
+    pub volumes_detaching: usize,
+}
+
+/// A Node's `Ready` condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Health {
+    Ready,
+    NotReady,
+    /// Its kubelet has stopped reporting.
+    #[default]
+    Unreachable,
+}
+
+/// Everything on a Node that the controller may write. It changes in one patch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ManagedNodeFields {
+    pub lock: Option<LockAnnotation>,
+    pub unschedulable: bool,
+    /// The OSUpgrade that set `unschedulable`, if one did.
+    pub cordoned_by: Option<String>,
+    /// The protections that the Node has, whoever set them.
+    pub protections: BTreeSet<DisruptionProtection>,
+    /// Whether it has the `PreferNoSchedule` taint that sends evicted pods to upgraded nodes.
+    pub outdated: bool,
+}
+
+/// The annotation on a locked Node. Its JSON is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LockAnnotation {
+    pub id: String,
+    /// The protections that the controller added, and so has to remove.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub added: BTreeSet<DisruptionProtection>,
+}
+
+/// A label or annotation that keeps a load balancer or an autoscaler away from a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum DisruptionProtection {
+    LoadBalancer,
+    ClusterAutoscaler,
+    Karpenter,
+}
+
+impl DisruptionProtection {
+    pub const ALL: [Self; 3] = [Self::LoadBalancer, Self::ClusterAutoscaler, Self::Karpenter];
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.health == Health::Ready
+    }
+
+    pub(crate) fn is_control_plane(&self) -> bool {
+        CONTROL_PLANE_LABELS.iter().any(|key| self.has_label(key))
+    }
+
+    pub(crate) fn has_skip_label(&self) -> bool {
+        self.has_label(label::SKIP)
+    }
+
+    fn has_label(&self, key: &str) -> bool {
+        self.labels.get(key).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+}

@@ -1,0 +1,190 @@
+use jiff::Timestamp;
+use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, Phase, condition, label};
+use osupgrade_catalog::Version;
+use serde::{Deserialize, Serialize};
+
+use super::reason::ReasonAndMessage;
+
+/// A node's OSUpgradeProgress.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeProgress {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    /// The UID of the OSUpgrade for which the controller made it.
+    pub owner: Option<String>,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    pub spec: OSUpgradeProgressSpec,
+    /// `spec.targetVersion`, parsed.
+    pub target: Option<Version>,
+    pub state: ControllerState,
+    pub rebooting: bool,
+    /// What the node runs, and on which boot, as its agent last reported for any target.
+    pub current_version: Option<Version>,
+    pub boot_id: String,
+    /// The status, if it is about the target, image and nonce that the spec has now.
+    pub report: Option<AgentReport>,
+    /// When it last showed progress, by the controller's clock: a node's own may be far off. It is
+    /// not stored, so a new leader gives every node its whole `progressDeadline` again.
+    pub progressed: Timestamp,
+}
+
+/// The parts of an OSUpgradeProgress's status that the planner uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AgentReport {
+    pub phase: Phase,
+    pub why: ReasonAndMessage,
+    pub generation: i64,
+    pub bytes_done: u64,
+    /// Whether the agent began a reboot.
+    pub attempted: bool,
+    /// Whether the preflight passed, at the current generation.
+    pub checked: bool,
+    /// The conditions `ReleaseAccepted` and `Upgradeable`, where they are false.
+    pub release_refused: Option<ReasonAndMessage>,
+    pub not_upgradeable: Option<ReasonAndMessage>,
+}
+
+/// What the controller remembers about an OSUpgradeProgress, in one of its annotations. Its JSON is
+/// a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ControllerState {
+    /// The OSUpgrade's generation when the target was set. A controller whose copy of the OSUpgrade
+    /// is older leaves this object alone.
+    pub generation: i64,
+    /// The OSUpgrade's target at that time. `spec.targetVersion` may be a version on the way there.
+    pub goal: Option<Version>,
+    /// The OSUpgrade's last `retryNonce`. A node that needed no retry keeps an older one in its spec,
+    /// since a new one there would make its agent start over.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub nonce: String,
+    /// How the attempt before this one failed. The OSUpgrade is `Failing` until this one has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<ReasonAndMessage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released: Option<Unlocked>,
+    /// Start of the soak for a node retried after `SoakFailed`. It does not reboot again, so there is
+    /// no uncordon to count from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soaks_from: Option<Timestamp>,
+}
+
+/// Records that a lock on the node has ended. It differs for each lock, so writing it always gives
+/// the object a new `resourceVersion`, and an old leader's late permission to reboot fails with 409.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Unlocked {
+    #[serde(rename = "claim")]
+    pub lock_id: String,
+    pub at: Timestamp,
+}
+
+impl NodeProgress {
+    /// Trims an object that was seen at `now`.
+    pub fn observe(object: OSUpgradeProgress, now: Timestamp) -> Self {
+        let report = AgentReport::of(&object);
+        let rebooting = object.is_rebooting();
+        // One that was written by hand may name an owner too, to be deleted with it.
+        let owner = object.owner_uid().filter(|_| object.is_made_by_controller()).map(Into::into);
+        let OSUpgradeProgress { metadata, spec, status } = object;
+        let status = status.unwrap_or_default();
+        let state = metadata.annotations.as_ref().and_then(|all| all.get(label::CONTROLLER_NOTES));
+        let state = state.and_then(|text| serde_json::from_str(text).ok());
+        Self {
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            owner,
+            deleting: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            state: state.unwrap_or_else(|| ControllerState {
+                goal: spec.target_version.parse().ok(),
+                nonce: spec.retry_nonce.clone(),
+                ..ControllerState::default()
+            }),
+            target: spec.target_version.parse().ok(),
+            spec,
+            rebooting,
+            current_version: status.current_version.parse().ok(),
+            boot_id: status.boot_id,
+            report,
+            progressed: now,
+        }
+    }
+
+    /// Keeps the time of the last progress, if there was none since the `earlier` copy.
+    pub fn following(mut self, earlier: &Self) -> Self {
+        let position = |progress: &Self| {
+            let report = progress.report.as_ref().map(|r| (r.phase, r.generation, r.bytes_done));
+            (progress.generation, report)
+        };
+        if self.uid == earlier.uid && position(&self) == position(earlier) {
+            self.progressed = earlier.progressed;
+        }
+        self
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.report.as_ref().map(|report| report.phase)
+    }
+
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == label::FINALIZER)
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.phase().is_some_and(Phase::is_finished)
+    }
+
+    /// Whether the agent has begun, and perhaps ended, a reboot for the current target and nonce.
+    pub(crate) fn has_attempted(&self) -> bool {
+        self.rebooting || self.report.as_ref().is_some_and(|report| report.attempted)
+    }
+
+    /// Whether the node is rebooting, or nothing holds its agent back from starting to.
+    pub(crate) fn may_reboot_now(&self) -> bool {
+        self.rebooting || (self.spec.hold_at.is_none() && !self.is_finished())
+    }
+
+    /// How it has failed: as its agent reports, or else as the controller wrote into `spec.abort`.
+    pub(crate) fn failure(&self) -> Option<ReasonAndMessage> {
+        match (&self.report, &self.spec.abort) {
+            (Some(report @ AgentReport { phase: Phase::Failed | Phase::Rejected, .. }), _) => {
+                Some(report.why.clone())
+            }
+            (Some(AgentReport { phase: Phase::Completed, .. }), Some(abort))
+                if !abort.overrides_completion() =>
+            {
+                None
+            }
+            (_, abort) => abort.as_ref().map(|a| ReasonAndMessage::new(&a.reason, &a.message)),
+        }
+    }
+}
+
+impl AgentReport {
+    fn of(object: &OSUpgradeProgress) -> Option<Self> {
+        let status = object.current_status()?;
+        let condition = |type_, wanted| {
+            let matches = condition::holds(&status.conditions, type_) == Some(wanted);
+            condition::find(&status.conditions, type_).filter(|_| matches)
+        };
+        let refusal = |type_| {
+            condition(type_, false).map(|c| ReasonAndMessage::from_agent(&c.reason, &c.message))
+        };
+        Some(Self {
+            phase: status.phase,
+            why: ReasonAndMessage::from_agent(&status.reason, &status.message),
+            generation: status.observed_generation.unwrap_or_default(),
+            bytes_done: status.bytes_done.unwrap_or_default(),
+            attempted: status.attempt.is_some(),
+            checked: condition(condition::UPGRADEABLE, true)
+                .is_some_and(|c| c.observed_generation == object.metadata.generation),
+            release_refused: refusal(condition::RELEASE_ACCEPTED),
+            not_upgradeable: refusal(condition::UPGRADEABLE),
+        })
+    }
+}

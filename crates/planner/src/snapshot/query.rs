@@ -1,0 +1,63 @@
+//! What the planner can ask for. No watch covers these things, so they are read when needed.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use osupgrade_api::Duration;
+
+/// One thing to find out. Each variant names the field of the snapshot that gets the answer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Query {
+    /// `freshly_read`: read this Node, its OSUpgradeProgresses and their OSUpgrades from the API
+    /// server, and then the locks. If the locks have changed meanwhile, no node counts as read.
+    Fresh(String),
+    /// `pods`: list the pods of this node.
+    Pods(String),
+    /// `pdbs`: list all PodDisruptionBudgets.
+    Pdbs,
+    /// `gates`: ask Prometheus. The answer comes in the background, to a later plan.
+    PromQl(PromQuery),
+}
+
+/// Asks whether `promql` has returned something all through the last `span`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PromQuery {
+    pub promql: String,
+    pub span: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GateAnswer {
+    pub asked: Timestamp,
+    pub answered: Timestamp,
+    /// `Err` is why Prometheus could not say.
+    pub passes: Result<bool, String>,
+}
+
+/// The queries that must be answered before a question about the snapshot can be. It is the `Err`
+/// of such questions, so that `?` hands it to the caller.
+#[derive(Debug, Default)]
+#[must_use]
+pub(crate) struct Needs(pub(crate) BTreeSet<Query>);
+
+impl From<Query> for Needs {
+    fn from(query: Query) -> Self {
+        Self([query].into())
+    }
+}
+
+impl Needs {
+    /// Every answer, or all that any of the questions needs, so that it is read in one round.
+    pub(crate) fn all<T>(
+        answers: impl IntoIterator<Item = Result<T, Self>>,
+    ) -> Result<Vec<T>, Self> {
+        let (mut found, mut needs) = (Vec::new(), Self::default());
+        for answer in answers {
+            match answer {
+                Ok(value) => found.push(value),
+                Err(more) => needs.0.extend(more.0),
+            }
+        }
+        if needs.0.is_empty() { Ok(found) } else { Err(needs) }
+    }
+}

@@ -1,0 +1,87 @@
+use jiff::Timestamp;
+use osupgrade_api::{Disruption, DisruptionStep, NodeCounts, UpgradePhase, condition};
+
+use super::counts;
+use crate::decide::{Decisions, WaitMessage};
+use crate::rollout::{Blocker, RolloutState};
+use crate::snapshot::{ClusterSnapshot, LockStep, NodeLock};
+
+/// What every part of one OSUpgrade's status is worked out from.
+pub(super) struct Overview<'a> {
+    pub(super) rollout: &'a RolloutState<'a>,
+    pub(super) counts: NodeCounts,
+    /// The locked nodes by name, each with whether it is blocked.
+    pub(super) disrupted: Vec<(Disruption, bool)>,
+    /// Why no further node was locked.
+    pub(super) blocker: Option<&'a Blocker>,
+    pub(super) sync_error: Option<&'a String>,
+    /// Whether every configured node is done and released.
+    pub(super) is_complete: bool,
+    pub(super) now: Timestamp,
+}
+
+impl<'a> Overview<'a> {
+    pub(super) fn new(
+        cluster: &'a ClusterSnapshot,
+        rollout: &'a RolloutState<'a>,
+        decisions: &'a Decisions<'a>,
+        now: Timestamp,
+    ) -> Self {
+        let name = rollout.upgrade.name.as_str();
+        let locks = cluster.locks.by_node.iter().filter(|(_, lock)| lock.upgrade == name);
+        let mut disrupted: Vec<_> =
+            locks.map(|(uid, lock)| disruption(lock, decisions.waits.get(uid))).collect();
+        disrupted.sort_by(|(a, _), (b, _)| a.node.cmp(&b.node));
+        let counts = counts::tally(rollout.nodes.iter());
+        Self {
+            is_complete: counts::is_done(&counts)
+                && disrupted.is_empty()
+                && is_target_sure(rollout),
+            blocker: decisions.blockers.get(name),
+            sync_error: cluster.sync_error.as_ref(),
+            rollout,
+            counts,
+            disrupted,
+            now,
+        }
+    }
+
+    pub(super) fn target(&self) -> String {
+        self.rollout.target.version.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// The target once it is reached, and until then the version that was reached `before`.
+    pub(super) fn last_reached(&self, is_reached: bool, before: &str) -> String {
+        if is_reached { self.target() } else { before.into() }
+    }
+}
+
+/// While a channel cannot be read, the target is the one in the status. That may have come from
+/// another channel, so nodes that run it do not complete a spec that has been edited since.
+fn is_target_sure(rollout: &RolloutState<'_>) -> bool {
+    let (status, generation) = (&rollout.upgrade.status, rollout.upgrade.generation);
+    let was_complete = status.phase == Some(UpgradePhase::Completed)
+        && status.observed_generation == Some(generation);
+    rollout.target.catalog.is_ok() || !rollout.spec.desired_version.is_empty() || was_complete
+}
+
+fn disruption(lock: &NodeLock, wait: Option<&WaitMessage>) -> (Disruption, bool) {
+    let (step, usual) = match lock.step {
+        LockStep::Locked => (DisruptionStep::Draining, "cordoning the node"),
+        LockStep::Cordoned | LockStep::Draining => {
+            (DisruptionStep::Draining, "moving its pods away")
+        }
+        LockStep::Rebooting => (DisruptionStep::Rebooting, "the reboot is under way"),
+        LockStep::PostBoot | LockStep::Releasing | LockStep::Withdrawing => {
+            (DisruptionStep::Settling, "putting the node back in service")
+        }
+    };
+    let since = if step == DisruptionStep::Draining { lock.started } else { lock.since };
+    let disruption = Disruption {
+        node: lock.node.clone(),
+        step,
+        since: Some(condition::time(since)),
+        message: wait.map_or(usual, |wait| &wait.text).into(),
+    };
+    (disruption, wait.is_some_and(|wait| wait.is_blocked))
+}

@@ -1,0 +1,92 @@
+//! The phase, and the one line that says why.
+
+use osupgrade_api::{Disruption, UpgradePhase};
+
+use super::overview::Overview;
+use crate::rollout::{Blocker, NodeState, listing};
+
+pub(super) struct Summary {
+    pub(super) phase: UpgradePhase,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+impl Summary {
+    pub(super) fn of(overview: &Overview<'_>) -> Self {
+        use UpgradePhase::{Completed, Halted, Paused, Pending, Waiting};
+        let blocker = overview.blocker;
+        let counts = &overview.counts;
+        let has_started = counts.pending < counts.configured;
+        match (blocker, overview.sync_error) {
+            _ if overview.is_complete => {
+                let nodes = match counts.done {
+                    1 => "1 node runs".into(),
+                    done => format!("{done} nodes run"),
+                };
+                Self::new(Completed, "Completed", format!("{nodes} {}", overview.target()))
+            }
+            (Some(blocker @ Blocker::Paused), _) => Self::waiting(Paused, blocker),
+            (Some(blocker), _) if blocker.halts() => Self::waiting(Halted, blocker),
+            (_, Some(error)) => Self::new(Waiting, "SyncFailed", error),
+            _ if counts.configured == 0 => Self::new(Pending, "NoNodes", no_nodes(overview)),
+            _ => Self::in_progress(overview, blocker).unwrap_or_else(|| match blocker {
+                Some(
+                    blocker @ (Blocker::NodeNotStaged { .. } | Blocker::CatalogUnavailable(_)),
+                ) if !has_started => Self::waiting(Pending, blocker),
+                Some(blocker) => Self::waiting(Waiting, blocker),
+                None if has_started => Self::progressing("choosing the next node".into()),
+                None => Self::new(Pending, "Checking", "checking the nodes"),
+            }),
+        }
+    }
+
+    /// What is going on, if any node is out of service or staging.
+    fn in_progress(overview: &Overview<'_>, blocker: Option<&Blocker>) -> Option<Self> {
+        let line = |disruption: &Disruption| {
+            let Disruption { node, step, message, .. } = disruption;
+            let step = step.to_string().to_lowercase();
+            match overview.disrupted.len() - 1 {
+                0 => format!("{node} is {step}: {message}"),
+                more => format!("{node} is {step}: {message} ({more} more out of service)"),
+            }
+        };
+        // A blocked node comes first: it is the one that someone may have to help.
+        if let Some((blocked, _)) = overview.disrupted.iter().find(|(_, blocked)| *blocked) {
+            let all = overview.disrupted.iter().all(|(_, blocked)| *blocked);
+            let phase = if all { UpgradePhase::Waiting } else { UpgradePhase::Progressing };
+            return Some(Self::new(phase, "DrainBlocked", line(blocked)));
+        }
+        if let Some((first, _)) = overview.disrupted.first() {
+            return Some(Self::progressing(line(first)));
+        }
+        let staging = overview.rollout.nodes.iter().filter(|node| node.state == NodeState::Staging);
+        let staging: Vec<&str> = staging.map(|node| node.node.name.as_str()).collect();
+        let message = match blocker {
+            _ if staging.is_empty() => return None,
+            Some(blocker) => format!("staging on {}; {blocker}", listing(&staging)),
+            None => format!("staging on {}", listing(&staging)),
+        };
+        Some(Self::progressing(message))
+    }
+
+    fn new(phase: UpgradePhase, reason: &str, message: impl Into<String>) -> Self {
+        Self { phase, reason: reason.into(), message: message.into() }
+    }
+
+    fn waiting(phase: UpgradePhase, blocker: &Blocker) -> Self {
+        Self::new(phase, blocker.reason(), blocker.to_string())
+    }
+
+    fn progressing(message: String) -> Self {
+        Self::new(UpgradePhase::Progressing, "Progressing", message)
+    }
+}
+
+fn no_nodes(overview: &Overview<'_>) -> String {
+    match overview.rollout.nodes.first().map(|node| (node.name(), &node.state)) {
+        Some((node, NodeState::Skipped(skip))) => {
+            format!("every selected node is skipped: {node} {skip}")
+        }
+        _ => "spec.nodeSelector matches no node".into(),
+    }
+}

@@ -1,0 +1,83 @@
+//! The versions behind an upgrade, and those ahead of it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use osupgrade_api::{
+    ConditionalUpdate, HistoryEntry, HistoryState, Risk, VersionStatus, condition,
+};
+use osupgrade_catalog::{Catalog, Version};
+
+use super::overview::Overview;
+use crate::rollout::{RolloutState, open_risks};
+
+const LISTED: usize = 20;
+
+pub(super) fn status(overview: &Overview<'_>) -> VersionStatus {
+    let rollout = overview.rollout;
+    let old = &rollout.upgrade.status.version;
+    let mut status = VersionStatus {
+        desired: overview.target(),
+        history: old.history.clone(),
+        ..Default::default()
+    };
+    let (Ok(catalog), Some(target)) = (&rollout.target.catalog, &rollout.target.version) else {
+        return status;
+    };
+    status.path = rollout.path.hops.iter().map(ToString::to_string).collect();
+    record(&mut status.history, target, overview);
+
+    let platforms: HashSet<_> = (rollout.nodes.iter().filter(|node| node.is_owned()))
+        .map(|node| &node.node.platform)
+        .collect();
+    let fits_all = |version: &&Version| platforms.iter().all(|p| catalog.image(version, p).is_ok());
+    let later = catalog.newer_than(target).filter(fits_all).take(LISTED);
+    for version in later.chain((!overview.is_complete).then_some(target)) {
+        let risks = risks(rollout, catalog, version);
+        if !risks.is_empty() {
+            status
+                .conditional_updates
+                .push(ConditionalUpdate { version: version.to_string(), risks });
+        } else if version != target {
+            status.available_updates.push(version.to_string());
+        }
+    }
+    status
+}
+
+fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview<'_>) {
+    let now = condition::time(overview.now);
+    if history.first().is_none_or(|last| last.version.parse().ok().as_ref() != Some(target)) {
+        if let Some(last) = history.first_mut() {
+            last.completion_time.get_or_insert(now.clone());
+        }
+        let started_time = Some(now.clone());
+        history.insert(
+            0,
+            HistoryEntry { version: target.to_string(), started_time, ..Default::default() },
+        );
+        history.truncate(LISTED);
+    }
+    if overview.is_complete {
+        history[0].state = HistoryState::Completed;
+        history[0].completion_time.get_or_insert(now);
+    }
+}
+
+fn risks(rollout: &RolloutState<'_>, catalog: &Catalog, version: &Version) -> Vec<Risk> {
+    if catalog.images(version).all(|image| image.risks.is_empty()) {
+        return Vec::new();
+    }
+    let mut open = BTreeMap::new();
+    for node in rollout.nodes.iter().filter(|node| node.is_owned()).map(|node| node.node) {
+        let image = catalog.image(version, &node.platform).ok();
+        for risk in image.into_iter().flat_map(|image| open_risks(rollout.spec, node, image)) {
+            open.entry(&risk.name).or_insert(risk);
+        }
+    }
+    let describe = |risk: &osupgrade_catalog::Risk| Risk {
+        name: risk.name.clone(),
+        message: risk.message.clone(),
+        url: risk.url.clone().unwrap_or_default(),
+    };
+    open.into_values().take(LISTED).map(describe).collect()
+}

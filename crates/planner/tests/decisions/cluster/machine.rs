@@ -1,0 +1,99 @@
+//! The machines and their agents. An agent goes at once as far as its `holdAt` allows.
+
+use osupgrade_api::{Hold, Phase, reason};
+use osupgrade_catalog::Version;
+use osupgrade_planner::snapshot::{AgentReport, NodeProgress, ReasonAndMessage};
+
+use super::Cluster;
+
+pub(crate) struct Machine {
+    pub(crate) version: Version,
+    pub(crate) boots: u32,
+    pub(crate) agent_is_down: bool,
+    pub(crate) download_hangs: bool,
+}
+
+impl Machine {
+    pub(super) fn running(version: &str) -> Self {
+        let version = version.parse().unwrap();
+        Self { version, boots: 1, agent_is_down: false, download_hangs: false }
+    }
+
+    pub(super) fn boot_id(&self) -> String {
+        format!("boot-{}", self.boots)
+    }
+
+    fn next_phase(&self, progress: &NodeProgress) -> (Phase, ReasonAndMessage) {
+        let (spec, target) = (&progress.spec, progress.target.as_ref().unwrap());
+        let because = |reason: &str| ReasonAndMessage::new(reason, "");
+        match (&spec.abort, spec.hold_at) {
+            (Some(abort), _) => {
+                (Phase::Failed, ReasonAndMessage::new(&abort.reason, &abort.message))
+            }
+            _ if self.version == *target => (Phase::Completed, because(reason::ALREADY_AT_VERSION)),
+            _ if self.version > *target && !spec.allow_downgrade => {
+                (Phase::Rejected, because(reason::DOWNGRADE_NOT_ALLOWED))
+            }
+            (_, Some(Hold::Download)) => (Phase::Pending, because("Held")),
+            (_, Some(_)) if self.download_hangs => (Phase::Writing, because("Writing")),
+            (_, Some(_)) => (Phase::Staged, because("Held")),
+            (_, None) => (Phase::Rebooting, because("Rebooting")),
+        }
+    }
+}
+
+impl Cluster {
+    /// Returns whether any agent reported.
+    pub(super) fn let_agents_act(&mut self) -> bool {
+        let mut reported = false;
+        for progress in self.snapshot.progresses.values_mut() {
+            let name = &progress.spec.node_name;
+            let Some(machine) = self.machines.get(name).filter(|m| !m.agent_is_down) else {
+                continue;
+            };
+            if progress.rebooting || progress.phase().is_some_and(Phase::is_finished) {
+                continue;
+            }
+            let (phase, why) = machine.next_phase(progress);
+            let earlier = progress.clone();
+            let (generation, attempted) = (progress.generation, phase == Phase::Rebooting);
+            let report = earlier.report.clone().unwrap_or_default();
+            progress.report =
+                Some(AgentReport { phase, why, generation, attempted, checked: true, ..report });
+            (progress.rebooting, progress.current_version) =
+                (attempted, Some(machine.version.clone()));
+            progress.boot_id = machine.boot_id();
+            if attempted {
+                assert!(
+                    self.snapshot.nodes[name].managed.unschedulable,
+                    "{name} reboots in service"
+                );
+                self.reboots.push(name.clone());
+            }
+            reported |= *progress != earlier;
+            *progress =
+                NodeProgress { progressed: self.now, ..progress.clone() }.following(&earlier);
+        }
+        reported
+    }
+
+    /// Boots each rebooting machine into its target. Its agent reports that, but its kubelet not yet.
+    pub(crate) fn boot_machines(&mut self) {
+        for progress in self.snapshot.progresses.values_mut().filter(|p| p.rebooting) {
+            let machine = self.machines.get_mut(&progress.spec.node_name).unwrap();
+            (machine.version, machine.boots) =
+                (progress.target.clone().unwrap(), machine.boots + 1);
+            (progress.rebooting, progress.boot_id) = (false, machine.boot_id());
+            progress.current_version = Some(machine.version.clone());
+            let report = progress.report.as_mut().unwrap();
+            (report.phase, report.why) = (Phase::Completed, ReasonAndMessage::new("Upgraded", ""));
+        }
+    }
+
+    /// Each kubelet puts its machine's boot id into its Node.
+    pub(crate) fn report_nodes(&mut self) {
+        for node in self.snapshot.nodes.values_mut() {
+            node.boot_id = self.machines[&node.name].boot_id();
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Nodes that stay silent.
+
+use osupgrade_api::UpgradePhase::{Completed, Halted};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+
+#[test]
+fn a_node_with_no_agent_times_out_and_the_rest_go_on() {
+    let mut cluster = Cluster::new(&["healthy", "mute"], json!({}));
+    cluster.machine("mute").agent_is_down = true;
+    cluster.wait(1);
+    cluster.roll();
+    assert_eq!(
+        (cluster.status().nodes.done, cluster.message()),
+        (1, "mute: its agent has not reported")
+    );
+    assert_eq!(cluster.condition("Failing"), "Unknown/StatusUnknown");
+
+    cluster.wait(30);
+    assert_eq!((cluster.phase(), cluster.status().nodes.timed_out), (Halted, 1));
+    let abort = cluster.progress("mute").spec.abort.clone().unwrap();
+    assert_eq!(abort.reason, "ProgressDeadlineExceeded");
+    assert_eq!(abort.message, "no progress for 30m: its agent has not reported");
+}
+
+#[test]
+fn a_node_whose_agent_is_silent_after_the_reboot_times_out_and_is_done_if_it_turns_up() {
+    let mut cluster = Cluster::new(&["a"], json!({}));
+    cluster.run();
+    cluster.node("a").boot_id = "boot-2".into();
+    cluster.wait(30);
+    assert_eq!((cluster.phase(), cluster.status().nodes.timed_out), (Halted, 1));
+    assert!(cluster.message().contains("back and Ready, but its agent has not reported"));
+    assert!(cluster.node("a").managed.unschedulable && cluster.progress("a").spec.abort.is_none());
+
+    cluster.end_reboots();
+    assert_eq!((cluster.phase(), &*cluster.condition("Failing")), (Completed, "False/NoFailures"));
+}
+
+#[test]
+fn a_drained_node_whose_agent_has_died_is_put_back_in_service() {
+    let mut cluster = Cluster::new(&["a"], json!({"drain": {"loadBalancerDelay": "1m"}}));
+    cluster.run();
+    cluster.machine("a").agent_is_down = true;
+    cluster.wait(32);
+    assert!(cluster.message().contains("its agent has not reported a reboot"));
+    assert!(cluster.phase() == Halted && cluster.is_clean());
+
+    cluster.machine("a").agent_is_down = false;
+    cluster.run();
+    assert!(cluster.reboots.is_empty());
+}

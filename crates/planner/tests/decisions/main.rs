@@ -1,0 +1,18 @@
+//! The planner's decisions over time, in a simulated cluster of plain values. What needs a real API
+//! server is in the end-to-end suites, and races are in the model.
+
+#![expect(clippy::unwrap_used, reason = "a panic in the simulated cluster fails its test")]
+
+mod admission;
+mod budget;
+mod changes;
+mod cluster;
+mod drain;
+mod failures;
+mod gates;
+mod groups;
+mod membership;
+mod pace;
+mod retries;
+mod schedule;
+mod settling;
