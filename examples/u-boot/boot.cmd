@@ -53,10 +53,14 @@ for pass in first last-resort; do
       fi
       args=rootwait
       if test "${spent}-${pass}" = yes-first; then args="${trial_args}"; fi
-      part uuid ${devtype} ${devnum}:${slot_part} slot_uuid
-      setenv bootargs root=PARTUUID=${slot_uuid} ro osupgrade.slot=${name} ${args} ${kernel_args}
-      echo "osupgrade: booting slot ${name}"
-      run slot_start
+      # The quotes make the whole line one argument, since many builds take at most 16. A kernel
+      # that started without it would have no root= and no panic=.
+      if part uuid ${devtype} ${devnum}:${slot_part} slot_uuid; then
+        if setenv bootargs "root=PARTUUID=${slot_uuid} ro osupgrade.slot=${name} ${args} ${kernel_args}"; then
+          echo "osupgrade: booting slot ${name}"
+          run slot_start
+        fi
+      fi
     fi
   done
 done

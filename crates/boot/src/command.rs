@@ -11,7 +11,8 @@ use std::{env, fmt, thread};
 
 use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 use rustix::process::{Pid, Signal, chdir, chroot, kill_process_group};
-use serde::Deserialize;
+use serde::Deserializer;
+use serde::de::{self, SeqAccess, Visitor};
 
 use crate::Host;
 
@@ -19,8 +20,7 @@ const MAX_OUTPUT: u64 = 1024;
 const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A program and its arguments. No shell reads them.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Vec<String>")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argv(Vec<String>);
 
 impl TryFrom<Vec<String>> for Argv {
@@ -34,6 +34,43 @@ impl TryFrom<Vec<String>> for Argv {
     }
 }
 
+/// Reads the command under one key of the configuration, and names that key in its errors.
+struct ArgvVisitor(&'static str);
+
+impl<'de> Visitor<'de> for ArgvVisitor {
+    type Value = Option<Argv>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a list for {}, as in [systemctl, is-active, containerd]", self.0)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    /// serde's own message would quote the text, which may hold a secret.
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Self::Value, E> {
+        Err(E::custom(format!(
+            "{} is text, but must be a list of a program and its arguments, as in \
+             [systemctl, is-active, containerd]",
+            self.0
+        )))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut words = Vec::new();
+        while let Some(word) = list.next_element::<String>()? {
+            words.push(word);
+        }
+        let invalid = |why| de::Error::custom(format!("{}: {why}", self.0));
+        Argv::try_from(words).map(Some).map_err(invalid)
+    }
+}
+
 /// Shows the program alone, since arguments may hold secrets.
 impl fmt::Display for Argv {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -42,6 +79,14 @@ impl fmt::Display for Argv {
 }
 
 impl Argv {
+    /// For `deserialize_with`. A blank value gives `None`.
+    pub fn deserialize_key<'de, D: Deserializer<'de>>(
+        key: &'static str,
+        value: D,
+    ) -> Result<Option<Self>, D::Error> {
+        value.deserialize_any(ArgvVisitor(key))
+    }
+
     /// The command, with `HOST_ROOT` set.
     ///
     /// A program that only the host has runs under the host's root. So one configuration serves

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Argv, Slot};
 
@@ -52,10 +52,56 @@ impl<T> IndexMut<Slot> for PerSlot<T> {
 pub type SlotsConfig = PerSlot<SlotConfig>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SlotConfig {
     /// A block device, or a plain file of fixed size.
     pub root: PathBuf,
+    /// What the boot script calls the slot, if not `A` or `B`.
+    pub boot_name: Option<BootName>,
+}
+
+/// A slot's name in the boot order. It is also a part of the names of the slot's variables.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct BootName(String);
+
+impl TryFrom<String> for BootName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b));
+        if is_plain && (1..=16).contains(&name.len()) {
+            return Ok(Self(name));
+        }
+        Err(format!("bootName is {name:?}; use up to 16 letters, digits, '_', '-' or '.'"))
+    }
+}
+
+/// What the boot script calls each slot.
+pub type BootNames = PerSlot<String>;
+
+impl Default for BootNames {
+    fn default() -> Self {
+        Self::from_fn(|slot| slot.letter().to_owned())
+    }
+}
+
+impl BootNames {
+    /// Boot scripts compare names exactly, so `a` is not `A` here.
+    pub(crate) fn slot(&self, name: &str) -> Option<Slot> {
+        Slot::BOTH.into_iter().find(|&slot| self[slot] == name)
+    }
+
+    pub(crate) fn slot_in_any_case(&self, name: &str) -> Option<Slot> {
+        Slot::BOTH.into_iter().find(|&slot| self[slot].eq_ignore_ascii_case(name))
+    }
+}
+
+impl SlotsConfig {
+    pub fn boot_names(&self) -> BootNames {
+        let configured = |slot: Slot| self[slot].boot_name.as_ref().map(|name| name.0.as_str());
+        BootNames::from_fn(|slot| configured(slot).unwrap_or(slot.letter()).to_owned())
+    }
 }
 
 /// The `bootloader` key.
@@ -101,9 +147,15 @@ pub enum Scheme {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CustomConfig {
     /// Speaks the verbs of RAUC's custom back ends.
+    #[serde(deserialize_with = "custom_command")]
     pub command: Argv,
     /// Holds the marker. Both slots must see the same directory.
     pub state_dir: PathBuf,
+}
+
+fn custom_command<'de, D: Deserializer<'de>>(value: D) -> Result<Argv, D::Error> {
+    Argv::deserialize_key("bootloader.custom.command", value)?
+        .ok_or_else(|| serde::de::Error::missing_field("command"))
 }
 
 #[derive(Deserialize)]
@@ -131,32 +183,26 @@ impl TryFrom<BootloaderKeys> for BootloaderConfig {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct UbootKeys {
     config: Option<PathBuf>,
-    #[serde(default)]
-    scheme: SchemeName,
-    slot_variables: Option<PerSlot<BTreeMap<String, Scalar>>>,
+    scheme: Option<SchemeName>,
+    /// Read as text, so that `0x0a` and `010` reach U-Boot as they were typed.
+    slot_variables: Option<PerSlot<BTreeMap<String, String>>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
 enum SchemeName {
-    #[default]
     Rauc,
     Bootcount,
 }
 
-/// People write `mender_boot_part: 2` without quotes.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a slot variable's value must be text or a whole number")]
-enum Scalar {
-    Number(u64),
-    Text(String),
-}
+impl TryFrom<String> for SchemeName {
+    type Error = String;
 
-impl Scalar {
-    fn text(&self) -> String {
-        match self {
-            Self::Number(number) => number.to_string(),
-            Self::Text(text) => text.clone(),
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "rauc" => Ok(Self::Rauc),
+            "bootcount" => Ok(Self::Bootcount),
+            _ => Err(format!("bootloader.uboot.scheme is {name:?}; use rauc or bootcount")),
         }
     }
 }
@@ -165,24 +211,22 @@ impl TryFrom<UbootKeys> for UbootConfig {
     type Error = &'static str;
 
     fn try_from(keys: UbootKeys) -> Result<Self, Self::Error> {
-        let scheme = match (keys.scheme, keys.slot_variables) {
+        let scheme = match (keys.scheme.unwrap_or(SchemeName::Rauc), keys.slot_variables) {
             (SchemeName::Rauc, None) => Scheme::Rauc,
             (SchemeName::Rauc, Some(_)) => return Err("slotVariables needs `scheme: bootcount`"),
             (SchemeName::Bootcount, None) => {
                 return Err("`scheme: bootcount` needs slotVariables, \
                             as in {a: {boot_part: 2}, b: {boot_part: 3}}");
             }
-            (SchemeName::Bootcount, Some(given)) => Scheme::Bootcount(slot_variables(&given)?),
+            (SchemeName::Bootcount, Some(given)) => Scheme::Bootcount(checked(given)?),
         };
         Ok(Self { config: keys.config.unwrap_or_else(|| "/etc/fw_env.config".into()), scheme })
     }
 }
 
-fn slot_variables(
-    given: &PerSlot<BTreeMap<String, Scalar>>,
+fn checked(
+    slots: PerSlot<BTreeMap<String, String>>,
 ) -> Result<PerSlot<BTreeMap<String, String>>, &'static str> {
-    let slots: PerSlot<BTreeMap<_, _>> =
-        PerSlot::from_fn(|slot| given[slot].iter().map(|(k, v)| (k.clone(), v.text())).collect());
     if slots.a == slots.b || !slots.a.keys().eq(slots.b.keys()) {
         return Err("slotVariables must give a and b different values for the same variables");
     }

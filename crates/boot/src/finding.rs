@@ -22,15 +22,18 @@ pub enum Hazard {
     NoGuard,
     /// Another updater would keep a new system before it has been checked.
     OtherUpdater,
+    /// The boot script did not spend the try of this node's last trial.
+    NoFallback,
 }
 
 impl Hazard {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::ForeignData,
         Self::HangsOnPanic,
         Self::SingleEnvironmentCopy,
         Self::NoGuard,
         Self::OtherUpdater,
+        Self::NoFallback,
     ];
 
     /// Its name in `acceptHazards`, which is also the reason to give in a status.
@@ -41,6 +44,7 @@ impl Hazard {
             Self::SingleEnvironmentCopy => "SingleEnvironmentCopy",
             Self::NoGuard => "NoGuard",
             Self::OtherUpdater => "OtherUpdater",
+            Self::NoFallback => "NoFallback",
         }
     }
 }
@@ -101,6 +105,16 @@ impl Finding {
 
     pub(crate) fn hazard(hazard: Hazard, message: impl Into<String>) -> Self {
         Self { severity: Severity::Hazard(hazard), message: message.into() }
+    }
+
+    /// The hazard `NoFallback`, for a host whose [`BootState`](crate::BootState) says so.
+    pub fn no_fallback() -> Self {
+        Self::hazard(
+            Hazard::NoFallback,
+            "the boot script did not spend the try of this node's last trial, so a kernel that \
+             panics would never fall back: make it save the try before it starts the kernel, then \
+             run `osupgrade-agent confirm --fallback-fixed` on the node",
+        )
     }
 
     /// Turns a hazard into a warning if it is one of `accepted`, and otherwise says how to accept it.

@@ -25,13 +25,13 @@ pub use bootloader::Bootloader;
 pub use bootloader::{fuzz_grub_block, fuzz_uboot_environment};
 pub use command::{Argv, CommandFailure};
 pub use config::{
-    BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig, SlotsConfig,
-    UbootConfig,
+    BootName, BootNames, BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig,
+    SlotsConfig, UbootConfig,
 };
 pub use error::Error;
 pub use finding::{Finding, Hazard, Severity};
 pub use host::{Host, Lock, StagedRecord};
 pub use inspect::{inspect, inspect_idle_content};
-pub use reboot::{check_reboot, reboot};
+pub use reboot::{Inhibitors, check_reboot, reboot};
 pub use slots::{Slot, SlotDevices};
 pub use state::{Attempt, Boot, BootChange, BootState, Marker, Refusal, SlotState, TrialOutcome};

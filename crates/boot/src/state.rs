@@ -59,6 +59,9 @@ pub struct BootState {
     pub first: Slot,
     pub slots: PerSlot<SlotState>,
     pub marker: Option<Marker>,
+    /// Whether a trial has booted with its try still unspent. Such a boot script would start a
+    /// kernel that panics again and again.
+    pub no_fallback: bool,
 }
 
 /// One write of the bootloader's variables. Each may be repeated, and each also does `MarkGood`.
@@ -76,6 +79,8 @@ pub enum BootChange {
     Abandon { attempt: Attempt, cause: String },
     /// Boots the idle slot from now on, if it is known to be good.
     RollBack,
+    /// Forgets that a trial booted with its try unspent, because the boot script has been fixed.
+    ClearNoFallback,
     /// Gives an abandoned attempt another id. It does nothing if the marker has moved on.
     RenameAbandoned { id: String, new_id: String },
 }
@@ -105,7 +110,7 @@ impl BootState {
     /// A machine as it leaves the factory, with a system in `slot` alone.
     pub fn installed(slot: Slot) -> Self {
         let state = |s| if s == slot { SlotState::Bootable } else { SlotState::Disabled };
-        Self { first: slot, slots: PerSlot::from_fn(state), marker: None }
+        Self { first: slot, slots: PerSlot::from_fn(state), marker: None, no_fallback: false }
     }
 
     /// The slot that a reboot would start.
@@ -136,7 +141,14 @@ impl BootState {
     /// The state after `change`, made during `boot`.
     pub fn apply(&self, boot: &Boot, change: &BootChange) -> Result<Self, Refusal> {
         let mut next = self.clone();
+        // The running slot's state is as the boot script left it, until the first write of a boot.
+        match self.slots[boot.slot] {
+            SlotState::Bootable if self.on_trial(boot.slot) => next.no_fallback = true,
+            SlotState::TriesExhausted => next.no_fallback = false,
+            _ => {}
+        }
         match change {
+            BootChange::ClearNoFallback => next.no_fallback = false,
             BootChange::MarkGood => {}
             BootChange::Disable(slot) => next.disable(boot, *slot)?,
             BootChange::Try(attempt) => next.arm(boot, attempt)?,

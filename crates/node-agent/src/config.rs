@@ -8,8 +8,9 @@ use std::{
 };
 
 use osupgrade_boot::{Argv, BootloaderConfig, Hazard, Host, SlotsConfig};
+use osupgrade_catalog::decode_text;
 use osupgrade_image::DownloadSettings;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Reason};
@@ -42,13 +43,28 @@ struct Keys {
     slots: Option<SlotsConfig>,
     bootloader: Option<BootloaderConfig>,
     version_key: Option<String>,
+    #[serde(deserialize_with = "reboot_command")]
     reboot_command: Option<Argv>,
+    #[serde(deserialize_with = "trial_reboot_command")]
     trial_reboot_command: Option<Argv>,
+    #[serde(deserialize_with = "health_command")]
     health_command: Option<Argv>,
     confirm_timeout: Option<Timeout>,
     trusted_keys: Option<Vec<String>>,
     accept_hazards: Option<Vec<Hazard>>,
     download: Option<DownloadKeys>,
+}
+
+fn reboot_command<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Argv>, D::Error> {
+    Argv::deserialize_key("rebootCommand", value)
+}
+
+fn trial_reboot_command<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Argv>, D::Error> {
+    Argv::deserialize_key("trialRebootCommand", value)
+}
+
+fn health_command<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Argv>, D::Error> {
+    Argv::deserialize_key("healthCommand", value)
 }
 
 /// The keys under `download` that have a value, as written. Once they are parsed as settings, a key
@@ -87,41 +103,59 @@ impl TryFrom<String> for Timeout {
 }
 
 impl Config {
-    /// The configuration as far as it can be read, and what is wrong with the rest.
-    pub(crate) fn load(path: &Path) -> (Self, Option<Failure>) {
-        let given = match read(path, path == Path::new(DEFAULT_CONFIG)) {
-            Ok(file) => file,
-            Err(failure) => return (Self::merge(Keys::default(), Keys::default()), Some(failure)),
-        };
+    /// It fails if the first file cannot be read, since only that says where the host is. An error
+    /// in the host's own file is returned beside what the first file has.
+    pub(crate) fn load(path: &Path) -> Result<(Self, Option<Failure>), Failure> {
+        let given = read(path, path == Path::new(DEFAULT_CONFIG))?;
         let host = Host::new(given.host_root.as_deref().unwrap_or(Path::new("/")));
         let own = host.resolve(DEFAULT_CONFIG).map_err(|e| invalid(DEFAULT_CONFIG.as_ref(), e));
-        match own.and_then(|path| read(&path, true)) {
-            Ok(own) => (Self::merge(given, own), None),
-            Err(failure) => (Self::merge(given, Keys::default()), Some(failure)),
-        }
+        let (own, failure) = match own.and_then(|path| read(&path, true)) {
+            Ok(own) => (own, None),
+            Err(failure) => (Keys::default(), Some(failure)),
+        };
+        let config = Self::merge(given, own).map_err(|error| invalid(path, error))?;
+        Ok((config, failure))
     }
 
     /// A key that the host's file leaves blank counts as absent. That is what a template gives for
     /// a variable that was not set, and it must not undo what the chart asks for.
-    fn merge(given: Keys, own: Keys) -> Self {
+    fn merge(given: Keys, own: Keys) -> serde_json::Result<Self> {
+        let default = Self::default();
         let timeout = own.confirm_timeout.or(given.confirm_timeout);
         let version_key = own.version_key.filter(|key| !key.is_empty()).or(given.version_key);
         let trusted_keys = own.trusted_keys.filter(|keys| !keys.is_empty()).or(given.trusted_keys);
         let download = [given.download, own.download].into_iter().flatten().flat_map(|keys| keys.0);
-        Self {
-            // The host's file speaks for the host, where the root is `/`.
-            host_root: given.host_root.unwrap_or_else(|| "/".into()),
+        Ok(Self {
+            // The host's file is written for programs on the host, whose root is `/`.
+            host_root: given.host_root.unwrap_or(default.host_root),
             slots: own.slots.or(given.slots),
             bootloader: own.bootloader.or(given.bootloader),
-            version_key: version_key.unwrap_or_else(|| "IMAGE_VERSION".into()),
+            version_key: version_key.unwrap_or(default.version_key),
             reboot_command: own.reboot_command.or(given.reboot_command),
             trial_reboot_command: own.trial_reboot_command.or(given.trial_reboot_command),
             health_command: own.health_command.or(given.health_command),
-            confirm_timeout: timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
+            confirm_timeout: timeout.map_or(default.confirm_timeout, |timeout| timeout.0),
             trusted_keys: trusted_keys.unwrap_or_default(),
             accept_hazards: own.accept_hazards.or(given.accept_hazards).unwrap_or_default(),
-            // Each key was checked when its file was read.
-            download: serde_json::from_value(download.collect()).unwrap_or_default(),
+            download: serde_json::from_value(download.collect())?,
+        })
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            host_root: "/".into(),
+            slots: None,
+            bootloader: None,
+            version_key: "IMAGE_VERSION".into(),
+            reboot_command: None,
+            trial_reboot_command: None,
+            health_command: None,
+            confirm_timeout: Duration::from_secs(600),
+            trusted_keys: Vec::new(),
+            accept_hazards: Vec::new(),
+            download: DownloadSettings::default(),
         }
     }
 }
@@ -139,12 +173,10 @@ fn read(path: &Path, may_be_missing: bool) -> Result<Keys, Failure> {
         return Err(invalid(path, "it is larger than 1 MiB"));
     }
     // Text pasted from a web page has no-break spaces, which YAML takes for letters.
-    if let Ok(text) = str::from_utf8(&bytes) {
-        bytes = text.replace('\u{a0}', " ").into_bytes();
-    }
+    let text = decode_text(&bytes).replace('\u{a0}', " ");
     // The message goes into a status, where the lines around an error could give a secret away.
     let options = serde_saphyr::options! { with_snippet: false };
-    let keys: Result<Option<Keys>, _> = serde_saphyr::from_reader_with_options(&bytes[..], options);
+    let keys: Result<Option<Keys>, _> = serde_saphyr::from_str_with_options(&text, options);
     keys.map(Option::unwrap_or_default).map_err(|error| invalid(path, error))
 }
 
@@ -174,7 +206,7 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
         fs::write(&chart, format!("hostRoot: {}\n{CHART}", root.path().display())).unwrap();
         fs::create_dir_all(root.path().join("etc/osupgrade")).unwrap();
         fs::write(root.path().join("etc/osupgrade/agent.yaml"), own).unwrap();
-        let (config, failure) = Config::load(&chart);
+        let (config, failure) = Config::load(&chart).unwrap();
         assert_eq!(config.host_root, root.path());
         (Config { host_root: PathBuf::new(), ..config }, failure)
     }
@@ -242,6 +274,13 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
             ("versionKey: X\nacceptHazards: [all]\n", "none of ForeignData, HangsOnPanic"),
             ("versionKey: X\ndownload: {idleTimeout: soon}\n", "download.idleTimeout: expected"),
             ("versionKey: X\ndownload: {cafile: /ca}\n", "unknown field `cafile`"),
+            (
+                "versionKey: X\nhealthCommand: systemctl is-active x\n",
+                "healthCommand is text, but must be a list",
+            ),
+            ("versionKey: X\ntrialRebootCommand: reboot\n", "trialRebootCommand is text"),
+            ("versionKey: X\nrebootCommand: true\n", "a list for rebootCommand"),
+            ("versionKey: X\nslots: {a: {root: /a, bootName: a b}}\n", "bootName is \"a b\""),
             ("versionKey: X\nbootloader: {}\n", "exactly one"),
             ("versionKey: X\nrebootCommand: []\n", "starts with a program"),
         ] {

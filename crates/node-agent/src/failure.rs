@@ -100,6 +100,7 @@ mod tests {
             (reason::ROLLED_BACK, Reason::RolledBack),
             (reason::SIGNATURE_INVALID, Reason::SignatureInvalid),
             (reason::DRAIN_TIMEOUT, Reason::Other("DrainTimeout".into())),
+            (reason::NO_FALLBACK, Reason::Hazard(Hazard::NoFallback)),
             ("URLUnavailable", Reason::UrlUnavailable),
             ("NoGuard", Reason::Hazard(Hazard::NoGuard)),
         ] {

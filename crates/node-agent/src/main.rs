@@ -48,7 +48,11 @@ enum Command {
     /// Mark an ordinary boot good; on a trial, go back unless it is confirmed in time
     Guard,
     /// Keep the slot that is running on trial
-    Confirm,
+    Confirm {
+        /// Also clear the hazard NoFallback, because the boot script now spends a trial's try
+        #[arg(long)]
+        fallback_fixed: bool,
+    },
     /// Reboot into the other slot, if it is known to be good
     Rollback,
     /// Write an image to the idle slot and verify it, without making it bootable
@@ -101,7 +105,7 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
         Command::Status => commands::status(&config),
         Command::Doctor => commands::doctor(&config),
         Command::Guard => commands::guard(&config),
-        Command::Confirm => commands::confirm(&config),
+        Command::Confirm { fallback_fixed } => commands::confirm(&config, fallback_fixed),
         Command::Rollback => commands::rollback(&config),
         Command::Write { url, checksum, signature, index_url, index_checksum, index_signature } => {
             let link = |(url, checksum)| IndexLink { url, checksum, signature: index_signature };

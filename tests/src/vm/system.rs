@@ -14,9 +14,10 @@ use crate::process::scratch;
 use crate::tools::{repository, run};
 
 pub(super) const SLOT_MIB: u64 = 20;
-/// All but `panic` only save time under emulation.
-const KERNEL_ARGS: &str =
-    "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off nokaslr cryptomgr.notests";
+/// All but `panic` only save time under emulation. Ten words are enough to exceed the 16
+/// arguments that U-Boot takes, unless the boot script quotes them.
+const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off nokaslr cryptomgr.notests \
+    audit=0 nowatchdog nomodeset";
 const MODULES: &str = "fat vfat nls_cp437 nls_ascii virtio virtio_ring virtio_pci \
     virtio_pci_legacy_dev virtio_pci_modern_dev virtio_net net_failover failover \
     overlay loop dm-mod dm-bufio dm-verity reed_solomon";
@@ -29,12 +30,20 @@ pub struct System {
     confirm_timeout: &'static str,
     flags: Vec<&'static str>,
     has_init: bool,
+    boot_names: Option<[&'static str; 2]>,
 }
 
 impl System {
     pub fn new(version: &str) -> Self {
         let (version, reported_version) = (version.to_owned(), version.to_owned());
-        Self { version, reported_version, confirm_timeout: "10m", flags: vec![], has_init: true }
+        Self {
+            version,
+            reported_version,
+            confirm_timeout: "10m",
+            flags: vec![],
+            has_init: true,
+            boot_names: None,
+        }
     }
 
     /// With no init, the kernel panics.
@@ -50,6 +59,11 @@ impl System {
     /// `healthCommand` fails. There is no guard, so that the verdict is the agent's.
     pub fn unhealthy(self) -> Self {
         Self { flags: vec!["unhealthy", "no-guard"], confirm_timeout: "20s", ..self }
+    }
+
+    /// What the agent's configuration calls the slots.
+    pub fn boot_names(self, names: [&'static str; 2]) -> Self {
+        Self { boot_names: Some(names), ..self }
     }
 
     /// Puts another version in os-release than the one that the image is published as.
@@ -100,8 +114,12 @@ impl System {
             Firmware::Uboot => json!({"uboot": {}}),
             _ => json!({"grub": {"env": "/boot/loader/grub/grubenv"}}),
         };
+        let mut slots = json!({"a": {"root": "/dev/nvme0n1p3"}, "b": {"root": "/dev/nvme0n1p4"}});
+        if let Some([a, b]) = self.boot_names {
+            (slots["a"]["bootName"], slots["b"]["bootName"]) = (a.into(), b.into());
+        }
         json!({
-            "slots": {"a": {"root": "/dev/nvme0n1p3"}, "b": {"root": "/dev/nvme0n1p4"}},
+            "slots": slots,
             "bootloader": bootloader,
             // The script that stands in for this U-Boot's stored environment keeps one copy.
             "acceptHazards": (firmware == Firmware::Uboot).then_some(["SingleEnvironmentCopy"]),

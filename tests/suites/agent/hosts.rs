@@ -156,3 +156,16 @@ async fn a_hazard_stops_the_preflight_the_download_the_reboot_and_the_host_comma
     ends(&bed, "failed", "HangsOnPanic").await;
     assert_undisturbed(&machine);
 }
+
+#[tokio::test]
+async fn a_first_file_that_does_not_parse_leaves_every_host_unread() {
+    let bed = Bed::new().await;
+    let machine = bed.machine(NODE).config(json!({"confirmTimeout": "soon"})).start().await;
+
+    ask_for(&bed, &bed.publish("v2.0.0"), json!({})).await;
+
+    assert_has(&ends(&bed, "rejected", "ConfigInvalid").await, "soon");
+    // Had the agent taken `/` for the host, this would be the boot id of the test's own machine.
+    assert_eq!(says(&bed, "ConfigInvalid").await.boot_id, "");
+    assert_has(&machine.host_command(&["status"]).await.failure(), "soon");
+}

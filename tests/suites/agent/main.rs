@@ -32,6 +32,11 @@ fn target(image: &Published) -> Value {
     json!({"targetVersion": image.version, "image": {"url": image.url, "checksum": image.checksum}})
 }
 
+/// A spec with which the agent's first write, once the hold is lifted, is that of `rebooting`.
+fn ready_to_reboot() -> Value {
+    json!({"holdAt": "Reboot", "verifyNonce": "read it back now"})
+}
+
 async fn edit_spec(bed: &Bed, spec: Value) {
     bed.patch::<OSUpgradeProgress>(NODE, json!({"spec": spec})).await;
 }

@@ -7,7 +7,7 @@ use super::*;
 /// A machine whose agent was killed when `rebooting` was written, before it armed anything.
 async fn killed_before_arming(bed: &Bed, proxy: &ApiProxy) -> Machine {
     let machine = bed.machine(NODE).via(proxy).start().await;
-    ask_for(bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
+    ask_for(bed, &bed.publish("v2.0.0"), ready_to_reboot()).await;
     bed.wait_for_child_phase(NODE, "staged").await;
     proxy.on_write(1, Verdict::CutAfter);
     edit_spec(bed, json!({"holdAt": null})).await;

@@ -87,11 +87,28 @@ async fn a_slot_that_was_damaged_while_the_power_was_off_is_staged_again() {
 }
 
 #[tokio::test]
+async fn a_slot_that_was_damaged_while_it_waited_is_staged_again_before_the_drain() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    let system = Image::new("v2.0.0");
+    ask_for(&bed, &bed.images().publish(&system), json!({"holdAt": "Reboot"})).await;
+    bed.wait_for_child_phase(NODE, "staged").await;
+
+    let slot = OpenOptions::new().write(true).open(machine.slot_path(Slot::B)).unwrap();
+    slot.write_all_at(&[0xaa; 4096], Image::SIZE - 4096).unwrap();
+    edit_spec(&bed, json!({"verifyNonce": "its turn"})).await;
+
+    let status = status_of(&bed, NODE, |status| status.phase == Phase::Staged).await;
+    assert_eq!(status.observed_verify_nonce, "its turn");
+    assert!(machine.slot_bytes(Slot::B).starts_with(&system.bytes()), "the damage is still there");
+}
+
+#[tokio::test]
 async fn a_hold_that_crosses_the_write_of_rebooting_wins() {
     let bed = Bed::new().await;
     let proxy = bed.proxy().await;
     let machine = bed.machine(NODE).via(&proxy).start().await;
-    ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
+    ask_for(&bed, &bed.publish("v2.0.0"), ready_to_reboot()).await;
     bed.wait_for_child_phase(NODE, "staged").await;
 
     proxy.on_write(1, Verdict::Hold);

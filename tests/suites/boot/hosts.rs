@@ -68,6 +68,13 @@ async fn a_mounted_slot_a_read_only_or_full_boot_partition_and_a_killed_agent_do
     assert!((variables(&vm).await, vm.slot_bytes(Slot::B)) == before);
 
     vm.run("mount -o remount,rw /boot/loader").await;
+    // The same files, as on a stock Debian: on the file system of the running slot.
+    let inside = "mount -o remount,rw / && cp /boot/loader/grub/grubenv /boot/ &&
+        sed 's|/boot/loader/grub/|/boot/|' /etc/osupgrade/agent.yaml >/run/agent.yaml &&
+        unshare -m sh -c 'mount --bind /run/agent.yaml /etc/osupgrade/agent.yaml; osupgrade-agent doctor'";
+    let printed = vm.try_run(inside).await.unwrap_err();
+    assert!(printed.contains("/boot/grubenv is inside a slot"), "{printed}");
+
     let full = vm.try_run("dd if=/dev/zero of=/boot/loader/filler bs=1M").await.unwrap_err();
     assert!(full.contains("No space left"), "{full}");
     vm.bed.images().fault(&image, Fault::PauseAt(image.bytes.len() / 2));
@@ -106,6 +113,51 @@ async fn a_kernel_with_no_driver_for_the_disk_falls_back() {
     wait_until("the panic", async || vm.console().contains("Unable to mount root")).await;
     vm.expect_boot(Slot::A, "v1.0.0").await;
     assert_ended(&vm.outcome().await, "failed", "RolledBack", &["slot b did not boot"]);
+}
+
+/// The machine's own script is replaced by one in the manner of RAUC's examples. It has other boot
+/// names, and counts up to three tries for each slot on every boot.
+#[tokio::test]
+#[ignore = "boots a VM; cargo xtask test --all runs it"]
+async fn a_grub_script_with_its_own_names_and_counts_keeps_booting_after_an_upgrade() {
+    let mut vm = Vm::start(Firmware::GrubOnBios).await;
+    let entry = |name: &str, partition: u8| {
+        format!(
+            r#"if [ "$name" = {name} -a "${name}_OK" = 1 -a "${name}_TRY" != 3 ]; then
+               if [ "${name}_TRY" = 0 ]; then set {name}_TRY=1;
+               elif [ "${name}_TRY" = 1 ]; then set {name}_TRY=2; else set {name}_TRY=3; fi;
+               save_env {name}_TRY; linux (hd0,gpt{partition})/boot/vmlinuz
+               root=/dev/nvme0n1p{partition} rootwait ro rauc.slot={name} $kernel_args; boot; fi;"#
+        )
+    };
+    let (first, second) = (entry("system0", 3), entry("system1", 4));
+    vm.run(&format!(
+        "cd /boot/loader/grub &&
+         echo 'source $prefix/local.cfg; load_env; for name in $ORDER; do {first} {second} done' >grub.cfg &&
+         grub-editenv grubenv create && grub-editenv grubenv set ORDER='system0 system1'
+         system0_OK=1 system0_TRY=0 system1_OK=0 system1_TRY=0"
+    ))
+    .await;
+    let image = vm.publish(System::new("v2.0.0").boot_names(["system0", "system1"])).await;
+    vm::request(&vm.bed, &image, "unnamed").await;
+    assert_ended(&vm.outcome().await, "rejected", "BootloaderFailed", &["bootName"]);
+
+    vm.run(
+        r#"sed 's/p3"/&,"bootName":"system0"/; s/p4"/&,"bootName":"system1"/' /etc/osupgrade/agent.yaml
+           >/run/named && mount --bind /run/named /etc/osupgrade/agent.yaml"#,
+    )
+    .await;
+    vm::request(&vm.bed, &image, "named").await;
+    vm.expect_boot(Slot::B, "v2.0.0").await;
+    assert_ended(&vm.outcome().await, "completed", "Upgraded", &[]);
+
+    vm.run("grub-editenv /boot/loader/grub/grubenv set system0_TRY=3 && reboot").await;
+    vm.expect_boot(Slot::B, "v2.0.0").await;
+    let listing =
+        vm.run("osupgrade-agent guard; grub-editenv /boot/loader/grub/grubenv list").await;
+    let variables = crate::interop::variables(&listing);
+    let seen = ["ORDER", "system0_TRY", "system1_TRY"].map(|name| variables[name]);
+    assert_eq!(seen, ["system1 system0", "3", "0"]);
 }
 
 async fn falls_back_once(vm: &mut Vm) {

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use osupgrade_testbed::tools::run;
 use osupgrade_testbed::vm::{self, Firmware, System, Vm, wait_until};
-use osupgrade_testbed::{Fault, Slot};
+use osupgrade_testbed::{Fault, Slot, condition};
 
 use crate::{assert_ended, with_each_bootloader};
 
@@ -13,6 +13,8 @@ with_each_bootloader! {
     upgrades_go_from_a_to_b_and_back_to_a,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
     a_kernel_that_panics_falls_back,
+    #[ignore = "boots a VM; cargo xtask test --all runs it"]
+    a_boot_script_that_spends_no_try_is_found_out,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
     the_guard_brings_back_a_system_that_never_starts_the_agent,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
@@ -46,7 +48,9 @@ async fn comes_back(firmware: Firmware, system: System, version: &str, cause: &s
 
 async fn upgrades_go_from_a_to_b_and_back_to_a(firmware: Firmware) {
     let mut vm = upgraded(firmware).await;
-    assert!(vm.run("cat /proc/cmdline").await.contains("osupgrade.trial"));
+    let command_line = vm.run("cat /proc/cmdline").await;
+    assert!(["osupgrade.trial", "panic=", "nomodeset"].iter().all(|w| command_line.contains(w)));
+    assert!(!vm.run("osupgrade-agent doctor").await.contains("NoFallback"));
     vm.upgrade_to(System::new("v3.0.0")).await;
     vm.expect_boot(Slot::A, "v3.0.0").await;
     assert_ended(&vm.outcome().await, "completed", "Upgraded", &["slot a"]);
@@ -56,6 +60,31 @@ async fn upgrades_go_from_a_to_b_and_back_to_a(firmware: Firmware) {
 #[ignore = "boots a VM; cargo xtask test --all runs it"]
 async fn the_same_disk_upgrades_under_efi() {
     upgrades_go_from_a_to_b_and_back_to_a(Firmware::GrubOnEfi).await;
+}
+
+async fn a_boot_script_that_spends_no_try_is_found_out(firmware: Firmware) {
+    let mut vm = Vm::start(firmware).await;
+    if firmware == Firmware::Uboot {
+        // The script has a checksum, so the command that saves is replaced in the environment.
+        vm.run("sync").await;
+        vm.cut_power();
+        let variables = "BOOT_ORDER=A\nBOOT_A_LEFT=3\nBOOT_B_LEFT=0\nslot_save=true\n";
+        let disk = File::options().write(true).open(vm.disk()).unwrap();
+        disk.write_all_at(&crate::interop::mkenvimage(&[], variables), 1 << 20).unwrap();
+        vm.power_on();
+        vm.expect_boot(Slot::A, "v1.0.0").await;
+    } else {
+        vm.run("sed -i 's/save_env.*/true/' /boot/loader/grub/grub.cfg").await;
+    }
+
+    vm.upgrade_to(System::new("v2.0.0")).await;
+
+    vm.expect_boot(Slot::B, "v2.0.0").await;
+    assert_ended(&vm.outcome().await, "completed", "Upgraded", &[]);
+    let upgradeable = condition(&vm.bed.child(vm::NODE).await, "Upgradeable").unwrap();
+    assert_eq!((&*upgradeable.status, &*upgradeable.reason), ("False", "NoFallback"));
+    assert!(vm.try_run("osupgrade-agent doctor").await.unwrap_err().contains("NoFallback"));
+    vm.run("osupgrade-agent confirm --fallback-fixed && osupgrade-agent doctor").await;
 }
 
 async fn a_kernel_that_panics_falls_back(firmware: Firmware) {

@@ -6,13 +6,13 @@ use std::{fmt, fs};
 
 use rustix::fs::{Access, access};
 
-use super::Backend;
 use super::variables::Variables;
+use super::{Backend, Storage};
 use crate::error::cannot;
 use crate::host::mounts::Mounts;
 use crate::{
-    Boot, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot, SlotState, command,
-    durable,
+    Boot, BootNames, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot,
+    SlotState, command, durable,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,6 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Custom {
     pub(super) host: Host,
     pub(super) config: CustomConfig,
+    pub(super) names: BootNames,
 }
 
 impl fmt::Display for Custom {
@@ -36,35 +37,60 @@ impl Backend for Custom {
             first: self.primary()?,
             slots: PerSlot::try_from_fn(|slot| self.slot_state(slot))?,
             marker,
+            no_fallback: false,
         };
-        // Some programs call a slot bad while its only try is running.
-        if state.on_trial(state.first) && state.slots[state.first] == SlotState::Disabled {
-            state.slots[state.first] = SlotState::TriesExhausted;
+        // Some programs call the primary slot bad while its only try is running. Others call every
+        // slot bad but the running one, and that includes a trial's way back.
+        let first = state.first;
+        if state.slots[first] == SlotState::Disabled {
+            if state.on_trial(first) {
+                state.slots[first] = SlotState::TriesExhausted;
+            } else if !state.in_doubt(first) {
+                state.slots[first] = SlotState::Bootable;
+            }
         }
         Ok(state)
     }
 
-    /// Takes several steps, in an order that is safe to cut anywhere: a slot is good before it is
-    /// primary, and primary before the other is bad. The marker spans them, so that it says
-    /// `trial` whenever an unconfirmed slot can boot.
+    /// This takes several calls, in an order that is safe to cut anywhere: a slot is good before it
+    /// is primary, and primary before the other is bad. The marker is written before the calls that
+    /// start a trial, and after those that end one.
+    ///
+    /// It also has to suit a Raspberry Pi's tryboot. There `set-primary` arms one boot and does not
+    /// change what `get-primary` says, and `set-state good` makes the running slot the primary.
     fn write(&self, boot: &Boot, state: &BootState) -> Result<(), Error> {
         let (before, idle) = (self.read()?, boot.slot.other());
-        if !state.in_doubt(boot.slot) {
-            // Even if it reads as good: only this resets a count of tries.
-            self.call(&["set-state", boot.slot.boot_name(), "good"])?;
+        // Once a trial was armed on this boot, `good` would commit the wrong slot or fail. The
+        // write that armed it has marked this boot good already.
+        let attempt = before.marker.as_ref().map(|marker| &marker.attempt);
+        let has_armed = attempt.is_some_and(|last| last.slot == idle && last.boot_id == boot.id);
+        if !state.in_doubt(boot.slot) && !has_armed {
+            // This is called even if the slot reads as good, since only it resets a count of tries.
+            self.call(&["set-state", &self.names[boot.slot], "good"])?;
         }
         if state.on_trial(idle) {
             self.set_marker(state.marker.as_ref())?;
         }
-        if self.primary()? != state.first {
-            self.call(&["set-primary", state.first.boot_name()])?;
+        // `good` may have moved the primary slot. That must be neither undone nor repeated.
+        if state.first != before.first && self.primary()? != state.first {
+            self.call(&["set-primary", &self.names[state.first]])?;
         }
         let second = state.first.other();
         if state.slots[second] == SlotState::Disabled && before.slots[second] != SlotState::Disabled
         {
-            self.call(&["set-state", second.boot_name(), "bad"])?;
+            self.call(&["set-state", &self.names[second], "bad"])?;
         }
         self.set_marker(state.marker.as_ref())
+    }
+
+    fn storage(&self) -> Result<Vec<Storage>, Error> {
+        let path = self.config.state_dir.clone();
+        Ok(vec![Storage { description: format!("stateDir {}", path.display()), path, bytes: None }])
+    }
+
+    /// `get-state` says only `good` or `bad`.
+    fn shows_spent_tries(&self) -> bool {
+        false
     }
 
     fn inspect(&self) -> Result<Vec<Finding>, Error> {
@@ -96,11 +122,16 @@ impl Custom {
 
     fn primary(&self) -> Result<Slot, Error> {
         let answer = self.call(&["get-primary"])?;
-        answer.parse().map_err(|_| self.unexpected("get-primary", &answer, "A or B"))
+        self.names.slot_in_any_case(&answer).ok_or_else(|| {
+            let BootNames { a, b } = &self.names;
+            let wanted =
+                format!("{a} or {b}; for other names, set slots.a.bootName and slots.b.bootName");
+            self.unexpected("get-primary", &answer, &wanted)
+        })
     }
 
     fn slot_state(&self, slot: Slot) -> Result<SlotState, Error> {
-        match self.call(&["get-state", slot.boot_name()])?.as_str() {
+        match self.call(&["get-state", &self.names[slot]])?.as_str() {
             "good" => Ok(SlotState::Bootable),
             "bad" => Ok(SlotState::Disabled),
             other => Err(self.unexpected("get-state", other, "good or bad")),

@@ -6,12 +6,13 @@ mod uboot;
 mod variables;
 
 use std::fmt;
+use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 
 #[cfg(any(test, fuzzing))]
 pub use self::{grub::fuzz::fuzz_grub_block, uboot::fuzz::fuzz_uboot_environment};
-use crate::{Boot, BootChange, BootState, BootloaderConfig, Error, Finding, Host, Lock};
+use crate::{Boot, BootChange, BootNames, BootState, BootloaderConfig, Error, Finding, Host, Lock};
 
 /// A back end reads a [`BootState`] from its bootloader's variables, and stores one. It does not
 /// decide which changes are safe; [`BootState::apply`] does.
@@ -25,18 +26,27 @@ trait Backend: fmt::Display + fmt::Debug + Send + Sync {
     fn inspect(&self) -> Result<Vec<Finding>, Error>;
 
     /// Where the variables are kept.
-    fn storage(&self) -> Result<Vec<Storage>, Error> {
-        Ok(Vec::new())
+    fn storage(&self) -> Result<Vec<Storage>, Error>;
+
+    /// Takes the lock that the bootloader's own tools use, if they have one.
+    fn lock(&self) -> Result<Option<File>, Error> {
+        Ok(None)
+    }
+
+    /// Whether [`Self::read`] shows that a boot has used up a try.
+    fn shows_spent_tries(&self) -> bool {
+        true
     }
 }
 
-/// A range of a device or file that holds a bootloader's variables.
+/// A place that holds a bootloader's variables.
 pub(crate) struct Storage {
     /// For messages: `the environment in /dev/mmcblk0 at offset …`.
     pub(crate) description: String,
-    /// Where this process finds the device or file.
+    /// The host's path of a device, file or directory.
     pub(crate) path: PathBuf,
-    pub(crate) bytes: Range<u64>,
+    /// The part of it that is used, if the variables are at an offset.
+    pub(crate) bytes: Option<Range<u64>>,
 }
 
 /// A host's bootloader. It keeps nothing in memory; each call reads the host anew.
@@ -44,12 +54,12 @@ pub(crate) struct Storage {
 pub struct Bootloader(Box<dyn Backend>);
 
 impl Bootloader {
-    pub fn new(host: &Host, config: &BootloaderConfig) -> Self {
+    pub fn new(host: &Host, config: &BootloaderConfig, names: BootNames) -> Self {
         let host = host.clone();
         Self(match config.clone() {
-            BootloaderConfig::Grub(config) => Box::new(grub::Grub { host, config }),
-            BootloaderConfig::Uboot(config) => Box::new(uboot::Uboot { host, config }),
-            BootloaderConfig::Custom(config) => Box::new(custom::Custom { host, config }),
+            BootloaderConfig::Grub(config) => Box::new(grub::Grub { host, config, names }),
+            BootloaderConfig::Uboot(config) => Box::new(uboot::Uboot { host, config, names }),
+            BootloaderConfig::Custom(config) => Box::new(custom::Custom { host, config, names }),
         })
     }
 
@@ -65,8 +75,10 @@ impl Bootloader {
         boot: &Boot,
         change: &BootChange,
     ) -> Result<BootState, Error> {
+        let _tools_lock = self.0.lock()?;
         let before = self.0.read()?;
-        let after = before.apply(boot, change)?;
+        let mut after = before.apply(boot, change)?;
+        after.no_fallback &= self.0.shows_spent_tries();
         self.0.write(boot, &after)?;
         if after != before {
             tracing::debug!(bootloader = %self, ?change, "changed the boot state");

@@ -1,15 +1,16 @@
 //! A bootloader's list of variables, and how the marker is kept in one.
 
-use crate::{Attempt, Marker, Slot, TrialOutcome};
+use crate::{Attempt, BootNames, BootState, Marker, PerSlot, Slot, SlotState, TrialOutcome};
 
 const SLOT: &str = "OSUPGRADE_SLOT";
 const STATE: &str = "OSUPGRADE_STATE";
 const ATTEMPT: &str = "OSUPGRADE_ATTEMPT";
 const BOOT_ID: &str = "OSUPGRADE_BOOT_ID";
 const CAUSE: &str = "OSUPGRADE_CAUSE";
+const NO_FALLBACK: &str = "OSUPGRADE_NO_FALLBACK";
 
 /// Bytes kept free during a trial: enough for `abandoned`, and for one more slot in the boot order.
-const ROOM_FOR_OUTCOME: usize = 16;
+const ROOM_FOR_OUTCOME: usize = 32;
 
 /// Entries of the form `name=value`, kept as stored so that those of others survive byte for byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,17 +37,60 @@ impl Variables {
     }
 
     /// The slots in a list of names such as `B A`.
-    pub(super) fn slots_in(&self, name: &str) -> Option<Vec<Slot>> {
-        Some(self.get(name)?.split_whitespace().filter_map(slot_named).collect())
+    pub(super) fn slots_in(&self, list: &str, names: &BootNames) -> Option<Vec<Slot>> {
+        Some(self.get(list)?.split_whitespace().filter_map(|name| names.slot(name)).collect())
     }
 
     /// Puts `slots` at the head of a list, and keeps other names in it, such as a rescue system's.
-    pub(super) fn set_slots(&mut self, name: &str, slots: impl IntoIterator<Item = Slot>) {
-        let mut names: Vec<&str> = slots.into_iter().map(Slot::boot_name).collect();
-        let listed = self.get(name).unwrap_or_default().split_whitespace();
+    pub(super) fn set_slots(
+        &mut self,
+        list: &str,
+        names: &BootNames,
+        slots: impl IntoIterator<Item = Slot>,
+    ) {
+        let mut words: Vec<&str> = slots.into_iter().map(|slot| names[slot].as_str()).collect();
+        let listed = self.get(list).unwrap_or_default().split_whitespace();
         // In GRUB's block, a stray backslash at the end would swallow the next line.
-        names.extend(listed.filter(|name| slot_named(name).is_none() && !name.contains('\\')));
-        self.set(name, &names.join(" "));
+        words.extend(listed.filter(|name| names.slot(name).is_none() && !name.contains('\\')));
+        self.set(list, &words.join(" "));
+    }
+
+    /// Refuses a boot order that calls the slots something else than `names`. We would write
+    /// variables that the boot script never reads.
+    ///
+    /// A third name, such as a rescue system's, is fine if both slots are accounted for: one is in
+    /// the order, and the other is there too or has its variable among `own_variables`.
+    pub(super) fn check_boot_names(
+        &self,
+        list: &str,
+        names: &BootNames,
+        own_variables: &PerSlot<String>,
+    ) -> Result<(), String> {
+        let (text, listed) = (self.get(list).unwrap_or_default(), self.slots_in(list, names));
+        let listed = listed.unwrap_or_default();
+        let has_other_names = text.split_whitespace().count() > listed.len();
+        let is_known =
+            |slot: &Slot| listed.contains(slot) || self.get(&own_variables[*slot]).is_some();
+        if has_other_names && (listed.is_empty() || !Slot::BOTH.iter().all(is_known)) {
+            return Err(format!(
+                "has {list}={text}, but the slots' boot names are {} and {}: set slots.a.bootName \
+                 and slots.b.bootName to the names that the boot script uses",
+                names.a, names.b
+            ));
+        }
+        Ok(())
+    }
+
+    /// The whole state, from what a back end has decoded and the variables that all share.
+    pub(super) fn state(&self, first: Slot, slots: PerSlot<SlotState>) -> BootState {
+        let no_fallback = self.get(NO_FALLBACK) == Some("1");
+        BootState { first, slots, marker: self.marker(), no_fallback }
+    }
+
+    /// Stores the part of `state` that is the same for every back end.
+    pub(super) fn set_shared(&mut self, state: &BootState) {
+        self.set_marker(state.marker.as_ref());
+        if state.no_fallback { self.set(NO_FALLBACK, "1") } else { self.remove(NO_FALLBACK) }
     }
 
     /// The marker, or `None` if any of its variables is missing or has an unknown value.
@@ -60,7 +104,7 @@ impl Variables {
             _ => return None,
         };
         let attempt = Attempt {
-            slot: slot_named(self.get(SLOT)?)?,
+            slot: BootNames::default().slot(self.get(SLOT)?)?,
             id: self.get(ATTEMPT)?.to_owned(),
             boot_id: self.get(BOOT_ID)?.to_owned(),
         };
@@ -76,7 +120,7 @@ impl Variables {
             TrialOutcome::Confirmed => ("confirmed", ""),
             TrialOutcome::Abandoned { cause } => ("abandoned", cause.as_str()),
         };
-        self.set(SLOT, attempt.slot.boot_name());
+        self.set(SLOT, attempt.slot.letter());
         self.set(STATE, state);
         self.set(ATTEMPT, &attempt.id);
         self.set(BOOT_ID, &attempt.boot_id);
@@ -93,13 +137,9 @@ impl Variables {
         if self.get(STATE) == Some("trial") {
             let mut ended = least.clone();
             ended.set(STATE, &"x".repeat(ROOM_FOR_OUTCOME));
+            ended.set(NO_FALLBACK, "1");
             pack(&ended)?;
         }
         pack(self).or_else(|| pack(&least))
     }
-}
-
-/// Boot scripts compare names exactly, so `a` is not `A` here.
-fn slot_named(name: &str) -> Option<Slot> {
-    Slot::BOTH.into_iter().find(|slot| slot.boot_name() == name)
 }

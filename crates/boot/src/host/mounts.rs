@@ -107,6 +107,14 @@ pub(crate) fn partition(host: &Host, device: Dev) -> Option<(Dev, u64)> {
     Some((device_number(&host.read_text(sysfs(device, "../dev")).ok()?)?, start * 512))
 }
 
+/// The path of the disk that `device` is, or is a partition of, or is mapped onto.
+pub(crate) fn disk_name(host: &Host, device: Dev) -> Option<String> {
+    let lowest = with_backing(host, vec![device]).pop()?;
+    let disk = partition(host, lowest).map_or(lowest, |(disk, _)| disk);
+    let uevent = host.read_text(sysfs(disk, "uevent")).ok()?;
+    uevent.lines().find_map(|line| Some(format!("/dev/{}", line.strip_prefix("DEVNAME=")?)))
+}
+
 /// `devices`, and all that they are mapped onto by dm-verity, dm-crypt, LVM or RAID.
 pub(crate) fn with_backing(host: &Host, mut devices: Vec<Dev>) -> Vec<Dev> {
     let backing = |&device: &Dev| {

@@ -148,11 +148,12 @@ fn is_empty_xfs(head: &[u8]) -> bool {
     allocated.saturating_sub(free) <= 3
 }
 
-/// `mkfs.btrfs` commits at most eight transactions, and fills under 256 KiB.
+/// `mkfs.btrfs` 6.2 commits six transactions. Small files are kept in the metadata and use no more
+/// space, so after any further transaction the file system has to count as used.
 fn is_new_btrfs(head: &[u8]) -> bool {
     let [generation, used] =
         [0x1_0048, 0x1_0078].map(|offset| u64::from_le_bytes(bytes_at(head, offset)));
-    generation <= 8 && used <= 256 << 10
+    generation <= 6 && used <= 256 << 10
 }
 
 /// Whether the allocation table has no cluster in use, as far as it lies within the head.
@@ -167,4 +168,30 @@ fn is_empty_fat(head: &[u8], reserved: usize) -> bool {
     let end = (first_sector + sectors).saturating_mul(sector_size).min(HEAD);
     let table = head.get(first_sector * sector_size + reserved..end);
     table.is_some_and(|table| table.iter().all(|&byte| byte == 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn head(fields: &[(usize, [u8; 8])]) -> Vec<u8> {
+        let mut head = vec![0; HEAD];
+        for (offset, bytes) in fields {
+            head[*offset..][..8].copy_from_slice(bytes);
+        }
+        head
+    }
+
+    /// The numbers are those that Debian 12's mkfs.xfs and mkfs.btrfs write, with no file and with
+    /// one of five bytes.
+    #[test]
+    fn one_small_file_makes_xfs_and_btrfs_count_as_used() {
+        let xfs = |free: u64| head(&[(128, 64_u64.to_be_bytes()), (136, free.to_be_bytes())]);
+        assert_eq!([61, 60].map(|free| is_empty_xfs(&xfs(free))), [true, false]);
+
+        let btrfs = |generation: u64| {
+            head(&[(0x1_0048, generation.to_le_bytes()), (0x1_0078, 147_456_u64.to_le_bytes())])
+        };
+        assert_eq!([6, 7].map(|generation| is_new_btrfs(&btrfs(generation))), [true, false]);
+    }
 }

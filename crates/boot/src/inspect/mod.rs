@@ -3,6 +3,7 @@
 mod content;
 mod panic;
 mod placement;
+mod slot_paths;
 mod units;
 
 pub use content::inspect_idle_content;
@@ -15,17 +16,15 @@ use crate::{
 ///
 /// Hold the lock, or a slot that is being staged reads as busy.
 pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) -> Vec<Finding> {
-    let bootloader = Bootloader::new(host, bootloader);
-    let slots = SlotDevices::find(host, slots);
+    let bootloader = Bootloader::new(host, bootloader, slots.boot_names());
+    let slots = slot_paths::check(host, slots).and_then(|()| SlotDevices::find(host, slots));
     let mut findings = Vec::new();
     if let Err(error) = slots.clone().and_then(|slots| inspect_slots(&slots, &mut findings)) {
         findings.push(error.into());
     }
     match (inspect_bootloader(&bootloader, &mut findings), &slots) {
         (Err(error), _) => findings.push(error.into()),
-        (Ok(()), Ok(slots)) => {
-            findings.extend(placement::check(host, slots, &bootloader).err().map(Finding::from));
-        }
+        (Ok(()), Ok(slots)) => findings.extend(placement::check(host, slots, &bootloader)),
         (Ok(()), Err(_)) => {}
     }
     findings.extend(panic::check(host));
@@ -60,6 +59,7 @@ fn inspect_bootloader(bootloader: &Bootloader, found: &mut Vec<Finding>) -> Resu
             "{bootloader} has no tries left: enable the guard's unit, which marks each boot good"
         )),
     });
+    found.extend(state.no_fallback.then(Finding::no_fallback));
     found.extend(bootloader.inspect()?);
     Ok(())
 }

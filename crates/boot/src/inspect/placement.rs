@@ -1,39 +1,99 @@
-//! Where the bootloader keeps its variables, which must be outside both slots.
+//! Where the bootloader keeps its variables. They must be outside both slots.
 
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::bootloader::Storage;
-use crate::host::mounts;
-use crate::slots::Identity;
-use crate::{Bootloader, Error, Host, Slot, SlotDevices};
+use rustix::fs::Dev;
 
-pub(super) fn check(
-    host: &Host,
-    slots: &SlotDevices,
-    bootloader: &Bootloader,
-) -> Result<(), Error> {
-    for Storage { description, path, bytes } in bootloader.storage()? {
-        let Some(variables) = identity_of(&path).map(|device| Extent::new(host, device, bytes))
-        else {
-            continue;
-        };
-        for slot in Slot::BOTH {
-            if variables.overlaps(&Extent::new(host, slots.identity(slot), 0..slots.size(slot)?)) {
-                return Err(Error::Bootloader(format!(
-                    "{description} lies inside {}, so an image would overwrite it: correct \
-                     slots.{slot}.root, or move the partition or the environment",
-                    slots.describe(slot)
-                )));
-            }
+use crate::bootloader::Storage;
+use crate::host::mounts::{self, Mounts};
+use crate::slots::Identity;
+use crate::{Bootloader, Error, Finding, Host, PerSlot, Slot, SlotDevices};
+
+pub(super) fn check(host: &Host, slots: &SlotDevices, bootloader: &Bootloader) -> Option<Finding> {
+    let mounts = Mounts::of(host);
+    let checked = bootloader.storage().and_then(|places| {
+        for place in &places {
+            check_overlap(host, slots, place)?;
+            check_file_system(host, &mounts, slots, place)?;
+        }
+        Ok(places)
+    });
+    let places = match checked {
+        Ok(places) => places,
+        Err(error) => return Some(error.into()),
+    };
+    let path = &places.first()?.path;
+    let device = device_at(host, path).or_else(|| Some(mounts.holding(host, path)?.device));
+    let slots = PerSlot { a: slots.device(Slot::A)?, b: slots.device(Slot::B)? };
+    two_disks(host, &slots, device?)
+}
+
+/// Variables at an offset of a disk must not reach into a slot.
+fn check_overlap(host: &Host, slots: &SlotDevices, place: &Storage) -> Result<(), Error> {
+    let Some((medium, bytes)) = identity_at(host, &place.path).zip(place.bytes.clone()) else {
+        return Ok(());
+    };
+    let variables = Extent::new(host, medium, bytes);
+    for slot in Slot::BOTH {
+        if variables.overlaps(&Extent::new(host, slots.identity(slot), 0..slots.size(slot)?)) {
+            return Err(Error::Bootloader(format!(
+                "{} lies inside {}, so an image would overwrite it: correct slots.{slot}.root, or \
+                 move the partition or the environment",
+                place.description,
+                slots.describe(slot)
+            )));
         }
     }
     Ok(())
 }
 
-fn identity_of(path: &Path) -> Option<Identity> {
-    Identity::of(&fs::metadata(path).ok()?)
+/// Variables in a file must not be on the file system of the running system.
+fn check_file_system(
+    host: &Host,
+    mounts: &Mounts,
+    slots: &SlotDevices,
+    place: &Storage,
+) -> Result<(), Error> {
+    let mounted_at = |path: &Path| mounts.holding(host, path).map(|mount| mount.device);
+    let Some(device) = mounted_at(&place.path).filter(|_| device_at(host, &place.path).is_none())
+    else {
+        return Ok(());
+    };
+    // A slot is mounted at `/`, or at `/usr` on a host whose root is kept across upgrades. Devices
+    // are compared, and not paths, so that a bind mount or a symlink does not hide anything.
+    let backing = mounts::with_backing(host, vec![device]);
+    let is_slot = |slot| slots.device(slot).is_some_and(|device| backing.contains(&device));
+    if mounted_at(Path::new("/usr")) == Some(device) || Slot::BOTH.into_iter().any(is_slot) {
+        return Err(Error::Bootloader(format!(
+            "{} is inside a slot, so the other slot would not see it, and an upgrade would \
+             overwrite it: move it, with the boot script, to a partition outside both slots, and \
+             mount that partition in every image",
+            place.description
+        )));
+    }
+    Ok(())
+}
+
+fn two_disks(host: &Host, slots: &PerSlot<Dev>, variables: Dev) -> Option<Finding> {
+    let [a, b, variables] = [slots.a, slots.b, variables].map(|dev| mounts::disk_name(host, dev));
+    let (a, b, variables) = (a?, b?, variables?);
+    (a != b).then(|| {
+        Finding::warning(format!(
+            "slot a is on {a} and slot b on {b}, and the bootloader's variables are on \
+             {variables}: the firmware must start from that disk, the boot script must look on \
+             both, and neither slot boots if that disk fails"
+        ))
+    })
+}
+
+fn identity_at(host: &Host, path: &Path) -> Option<Identity> {
+    Identity::of(&fs::metadata(host.resolve(path).ok()?).ok()?)
+}
+
+fn device_at(host: &Host, path: &Path) -> Option<Dev> {
+    identity_at(host, path)?.device()
 }
 
 /// A range of bytes on a whole disk, or in a plain file.
@@ -87,5 +147,27 @@ mod tests {
             assert_eq!(on(0, start..start + 0x4000).overlaps(&slot), overlaps, "{start:#x}");
         }
         assert!(!on(8, 0x40_0000..0x40_4000).overlaps(&slot), "another disk");
+    }
+
+    #[test]
+    fn with_slots_on_two_disks_the_disk_of_the_bootloader_is_named() {
+        let scratch = Scratch::new();
+        for (disk, major) in [("sda", 4000), ("sdb", 4001)] {
+            scratch.write(&format!("sys/devices/{disk}/dev"), format!("{major}:0\n"));
+            scratch.write(&format!("sys/devices/{disk}/uevent"), format!("DEVNAME={disk}\n"));
+            scratch.link(&format!("sys/dev/block/{major}:0"), &format!("/sys/devices/{disk}"));
+            for number in 1..=3 {
+                let partition = format!("sys/devices/{disk}/{disk}{number}");
+                scratch.write(&format!("{partition}/start"), "2048\n");
+                scratch.link(&format!("sys/dev/block/{major}:{number}"), &format!("/{partition}"));
+            }
+        }
+        let with_b =
+            |b| two_disks(&scratch.host, &PerSlot { a: makedev(4000, 2), b }, makedev(4001, 1));
+
+        assert_eq!(with_b(makedev(4000, 3)), None);
+        let message = with_b(makedev(4001, 2)).unwrap().message;
+        assert!(message.contains("a is on /dev/sda and slot b on /dev/sdb"), "{message}");
+        assert!(message.contains("variables are on /dev/sdb"), "{message}");
     }
 }

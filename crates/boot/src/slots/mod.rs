@@ -15,7 +15,7 @@ use rustix::fs::{Dev, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::host::mounts::Mounts;
-use crate::{Boot, Error, Host, PerSlot, Refusal, SlotsConfig};
+use crate::{Boot, BootNames, Error, Host, PerSlot, Refusal, SlotsConfig};
 
 /// Shown as `a` or `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,8 +35,8 @@ impl Slot {
         }
     }
 
-    /// The name by which bootloaders know the slot.
-    pub(crate) fn boot_name(self) -> &'static str {
+    /// `A` or `B`: its name in the marker and, unless another is configured, in the boot script.
+    pub(crate) fn letter(self) -> &'static str {
         match self {
             Self::A => "A",
             Self::B => "B",
@@ -46,7 +46,7 @@ impl Slot {
 
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.boot_name().to_ascii_lowercase())
+        f.pad(&self.letter().to_ascii_lowercase())
     }
 }
 
@@ -54,7 +54,7 @@ impl FromStr for Slot {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let named = Self::BOTH.into_iter().find(|s| s.boot_name().eq_ignore_ascii_case(name));
+        let named = Self::BOTH.into_iter().find(|s| s.letter().eq_ignore_ascii_case(name));
         named.ok_or_else(|| Error::SlotUnknown(format!("{name:?} is not a slot: use a or b")))
     }
 }
@@ -96,6 +96,7 @@ struct Place {
 pub struct SlotDevices {
     host: Host,
     places: PerSlot<Place>,
+    boot_names: BootNames,
 }
 
 impl SlotDevices {
@@ -115,10 +116,14 @@ impl SlotDevices {
                 ))
             })
         })?;
-        let slots = Self { host: host.clone(), places };
+        let slots = Self { host: host.clone(), places, boot_names: config.boot_names() };
         if slots.places.a.identity == slots.places.b.identity {
             let (a, b) = (slots.describe(Slot::A), slots.describe(Slot::B));
             return Err(Error::SlotUnknown(format!("{a} and {b} are the same device")));
+        }
+        if slots.boot_names.a.eq_ignore_ascii_case(&slots.boot_names.b) {
+            let name = &slots.boot_names.a;
+            return Err(Error::SlotUnknown(format!("both slots have the bootName {name}")));
         }
         Ok(slots)
     }
@@ -190,7 +195,7 @@ impl SlotDevices {
         self.places[slot].identity
     }
 
-    fn device(&self, slot: Slot) -> Option<Dev> {
+    pub(crate) fn device(&self, slot: Slot) -> Option<Dev> {
         self.identity(slot).device()
     }
 

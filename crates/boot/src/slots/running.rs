@@ -42,9 +42,10 @@ impl SlotDevices {
         })?;
         // The last of a repeated parameter wins, as in the kernel.
         let value = |name| words.iter().rev().find_map(|w| w.strip_prefix(name)?.strip_prefix('='));
-        let names = ["osupgrade.slot", "rauc.slot"].into_iter().filter_map(value);
+        let by_boot_name = |name| self.boot_names.slot_in_any_case(name);
+        let ours = value("osupgrade.slot").and_then(|n| n.parse().ok().or_else(|| by_boot_name(n)));
+        let named = ours.into_iter().chain(value("rauc.slot").and_then(by_boot_name));
         let roots = ["root", "systemd.verity_root_data"].into_iter().filter_map(value);
-        let named = names.filter_map(|name| name.parse().ok());
         let slots = named.chain(roots.filter_map(|root| self.named_by(root)));
         one_of(slots, "the kernel command line names both slots: fix the boot script")
     }

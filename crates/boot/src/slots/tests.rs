@@ -5,7 +5,7 @@ use crate::tests::{Scratch, assert_says};
 use crate::{Error, PerSlot, SlotConfig};
 
 fn find(scratch: &Scratch, b: &str) -> Result<SlotDevices, Error> {
-    let root = |path: &str| SlotConfig { root: path.into() };
+    let root = |path: &str| SlotConfig { root: path.into(), boot_name: None };
     SlotDevices::find(&scratch.host, &PerSlot { a: root("/dev/a"), b: root(b) })
 }
 
@@ -34,6 +34,23 @@ fn the_kernel_command_line_names_the_running_slot() {
         scratch.write("proc/cmdline", line);
         assert_eq!(find(&scratch, "/dev/b").unwrap().running(), Ok(Slot::B), "{line}");
     }
+}
+
+#[test]
+fn the_command_line_may_use_a_configured_boot_name() {
+    let scratch = Scratch::new();
+    let named = |a: &str, b: &str| {
+        let config = serde_json::json!({
+            "a": {"root": "/dev/a", "bootName": a},
+            "b": {"root": "/dev/b", "bootName": b},
+        });
+        SlotDevices::find(&scratch.host, &serde_json::from_value(config).unwrap())
+    };
+    for line in ["rauc.slot=system1", "osupgrade.slot=system1", "osupgrade.slot=b"] {
+        scratch.write("proc/cmdline", line);
+        assert_eq!(named("system0", "system1").unwrap().running(), Ok(Slot::B), "{line}");
+    }
+    assert_says(named("os", "OS"), &["both slots have the bootName os"]);
 }
 
 #[test]

@@ -50,6 +50,48 @@ fn an_ordinary_boot_is_marked_good_only_if_the_script_spent_a_try() {
 }
 
 #[test]
+fn other_boot_names_are_refused_untouched_until_they_are_configured() {
+    let factory =
+        "ORDER=system0 system1\nsystem0_OK=1\nsystem0_TRY=0\nsystem1_OK=0\nsystem1_TRY=0\n";
+    let (scratch, _) = grub(block(factory));
+    let arm = |names| {
+        let loader = scratch.bootloader_with_names(json!({"grub": {}}), names);
+        scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()))
+    };
+    for names in [["A", "B"], ["system0", "sytem1"], ["System0", "System1"]] {
+        assert_says(arm(names), &["ORDER=system0 system1", "slots.a.bootName"]);
+        assert_eq!(scratch.read(ENV), block(factory));
+    }
+
+    arm(["system0", "system1"]).unwrap();
+
+    let armed = "ORDER=system1 system0\nsystem0_OK=1\nsystem0_TRY=0\nsystem1_OK=1\nsystem1_TRY=0\n\
+                 OSUPGRADE_SLOT=B\n";
+    assert!(String::from_utf8(scratch.read(ENV)).unwrap().contains(armed));
+}
+
+#[test]
+fn the_other_slots_count_of_tries_is_left_alone() {
+    for ok in [0, 1] {
+        let counts = |a| format!("ORDER=B A\nA_OK=1\nA_TRY={a}\nB_OK={ok}\nB_TRY=3\n");
+        let (scratch, loader) = grub(block(&counts(2)));
+        scratch.apply(&loader, &old_boot(), BootChange::MarkGood).unwrap();
+        assert_eq!(scratch.read(ENV), block(&counts(0)));
+    }
+}
+
+#[test]
+fn a_trial_whose_try_was_not_spent_is_a_hazard_until_it_is_cleared() {
+    let (scratch, loader) = grub(block(FACTORY));
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
+    scratch.apply(&loader, &trial_boot(), BootChange::Confirm(attempt())).unwrap();
+    assert_eq!(scratch.obstacles(json!({"grub": {}}))[0].0, "NoFallback");
+
+    scratch.apply(&loader, &trial_boot(), BootChange::ClearNoFallback).unwrap();
+    assert_eq!(scratch.obstacles(json!({"grub": {}})), []);
+}
+
+#[test]
 fn beside_long_variables_an_upgrade_changes_the_first_sector_alone() {
     let (scratch, loader) = grub(block(&format!("{FACTORY}opts={}\n", "x".repeat(460))));
     scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
@@ -76,7 +118,7 @@ fn a_cut_while_other_variables_move_is_made_up_for_by_the_next_write() {
 #[test]
 fn a_trial_that_could_start_can_always_be_abandoned() {
     let mut refused = 0;
-    for filler in (820..880).step_by(3) {
+    for filler in (780..840).step_by(3) {
         let before = block(&format!("{FACTORY}opts={}\n", "x".repeat(filler)));
         let (scratch, loader) = grub(before.clone());
         let armed = scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()));

@@ -1,6 +1,7 @@
-use serde_json::json;
+use serde_json::{from_value, json};
 
 use super::Scratch;
+use crate::inspect;
 
 const GUARD: &str = include_str!("../../../../examples/systemd/osupgrade-guard.service");
 
@@ -78,5 +79,45 @@ fn another_updater_that_marks_boots_good_is_a_hazard_until_it_is_masked() {
 
         scratch.link(&format!("etc/systemd/system/{name}"), "/dev/null");
         assert_eq!(reasons(&scratch), [""; 0], "{name}");
+    }
+}
+
+#[test]
+fn a_grubenv_on_the_file_system_of_the_running_slot_is_refused() {
+    for (other_mount, is_inside) in [
+        ("", true),
+        ("2 1 8:1 / /boot/efi rw - vfat /dev/sda1 rw", true),
+        ("2 1 8:2 /srv/boot /boot rw - ext4 /dev/sda2 rw", true),
+        ("2 1 8:1 / /boot rw - vfat /dev/sda1 rw", false),
+        // The slots hold /usr alone.
+        ("2 1 8:3 / /usr ro - erofs /dev/sda3 ro", false),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write(
+            "proc/1/mountinfo",
+            format!("1 0 8:2 / / rw - ext4 /dev/sda2 rw\n{other_mount}"),
+        );
+        assert_eq!(
+            reasons(&scratch),
+            Vec::from_iter(is_inside.then_some("BootloaderFailed")),
+            "{other_mount}"
+        );
+    }
+}
+
+#[test]
+fn a_slot_that_is_named_by_its_file_system_is_refused_with_a_stable_name() {
+    for unstable in ["dev/disk/by-label/root_b", "dev/disk/by-uuid/1234"] {
+        let scratch = Scratch::new();
+        scratch.link(unstable, "../../b");
+        scratch.link("dev/disk/by-partuuid/0a1b-02", "../../a");
+        scratch.link("dev/disk/by-partuuid/0a1b-03", "../../b");
+        let slots = json!({"a": {"root": "/dev/a"}, "b": {"root": format!("/{unstable}")}});
+        let (slots, grub) = (from_value(slots).unwrap(), from_value(json!({"grub": {}})).unwrap());
+
+        let finding = inspect(&scratch.host, &slots, &grub).remove(0);
+
+        assert_eq!(finding.reason(), Some("SlotUnknown"));
+        assert!(finding.message.ends_with("use /dev/disk/by-partuuid/0a1b-03"), "{finding:?}");
     }
 }

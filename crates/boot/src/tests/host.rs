@@ -3,7 +3,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::{Scratch, assert_says, seeded};
-use crate::{Argv, CommandFailure, Slot, StagedRecord, check_reboot, reboot};
+use crate::{Argv, CommandFailure, Inhibitors, Slot, StagedRecord, check_reboot, reboot};
 
 fn shell(script: &str) -> Argv {
     Argv::try_from(["/bin/sh", "-c", script].map(String::from).to_vec()).unwrap()
@@ -91,11 +91,14 @@ fn what_is_staged_is_known_until_it_is_erased_or_the_host_reboots() {
 }
 
 #[test]
-fn the_reboot_command_gets_the_host_root_and_its_failure_is_quoted() {
+fn the_reboot_command_is_told_not_to_skip_the_firmware_and_its_failure_is_quoted() {
     let scratch = Scratch::new();
-    reboot(&scratch.host, Some(&shell("echo asked > \"$HOST_ROOT/request\""))).unwrap();
-    assert_eq!(scratch.read("request"), b"asked\n");
-    let refused = reboot(&scratch.host, Some(&shell("echo inhibited >&2; exit 3")));
+    let reboot = |script| reboot(&scratch.host, Some(&shell(script)), Inhibitors::Respect);
+    let skipped = "$SYSTEMCTL_SKIP_AUTO_KEXEC $SYSTEMCTL_SKIP_AUTO_SOFT_REBOOT";
+    let script = format!("echo {skipped} > \"$HOST_ROOT/request\"");
+    reboot(&script).unwrap();
+    assert_eq!(scratch.read("request"), b"1 1\n");
+    let refused = reboot("echo inhibited >&2; exit 3");
     assert_says(refused, &["/bin/sh", "exit status: 3", "inhibited"]);
 }
 

@@ -6,6 +6,7 @@ mod grub;
 mod hazards;
 mod host;
 mod rules;
+mod tryboot;
 mod uboot;
 
 use std::fs;
@@ -15,7 +16,9 @@ use std::path::PathBuf;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use crate::{Attempt, Boot, BootChange, BootState, Bootloader, Error, Host, Slot, inspect};
+use crate::{
+    Attempt, Boot, BootChange, BootNames, BootState, Bootloader, Error, Host, Slot, inspect,
+};
 
 /// A host that runs slot a, whose slots are plain files.
 pub(crate) struct Scratch {
@@ -53,7 +56,12 @@ impl Scratch {
     }
 
     fn bootloader(&self, config: serde_json::Value) -> Bootloader {
-        Bootloader::new(&self.host, &serde_json::from_value(config).unwrap())
+        self.bootloader_with_names(config, ["A", "B"])
+    }
+
+    fn bootloader_with_names(&self, config: serde_json::Value, [a, b]: [&str; 2]) -> Bootloader {
+        let config = serde_saphyr::from_str(&config.to_string()).unwrap();
+        Bootloader::new(&self.host, &config, BootNames { a: a.into(), b: b.into() })
     }
 
     /// The findings that stop an upgrade of the slots `/dev/a` and `/dev/b`: reason and message.

@@ -26,6 +26,19 @@ fn a_trial_gets_one_boot() {
 }
 
 #[test]
+fn an_unspent_try_is_remembered_until_a_boot_spends_one() {
+    let confirm = BootChange::Confirm(attempt());
+    assert!(!on_trial().apply(&trial_boot(), &confirm).unwrap().no_fallback);
+    assert!(armed().apply(&trial_boot(), &abandon("")).unwrap().no_fallback);
+
+    let confirmed = armed().apply(&trial_boot(), &confirm).unwrap();
+    let mut later = confirmed.apply(&trial_boot(), &BootChange::MarkGood).unwrap();
+    assert!(later.no_fallback);
+    later.slots.b = SlotState::TriesExhausted;
+    assert!(!later.apply(&trial_boot(), &BootChange::MarkGood).unwrap().no_fallback);
+}
+
+#[test]
 fn a_confirmed_slot_stays() {
     let mut state = on_trial().apply(&trial_boot(), &BootChange::Confirm(attempt())).unwrap();
     assert_eq!([state.power_on(), state.power_on()], [Some(Slot::B); 2]);

@@ -115,6 +115,75 @@ fn tries_that_ordinary_boots_spent_are_given_back() {
 }
 
 #[test]
+fn the_idle_slot_gets_no_tries_back_unless_it_becomes_the_first() {
+    let (scratch, loader) =
+        board(SINGLE, &[copy(None, &[b"BOOT_ORDER=A B\0BOOT_A_LEFT=2\0BOOT_B_LEFT=1\0"])]);
+    scratch.apply(&loader, &old_boot(), BootChange::MarkGood).unwrap();
+    assert_eq!(variables(&scratch), "BOOT_ORDER=A B\0BOOT_A_LEFT=3\0BOOT_B_LEFT=1\0");
+    scratch.apply(&loader, &old_boot(), BootChange::RollBack).unwrap();
+    assert_eq!(variables(&scratch), "BOOT_ORDER=B A\0BOOT_A_LEFT=3\0BOOT_B_LEFT=3\0");
+}
+
+#[test]
+fn other_boot_names_are_refused_untouched_until_they_are_configured() {
+    let factory = "BOOT_ORDER=os0 os1\0BOOT_os0_LEFT=3\0BOOT_os1_LEFT=0\0";
+    let (scratch, _) = board(SINGLE, &[copy(None, &[factory.as_bytes()])]);
+    let arm = |names| {
+        let loader = scratch.bootloader_with_names(json!({"uboot": {}}), names);
+        scratch.apply(&loader, &old_boot(), BootChange::Try(attempt()))
+    };
+    for names in [["A", "B"], ["os0", "B"]] {
+        assert_says(arm(names), &["BOOT_ORDER=os0 os1", "slots.a.bootName"]);
+        assert_eq!(variables(&scratch), factory);
+    }
+    arm(["os0", "os1"]).unwrap();
+    assert!(
+        variables(&scratch).starts_with("BOOT_ORDER=os1 os0\0BOOT_os0_LEFT=3\0BOOT_os1_LEFT=1")
+    );
+}
+
+#[test]
+fn a_write_waits_for_fw_setenv_and_keeps_what_that_has_set() {
+    let (scratch, loader) = board(SINGLE, &[copy(None, &[b"serial=old\0", RAUC])]);
+    let theirs = std::fs::File::create(scratch.path("var/lock/fw_printenv.lock")).unwrap();
+    theirs.lock().unwrap();
+
+    std::thread::scope(|threads| {
+        let ours =
+            threads.spawn(|| scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())));
+        // This only gives a write that ignores the lock the time to go wrong.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        scratch.write("dev/disk", disk(&[copy(None, &[b"serial=new\0", RAUC])]));
+        theirs.unlock().unwrap();
+        ours.join().unwrap().unwrap();
+    });
+
+    assert_eq!(scratch.read("dev/disk"), disk(&[copy(None, &[b"serial=new\0", ARMED, MARKER])]));
+}
+
+#[test]
+fn an_emmc_boot_area_is_written_and_left_protected() {
+    let (scratch, loader) = board(REDUNDANT, &[copy(Some(1), &[RAUC]), copy(Some(0), &[RAUC])]);
+    scratch.write("sys/class/block/disk/force_ro", "1\n");
+    assert_eq!(loader.inspect(), Ok(vec![]));
+    assert_eq!(scratch.read("sys/class/block/disk/force_ro"), b"1\n", "a check writes nothing");
+
+    scratch.apply(&loader, &old_boot(), BootChange::Try(attempt())).unwrap();
+
+    assert_eq!(loader.state().unwrap().next(), Some(Slot::B));
+    assert_eq!(scratch.read("sys/class/block/disk/force_ro"), b"1");
+}
+
+#[test]
+fn an_environment_file_inside_the_running_slot_is_refused() {
+    let (scratch, _) = board("/boot/uboot.env 0 0x400", &[]);
+    scratch.write("boot/uboot.env", copy(None, &[RAUC]));
+    scratch.write("proc/1/mountinfo", "1 0 179:2 / / rw - ext4 /dev/root rw\n");
+    let [(_, message)] = &scratch.obstacles(json!({"uboot": {}}))[..] else { panic!() };
+    assert!(message.contains("/boot/uboot.env") && message.contains("inside a slot"), "{message}");
+}
+
+#[test]
 fn nothing_is_written_when_nothing_changes() {
     let copies = [copy(Some(1), &[RAUC]), vec![0; SIZE]];
     let (scratch, loader) = board(REDUNDANT, &copies);

@@ -7,9 +7,10 @@ use osupgrade_boot::BootChange;
 
 use crate::host::System;
 
-/// Keeps the running slot, whatever the checks would say.
-pub fn confirm(config: &Path) -> Result<()> {
-    let system = System::load(config);
+/// Keeps the running slot, whatever the checks would say. `fallback_fixed` also clears the hazard
+/// `NoFallback`, which the agent could otherwise see fixed only by risking another trial.
+pub fn confirm(config: &Path, fallback_fixed: bool) -> Result<()> {
+    let system = System::load(config)?;
     let slots = system.slots(&system.disk()?)?;
     let running = slots.boot.slot;
     match slots.open_trial() {
@@ -21,6 +22,10 @@ pub fn confirm(config: &Path) -> Result<()> {
             system.change(&BootChange::MarkGood, None)?;
             println!("No trial is in progress. Slot {running} is marked good.");
         }
+    }
+    if fallback_fixed {
+        system.change(&BootChange::ClearNoFallback, None)?;
+        println!("The hazard NoFallback is cleared. The next trial checks the boot script again.");
     }
     Ok(())
 }

@@ -8,7 +8,8 @@ use osupgrade_boot::{Finding, Severity};
 use crate::{failure::Failure, host::System};
 
 pub fn doctor(config: &Path) -> Result<()> {
-    let findings = examine(&System::load(config));
+    let findings =
+        System::load(config).map_or_else(|failure| vec![error(failure)], |system| examine(&system));
     for Finding { severity, message } in &findings {
         let mark = match severity {
             Severity::Ok => "ok",

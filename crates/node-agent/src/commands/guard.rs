@@ -22,11 +22,11 @@ const POLL: Duration = Duration::from_millis(500);
 pub fn guard(config: &Path) -> Result<()> {
     let mut has_waited = false;
     loop {
-        let system = System::load(config);
+        let system = System::load_for_guard(config)?;
         let (host, uptime) = (system.observe(), system.host.uptime()?);
         let reboot = |why: &str| {
             tracing::warn!("this boot is not confirmed, so rebooting: {why}");
-            system.reboot_without_write()
+            system.reboot_back()
         };
         let done = match decide(&host, uptime, TrialDeadline::read(&system.host)) {
             GuardStep::Fail(_) if run_state::is_good(&system.host) => return Ok(()),

@@ -9,7 +9,7 @@ use crate::host::System;
 
 /// Reboots into the other slot, if that is known to be good. A trial is given up.
 pub fn rollback(config: &Path) -> Result<()> {
-    let system = System::load(config);
+    let system = System::load(config)?;
     let slots = system.slots(&system.disk()?)?;
     let (boot, cause) = (&slots.boot, String::from("someone ran osupgrade-agent rollback"));
     let change = match slots.open_trial() {
@@ -29,5 +29,5 @@ pub fn rollback(config: &Path) -> Result<()> {
     };
     system.change(&change, None)?;
     println!("Slot {} boots next. Rebooting.", slots.idle());
-    Ok(system.reboot(&change, None)?)
+    Ok(system.reboot_back()?)
 }

@@ -8,7 +8,7 @@ use osupgrade_boot::{Marker, Slot, SlotState, TrialOutcome};
 use crate::{decide::SlotsView, host::System};
 
 pub fn status(config: &Path) -> Result<()> {
-    let system = System::load(config);
+    let system = System::load(config)?;
     let disk = system.disk()?;
     let slots = system.slots(&disk)?;
     let version = system.version().map_or_else(|why| format!("unknown: {why}"), String::from);

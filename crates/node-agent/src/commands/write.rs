@@ -13,7 +13,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// Writes and verifies the idle slot, and leaves it unbootable.
 pub async fn write(config: &Path, source: Source) -> Result<()> {
     let interrupted = osupgrade_service::shutdown_token()?;
-    let system = System::load(config);
+    let system = System::load(config)?;
     let disk = system.disk()?;
     let slot = disk.slots.describe(disk.boot.slot.other());
 

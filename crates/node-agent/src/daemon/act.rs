@@ -27,14 +27,14 @@ impl Executor {
     /// Returns whether every step succeeded.
     pub(super) async fn act(
         &mut self,
-        system: &Arc<System>,
+        system: Option<&Arc<System>>,
         seen: &Snapshot,
         now: Now,
         steps: &[Step],
     ) -> bool {
         let mut fault = None;
         for step in steps {
-            fault = self.take(Arc::clone(system), seen, now, step).await.err().or(fault);
+            fault = self.take(system, seen, now, step).await.err().or(fault);
         }
         if let Some(fault) = fault.as_ref().filter(|_| fault != self.last_error) {
             tracing::warn!("{fault}");
@@ -45,23 +45,27 @@ impl Executor {
 
     async fn take(
         &mut self,
-        system: Arc<System>,
+        system: Option<&Arc<System>>,
         seen: &Snapshot,
         now: Now,
         step: &Step,
     ) -> Result<(), String> {
         let staged = seen.host.slots.as_ref().ok().and_then(|slots| slots.staged.clone());
+        // With no configuration nothing is known of the host, so no step that needs it is decided.
+        let system = || system.cloned().ok_or("the configuration cannot be read");
         match step.clone() {
             Step::WriteStatus(object) => {
                 self.memory.writing_status(&object);
                 self.cluster.write_status(&object).await?;
             }
-            Step::Start(job) => self.jobs.start(system, job, &mut self.memory),
+            Step::Start(job) => self.jobs.start(system()?, job, &mut self.memory),
             Step::Cancel => self.jobs.cancel(),
             Step::CheckHealth => {
+                let system = system()?;
                 self.memory.health = Some(blocking(move || system.check_health()).await)
             }
             Step::ChangeBoot(change) => {
+                let system = system()?;
                 let (result, change) =
                     blocking(move || (system.change(&change, staged.as_ref()), change)).await;
                 if let Err(ActionError::Permanent(failure)) = &result {
@@ -72,10 +76,12 @@ impl Executor {
                 log(&change);
             }
             Step::Reboot(change) => {
+                let system = system()?;
                 self.reboot(now, move || system.reboot(&change, staged.as_ref())).await?;
             }
             Step::RebootWithoutWrite => {
-                self.reboot(now, move || system.reboot_without_write()).await?
+                let system = system()?;
+                self.reboot(now, move || system.reboot_back()).await?;
             }
         }
         Ok(())

@@ -84,7 +84,7 @@ impl Agent {
         loop {
             let (system, seen, now) = self.observe().await;
             let steps = decide(&seen, now);
-            let pause = if !self.executor.act(&system, &seen, now, &steps).await {
+            let pause = if !self.executor.act(system.as_ref(), &seen, now, &steps).await {
                 backoff.next_delay().min(poll_interval(&seen, now))
             } else {
                 backoff.reset();
@@ -111,7 +111,7 @@ impl Agent {
         steps.contains(&Step::CheckHealth) && matches!(self.executor.memory.health, Some(Err(_)))
     }
 
-    async fn observe(&mut self) -> (Arc<System>, Snapshot, Now) {
+    async fn observe(&mut self) -> (Option<Arc<System>>, Snapshot, Now) {
         self.executor.cluster.refresh().await;
         // Jobs come before the host. The other way round, a job could end in between, and the
         // snapshot would show it as done while the slot still shows as not staged.
@@ -120,11 +120,12 @@ impl Agent {
         let config = self.config.clone();
         let (system, host, uptime) = blocking(move || {
             let system = System::load(&config);
-            let (host, uptime) = (system.observe(), system.host.uptime());
-            (system, host, uptime)
+            let host = system.as_ref().map_or_else(System::unknown_host, |system| system.observe());
+            let uptime = system.as_ref().ok().and_then(|system| system.host.uptime().ok());
+            (system.ok(), host, uptime)
         })
         .await;
-        let uptime = uptime.unwrap_or_else(|_| self.started.elapsed());
+        let uptime = uptime.unwrap_or_else(|| self.started.elapsed());
         if let Some(result) = ended {
             self.executor.jobs.conclude(result, &mut self.executor.memory, uptime);
         }
@@ -141,12 +142,12 @@ impl Agent {
             self.executor.memory.outage += uptime.saturating_sub(then);
             seen.memory.outage = self.executor.memory.outage;
         }
-        self.publish(&system, &seen, uptime);
+        self.publish(system.as_deref(), &seen, uptime);
         (system, seen, Now { uptime, wall: jiff::Timestamp::now() })
     }
 
     /// Tells the probes, the metrics, the log and the guard what was seen.
-    fn publish(&mut self, system: &System, seen: &Snapshot, uptime: Duration) {
+    fn publish(&mut self, system: Option<&System>, seen: &Snapshot, uptime: Duration) {
         self.readiness.set(seen.upgrades.is_some());
         self.metrics.show(seen);
 
@@ -166,7 +167,7 @@ impl Agent {
         self.executor.cluster.follow_node(on_trial);
         if !on_trial {
             self.trial_deadline = None;
-        } else if self.trial_deadline.is_none() {
+        } else if let Some(system) = system.filter(|_| self.trial_deadline.is_none()) {
             let deadline = seen.host.confirm_timeout * 2 + GUARD_MARGIN;
             // If this fails, the guard goes back at `confirmTimeout`, which is just as safe.
             self.trial_deadline = TrialDeadline::announce(&system.host, deadline).ok();

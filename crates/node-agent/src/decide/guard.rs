@@ -77,6 +77,7 @@ mod tests {
             try_is_spent,
             keys,
             confirm_timeout: TIMEOUT,
+            accepted_hazards: Vec::new(),
         }
     }
 

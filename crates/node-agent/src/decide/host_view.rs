@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use osupgrade_boot::{Attempt, Boot, BootChange, BootState, Marker, Slot, SlotState};
+use osupgrade_boot::{Attempt, Boot, BootChange, BootState, Hazard, Marker, Slot, SlotState};
 use osupgrade_catalog::{Checksum, Version};
 use osupgrade_image::TrustedKeys;
 
@@ -20,6 +20,7 @@ pub struct HostView {
     pub try_is_spent: bool,
     pub keys: Result<TrustedKeys, Failure>,
     pub confirm_timeout: Duration,
+    pub accepted_hazards: Vec<Hazard>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

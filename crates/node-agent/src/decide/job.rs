@@ -16,6 +16,8 @@ pub struct Job {
     pub nonce: String,
     pub version: Version,
     pub task: Task,
+    /// For `Verify`: tells one read-back of an image from an earlier one, whose result is too old.
+    pub(super) occasion: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +56,13 @@ pub struct Activity {
 impl Job {
     pub(super) fn new(object: &OSUpgradeProgress, version: &Version, task: Task) -> Self {
         let uid = object.metadata.uid.clone().unwrap_or_default();
-        Self { uid, nonce: object.spec.retry_nonce.clone(), version: version.clone(), task }
+        Self {
+            uid,
+            nonce: object.spec.retry_nonce.clone(),
+            version: version.clone(),
+            task,
+            occasion: None,
+        }
     }
 
     pub(super) fn is_for(&self, object: &OSUpgradeProgress) -> bool {

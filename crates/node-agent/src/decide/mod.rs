@@ -20,6 +20,7 @@ mod host_view;
 mod job;
 mod memory;
 mod progress;
+mod read_back;
 mod restore;
 mod snapshot;
 mod staging;

@@ -7,6 +7,7 @@ use super::{
     host_view::{SlotsView, VerifiedImage},
     job::{Activity, Job, JobResult, Task},
     progress::{NodeProgress, staged_in},
+    read_back,
     restore::{self, AttemptId},
     snapshot::{Now, Snapshot},
     status::StatusUpdate,
@@ -141,8 +142,15 @@ impl<'a> Queue<'a> {
         // known of the slot, as after a reboot, it is checked now and not after the drain.
         let was_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
         let stays_staged = was_staged && (slots.staged.is_some() || hold != Some(Hold::Reboot));
-        match (hold, in_slot) {
-            (Some(_), _) if stays_staged => held(),
+        let occasion = read_back::occasion(progress);
+        if let Some(image) = in_slot.filter(|_| occasion.is_some()) {
+            let job = verify_job(progress, target, image.clone());
+            if !read_back::is_done(&self.seen.memory, &job) {
+                return self.run_job(progress, job, idle, now);
+            }
+        }
+        let update = match (hold, in_slot) {
+            (Some(_), _) if stays_staged && occasion.is_none() => held(),
             (Some(Hold::Reboot), Some(image)) => {
                 StatusUpdate { staged: Some(describe(image, idle)), ..held() }
             }
@@ -160,7 +168,8 @@ impl<'a> Queue<'a> {
                     format!("{version} can be installed; waiting for its turn to download");
                 StatusUpdate::new(Phase::Pending, Reason::Held, message)
             }
-        }
+        };
+        StatusUpdate { was_read_back: occasion.is_some() && in_slot.is_some(), ..update }
     }
 
     /// Gets the image into the slot. If the status says that it is there, reading it back will do.
@@ -172,17 +181,12 @@ impl<'a> Queue<'a> {
         now: Now,
     ) -> StatusUpdate {
         let memory = &self.seen.memory;
-        let job = |task| Job::new(&progress.object, &target.version, task);
+        let stage = || Job::new(&progress.object, &target.version, Task::Stage(target.clone()));
         let verify = (progress.status().and_then(|status| staged_in(status, idle)))
             .filter(|_| self.seen.host.trusts_a_status())
-            .map(|image| job(Task::Verify(image)))
+            .map(|image| verify_job(progress, target, image))
             .filter(|verify| !matches!(memory.result(verify), Some(JobResult::Failed(_))));
-        self.run_job(
-            progress,
-            verify.unwrap_or_else(|| job(Task::Stage(target.clone()))),
-            idle,
-            now,
-        )
+        self.run_job(progress, verify.unwrap_or_else(stage), idle, now)
     }
 
     /// Asks for a job that writes or reads the slot, and says how far it is.
@@ -244,6 +248,11 @@ impl<'a> Queue<'a> {
     }
 }
 
+fn verify_job(progress: &NodeProgress, target: &Target, image: VerifiedImage) -> Job {
+    let job = Job::new(&progress.object, &target.version, Task::Verify(image));
+    Job { occasion: read_back::occasion(progress), ..job }
+}
+
 fn describe(image: &VerifiedImage, slot: Slot) -> Staged {
     Staged { slot: slot.to_string(), digest: image.digest.to_string(), size: image.size }
 }
@@ -266,10 +275,13 @@ fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
     StatusUpdate { bytes: Some((done, total)), ..StatusUpdate::new(phase, reason, message) }
 }
 
-/// A wait. It keeps the result of the preflight, and the phase `staged` if that was reached.
+/// A wait. It keeps the result of the preflight, and the phase `staged` unless the slot has yet to
+/// be read back again.
 fn waiting(progress: &NodeProgress, reason: Reason, message: String) -> StatusUpdate {
     let is_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
-    let phase = if is_staged { Phase::Staged } else { Phase::Pending };
+    let is_in_doubt =
+        !progress.object.spec.verify_nonce.is_empty() && read_back::occasion(progress).is_some();
+    let phase = if is_staged && !is_in_doubt { Phase::Staged } else { Phase::Pending };
     StatusUpdate {
         preflight_passed: progress.has_passed_preflight(),
         ..StatusUpdate::new(phase, reason, message)

@@ -4,9 +4,11 @@ use osupgrade_api::{
     Abort, Attempt, OSUpgradeProgress, OSUpgradeProgressStatus, Phase, Staged,
     condition::{self, COMPLETED, FAILING, RELEASE_ACCEPTED, RUNNING, Statement, UPGRADEABLE},
 };
+use osupgrade_boot::Finding;
 use osupgrade_catalog::Version;
 
 use super::{
+    host_view::HostView,
     progress::{NodeProgress, reason_in},
     snapshot::{Now, Snapshot},
 };
@@ -21,6 +23,8 @@ pub(super) struct StatusUpdate {
     /// Bytes done, and bytes in all if that is known.
     pub(super) bytes: Option<(u64, Option<u64>)>,
     pub(super) preflight_passed: bool,
+    /// Whether the slot has been read back for the spec's `verifyNonce`.
+    pub(super) was_read_back: bool,
     /// `None` keeps what the status has, and so does a `None` for `attempt`.
     pub(super) staged: Option<Staged>,
     pub(super) attempt: Option<Attempt>,
@@ -35,6 +39,7 @@ impl StatusUpdate {
             message,
             bytes: None,
             preflight_passed: false,
+            was_read_back: false,
             staged: None,
             attempt: None,
         }
@@ -83,9 +88,12 @@ pub(super) fn apply(
     status.bytes_done = update.bytes.map(|(done, _)| done);
     status.bytes_total = update.bytes.and_then(|(_, total)| total);
     status.progress = update.bytes.map(percentage).unwrap_or_default();
-    set_conditions(&mut status, &update, now);
+    set_conditions(&mut status, &update, &seen.host, now);
     if matches!(update.phase, Phase::Downloading | Phase::Writing) {
         status.staged = None;
+    }
+    if update.was_read_back {
+        status.observed_verify_nonce.clone_from(&object.spec.verify_nonce);
     }
     status.staged = update.staged.or(status.staged);
     status.attempt = update.attempt.or(status.attempt);
@@ -114,7 +122,12 @@ fn first_status(progress: &NodeProgress, now: Now) -> OSUpgradeProgressStatus {
     }
 }
 
-fn set_conditions(status: &mut OSUpgradeProgressStatus, update: &StatusUpdate, now: Now) {
+fn set_conditions(
+    status: &mut OSUpgradeProgressStatus,
+    update: &StatusUpdate,
+    host: &HostView,
+    now: Now,
+) {
     let StatusUpdate { phase, reason, message, .. } = update;
     let explained = |holds| Statement::new(holds, reason.to_string(), message);
     let as_expected = |holds| Statement::new(holds, "AsExpected", "");
@@ -130,7 +143,7 @@ fn set_conditions(status: &mut OSUpgradeProgressStatus, update: &StatusUpdate, n
     let accepted = if failed && bad_release { explained(false) } else { as_expected(true) };
     let upgradeable = match phase {
         Phase::Rejected => Some(explained(false)),
-        Phase::Completed => Some(as_expected(true)),
+        Phase::Completed => upgradeable_when_completed(host),
         _ if update.preflight_passed => Some(as_expected(true)),
         Phase::Pending => Some(Statement::unknown(message)),
         // A failure keeps the result of the preflight, or says that there is none.
@@ -153,6 +166,15 @@ fn set_conditions(status: &mut OSUpgradeProgressStatus, update: &StatusUpdate, n
     for condition in &mut status.conditions {
         condition.observed_generation = generation;
     }
+}
+
+/// A node that completed with `NoFallback` says so here. The controller then reboots no further
+/// node, since the others are likely to have the same boot script.
+fn upgradeable_when_completed(host: &HostView) -> Option<Statement> {
+    let no_fallback = host.slots.as_ref().ok()?.state.no_fallback;
+    let finding = no_fallback.then(|| Finding::no_fallback().given(&host.accepted_hazards));
+    let obstacle = finding.and_then(|f| Some(Statement::new(false, f.reason()?, &f.message)));
+    Some(obstacle.unwrap_or_else(|| Statement::new(true, "AsExpected", "")))
 }
 
 /// `45%`, or the mebibytes so far if the total is not known.

@@ -53,7 +53,7 @@ impl System {
         Ok(image)
     }
 
-    /// Reads the idle slot back, and records it if it holds `image`.
+    /// Reads the idle slot back, and records whether it holds `image`.
     pub(crate) async fn verify(
         self: &Arc<Self>,
         image: &VerifiedImage,
@@ -62,8 +62,15 @@ impl System {
     ) -> Result<(), ActionError> {
         let (disk, lock) = self.lock_idle_slot().await?;
         let staged = SlotContent { digest: image.digest, length: image.size, index: None };
-        osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await?;
-        Ok(disk.record_staged(&lock, image)?)
+        match osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await {
+            Ok(()) => Ok(disk.record_staged(&lock, image)?),
+            Err(error @ osupgrade_image::Error::Cancelled) => Err(error.into()),
+            Err(error) => {
+                // The damage is reported only once the record is gone. See `decide::read_back`.
+                lock.erase_staged().map_err(|error| ActionError::Transient(error.into()))?;
+                Err(error.into())
+            }
+        }
     }
 
     /// Locks the idle slot, and checks the host. Staging does this again after the preflight,

@@ -6,7 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use osupgrade_boot::{Boot, BootChange, Bootloader, BootloaderConfig, Finding, Host, Lock};
+use osupgrade_boot::{
+    Boot, BootChange, Bootloader, BootloaderConfig, Finding, Host, Inhibitors, Lock,
+};
 use osupgrade_catalog::Version;
 use osupgrade_image::{Stager, TrustedKeys};
 
@@ -47,10 +49,42 @@ pub(super) fn require_none(findings: impl IntoIterator<Item = Finding>) -> Resul
 
 /// Reading the host.
 impl System {
-    /// A bad configuration gives a system that refuses to do anything, and says why.
-    pub(crate) fn load(config: &Path) -> Arc<Self> {
-        let (config, invalid) = Config::load(config);
+    /// It fails if the first file cannot be read. The host's root is then unknown, and a guess
+    /// could make the agent read, write or reboot the wrong machine.
+    ///
+    /// With any other mistake in the configuration, the system refuses to change the slots or the
+    /// variables, and says why.
+    pub(crate) fn load(config: &Path) -> Result<Arc<Self>, Failure> {
+        let (config, invalid) = Config::load(config)?;
+        Ok(Self::new(config, invalid))
+    }
+
+    /// The guard runs on the host itself, so with the default file its root is `/` whatever that
+    /// file has. It must still be able to leave a new image whose file is broken.
+    pub(crate) fn load_for_guard(config: &Path) -> Result<Arc<Self>, Failure> {
+        match Self::load(config) {
+            Err(failure) if config == Path::new(DEFAULT_CONFIG) => {
+                Ok(Self::new(Config::default(), Some(failure)))
+            }
+            loaded => loaded,
+        }
+    }
+
+    fn new(config: Config, invalid: Option<Failure>) -> Arc<Self> {
         Arc::new(Self { host: Host::new(&config.host_root), config, invalid })
+    }
+
+    /// What is known of the host when [`Self::load`] has failed: nothing.
+    pub(crate) fn unknown_host(failure: &Failure) -> HostView {
+        HostView {
+            boot_id: String::new(),
+            version: Err(failure.clone()),
+            slots: Err(failure.clone()),
+            try_is_spent: false,
+            keys: Err(failure.clone()),
+            confirm_timeout: Config::default().confirm_timeout,
+            accepted_hazards: Vec::new(),
+        }
     }
 
     pub(crate) fn observe(&self) -> HostView {
@@ -62,6 +96,7 @@ impl System {
             keys: TrustedKeys::parse(&self.config.trusted_keys)
                 .map_err(|error| Failure::new(Reason::ConfigInvalid, error)),
             confirm_timeout: self.config.confirm_timeout,
+            accepted_hazards: self.config.accept_hazards.clone(),
         }
     }
 
@@ -75,8 +110,9 @@ impl System {
 
     pub(crate) fn disk(&self) -> Result<Disk, Failure> {
         let (slots, bootloader) = self.layout()?;
+        let bootloader = Bootloader::new(&self.host, bootloader, slots.boot_names());
         let slots = osupgrade_boot::SlotDevices::find(&self.host, slots)?;
-        Ok(Disk { boot: slots.boot()?, slots, bootloader: Bootloader::new(&self.host, bootloader) })
+        Ok(Disk { boot: slots.boot()?, slots, bootloader })
     }
 
     pub(crate) fn slots(&self, disk: &Disk) -> Result<SlotsView, Failure> {
@@ -185,15 +221,18 @@ impl System {
         expected: Option<&VerifiedImage>,
     ) -> Result<(), ActionError> {
         self.change(change, expected)?;
+        if !matches!(change, BootChange::Try(_)) {
+            return self.reboot_back();
+        }
         let Config { reboot_command, trial_reboot_command, .. } = &self.config;
-        let special =
-            trial_reboot_command.as_ref().filter(|_| matches!(change, BootChange::Try(_)));
-        Ok(osupgrade_boot::reboot(&self.host, special.or(reboot_command.as_ref()))?)
+        let command = trial_reboot_command.as_ref().or(reboot_command.as_ref());
+        Ok(osupgrade_boot::reboot(&self.host, command, Inhibitors::Respect)?)
     }
 
-    /// Asks for a reboot, and leaves the variables as they are.
-    pub(crate) fn reboot_without_write(&self) -> Result<(), ActionError> {
-        Ok(osupgrade_boot::reboot(&self.host, self.config.reboot_command.as_ref())?)
+    /// Asks for the reboot that leaves the running slot. It does not write the variables.
+    pub(crate) fn reboot_back(&self) -> Result<(), ActionError> {
+        let command = self.config.reboot_command.as_ref();
+        Ok(osupgrade_boot::reboot(&self.host, command, Inhibitors::Ignore)?)
     }
 
     pub(crate) fn check_health(&self) -> Result<(), String> {

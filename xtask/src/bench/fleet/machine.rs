@@ -128,6 +128,7 @@ impl Machine {
                 try_is_spent: false,
                 keys: Ok(Default::default()),
                 confirm_timeout: Duration::from_secs(600),
+                accepted_hazards: Vec::new(),
             },
             memory: self.memory.clone(),
         })

@@ -40,7 +40,11 @@ fn is_padding(line: &[u8]) -> bool {
 /// The block has no checksum, so a change must stay inside one sector to be atomic. The lines that
 /// `ours` picks therefore come first. If the rest then reach past that sector, they move out of it
 /// altogether, and stay put whatever ours do later.
-pub(super) fn pack(variables: &Variables, old: &[u8], ours: fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+pub(super) fn pack(
+    variables: &Variables,
+    old: &[u8],
+    ours: impl Fn(&[u8]) -> bool,
+) -> Option<Vec<u8>> {
     let lines = |mine: bool| -> Vec<u8> {
         let picked = variables.0.iter().filter(|line| ours(line) == mine);
         picked.flat_map(|line| line.iter().chain(b"\n")).copied().collect()

@@ -8,21 +8,22 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 
-use super::Backend;
 use super::variables::{Variables, value_in};
+use super::{Backend, Storage};
 use crate::error::cannot;
 use crate::host::mounts::{self, Mounts};
-use crate::{Boot, BootState, Error, Finding, GrubConfig, Host, PerSlot, Slot, SlotState, durable};
+use crate::{
+    Boot, BootNames, BootState, Error, Finding, GrubConfig, Host, PerSlot, Slot, SlotState, durable,
+};
 
 const ORDER: &str = "ORDER";
-const OK: PerSlot<&str> = PerSlot { a: "A_OK", b: "B_OK" };
-const TRY: PerSlot<&str> = PerSlot { a: "A_TRY", b: "B_TRY" };
 const MAX_SIZE: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Grub {
     pub(super) host: Host,
     pub(super) config: GrubConfig,
+    pub(super) names: BootNames,
 }
 
 impl fmt::Display for Grub {
@@ -33,12 +34,8 @@ impl fmt::Display for Grub {
 
 impl Backend for Grub {
     fn read(&self) -> Result<BootState, Error> {
-        decode(&self.load()?.1).ok_or_else(|| {
-            Error::Bootloader(format!(
-                "{} has none of ORDER, A_OK and B_OK, so no A/B boot script uses it: \
-                 install one, or set bootloader.grub.env to the block that it loads",
-                self.config.env.display()
-            ))
+        self.decode(&self.load()?.1).map_err(|problem| {
+            Error::Bootloader(format!("{} {problem}", self.config.env.display()))
         })
     }
 
@@ -46,12 +43,13 @@ impl Backend for Grub {
         let path = &self.config.env;
         let (old, before) = self.load()?;
         let mut after = before.clone();
-        encode(state, &mut after);
+        self.encode(state, &mut after);
         if after == before {
             return Ok(());
         }
-        let new =
-            after.fit(|variables| block::pack(variables, &old, is_ours)).ok_or_else(|| {
+        let new = after
+            .fit(|variables| block::pack(variables, &old, |line| self.is_ours(line)))
+            .ok_or_else(|| {
                 Error::Bootloader(format!(
                     "{} is full ({} bytes): remove a variable with `grub-editenv unset`",
                     path.display(),
@@ -76,6 +74,11 @@ impl Backend for Grub {
             self.config.env.display()
         )))
     }
+
+    fn storage(&self) -> Result<Vec<Storage>, Error> {
+        let path = self.config.env.clone();
+        Ok(vec![Storage { description: path.display().to_string(), path, bytes: None }])
+    }
 }
 
 impl Grub {
@@ -90,8 +93,10 @@ impl Grub {
         let variables = parsed.map_err(|problem| {
             Error::Bootloader(format!(
                 "{} is not usable, as {problem}: make it anew with `grub-editenv create`, \
-                 and set A_OK=1 or B_OK=1 for the running slot",
-                path.display()
+                 and set {}_OK=1 or {}_OK=1 for the running slot",
+                path.display(),
+                self.names.a,
+                self.names.b
             ))
         })?;
         Ok((bytes, variables))
@@ -117,35 +122,55 @@ impl Grub {
     }
 }
 
-fn is_ours(line: &[u8]) -> bool {
-    let names = [ORDER, OK.a, OK.b, TRY.a, TRY.b];
-    line.starts_with(b"OSUPGRADE_") || names.iter().any(|name| value_in(line, name).is_some())
-}
-
-fn decode(variables: &Variables) -> Option<BootState> {
-    [ORDER, OK.a, OK.b].into_iter().find_map(|name| variables.get(name))?;
-    let order = variables.slots_in(ORDER).unwrap_or(Slot::BOTH.into());
-    let slots = PerSlot::from_fn(|slot| {
-        match (variables.get(OK[slot]), variables.get(TRY[slot]).unwrap_or("0")) {
-            (Some("1"), "0") if order.contains(&slot) => SlotState::Bootable,
-            (Some("1"), _) if order.contains(&slot) => SlotState::TriesExhausted,
-            _ => SlotState::Disabled,
-        }
-    });
-    let first = order.first().copied().unwrap_or(Slot::A);
-    Some(BootState { first, slots, marker: variables.marker() })
-}
-
-fn encode(state: &BootState, variables: &mut Variables) {
-    variables.set_slots(ORDER, [state.first, state.first.other()]);
-    for slot in Slot::BOTH {
-        let (ok, tried) = match state.slots[slot] {
-            SlotState::Disabled => ("0", "0"),
-            SlotState::Bootable => ("1", "0"),
-            SlotState::TriesExhausted => ("1", "1"),
-        };
-        variables.set(OK[slot], ok);
-        variables.set(TRY[slot], tried);
+/// The variables.
+impl Grub {
+    /// The names of each slot's `x_OK` or `x_TRY`.
+    fn variables(&self, suffix: &str) -> PerSlot<String> {
+        PerSlot::from_fn(|slot| format!("{}_{suffix}", self.names[slot]))
     }
-    variables.set_marker(state.marker.as_ref());
+
+    fn is_ours(&self, line: &[u8]) -> bool {
+        let (ok, tried) = (self.variables("OK"), self.variables("TRY"));
+        let names = [ORDER, &ok.a, &ok.b, &tried.a, &tried.b];
+        line.starts_with(b"OSUPGRADE_") || names.iter().any(|name| value_in(line, name).is_some())
+    }
+
+    fn decode(&self, variables: &Variables) -> Result<BootState, String> {
+        let (ok, tried) = (self.variables("OK"), self.variables("TRY"));
+        if [ORDER, &ok.a, &ok.b].into_iter().all(|name| variables.get(name).is_none()) {
+            return Err(format!(
+                "has none of {ORDER}, {} and {}, so no A/B boot script uses it: install one, or \
+                 set bootloader.grub.env to the block that it loads",
+                ok.a, ok.b
+            ));
+        }
+        variables.check_boot_names(ORDER, &self.names, &ok)?;
+        let order = variables.slots_in(ORDER, &self.names).unwrap_or(Slot::BOTH.into());
+        let slots = PerSlot::from_fn(|slot| {
+            match (variables.get(&ok[slot]), variables.get(&tried[slot]).unwrap_or("0")) {
+                (Some("1"), "0") if order.contains(&slot) => SlotState::Bootable,
+                (Some("1"), _) if order.contains(&slot) => SlotState::TriesExhausted,
+                _ => SlotState::Disabled,
+            }
+        });
+        Ok(variables.state(order.first().copied().unwrap_or(Slot::A), slots))
+    }
+
+    fn encode(&self, state: &BootState, variables: &mut Variables) {
+        let (ok, tried) = (self.variables("OK"), self.variables("TRY"));
+        let before = self.decode(variables).ok();
+        variables.set_slots(ORDER, &self.names, [state.first, state.first.other()]);
+        for slot in Slot::BOTH {
+            let slot_state = state.slots[slot];
+            variables.set(&ok[slot], if slot_state == SlotState::Disabled { "0" } else { "1" });
+            // Some scripts count tries in this variable. Writing 1 over a 3 would give a slot that
+            // does not boot two more of them.
+            let is_unchanged = before.as_ref().is_some_and(|old| old.slots[slot] == slot_state);
+            if !is_unchanged || variables.get(&tried[slot]).is_none() {
+                let is_spent = slot_state == SlotState::TriesExhausted;
+                variables.set(&tried[slot], if is_spent { "1" } else { "0" });
+            }
+        }
+        variables.set_shared(state);
+    }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::bootloader::variables::Variables;
-use crate::{BootState, PerSlot, Slot, SlotState};
+use crate::{BootNames, BootState, PerSlot, Slot, SlotState};
 
 type SlotVariables = PerSlot<BTreeMap<String, String>>;
 
@@ -28,14 +28,14 @@ pub(super) fn decode(
         format!("has {}, which fits neither slot: check slotVariables", values.join(", "))
     })?;
     let counting = number(variables, AVAILABLE) > 0 && number(variables, COUNT) > 0;
-    let good = variables.slots_in(GOOD).unwrap_or_default();
+    let good = variables.slots_in(GOOD, &BootNames::default()).unwrap_or_default();
     let slots = PerSlot::from_fn(|slot| match slot == first {
         true if counting => SlotState::TriesExhausted,
         true => SlotState::Bootable,
         false if good.contains(&slot) => SlotState::Bootable,
         false => SlotState::Disabled,
     });
-    Ok(BootState { first, slots, marker: variables.marker() })
+    Ok(variables.state(first, slots))
 }
 
 pub(super) fn encode(selectors: &SlotVariables, state: &BootState, variables: &mut Variables) {
@@ -48,7 +48,7 @@ pub(super) fn encode(selectors: &SlotVariables, state: &BootState, variables: &m
         variables.set(COUNT, "0");
     }
     let good = |&slot: &Slot| state.slots[slot] == SlotState::Bootable && !state.in_doubt(slot);
-    variables.set_slots(GOOD, Slot::BOTH.into_iter().filter(good));
+    variables.set_slots(GOOD, &BootNames::default(), Slot::BOTH.into_iter().filter(good));
 }
 
 /// Checks that U-Boot would fall back.

@@ -5,6 +5,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::force_ro::ForceRo;
 use super::image::{self, Image};
 use super::locations::{self, Location};
 use crate::bootloader::Storage;
@@ -29,6 +30,7 @@ struct Stored {
     /// A plain file that holds nothing else.
     own_file: bool,
     read_only: bool,
+    force_ro: Option<ForceRo>,
 }
 
 impl Store {
@@ -67,17 +69,23 @@ impl Store {
             let at = &target.location;
             Error::Bootloader(format!("the environment in {at} is full: remove a variable"))
         })?;
-        let file = target.open_to_write()?;
-        let written = if counter.is_none() && target.own_file {
-            durable::replace(&target.path, &bytes)
-        } else {
-            durable::overwrite(&file, target.start, &target.bytes, &bytes)
+        let write = || {
+            let file = target.open_to_write()?;
+            if counter.is_none() && target.own_file {
+                durable::replace(&target.path, &bytes)
+            } else {
+                durable::overwrite(&file, target.start, &target.bytes, &bytes)
+            }
+        };
+        let written = match &target.force_ro {
+            Some(protection) => protection.lifted(write),
+            None => write(),
         };
         written.map_err(|cause| target.cannot_write(&cause))
     }
 
     pub(super) fn inspect(&self) -> Result<Vec<Finding>, Error> {
-        self.copies.iter().try_for_each(|copy| copy.open_to_write().map(drop))?;
+        self.copies.iter().try_for_each(Stored::check_writable)?;
         let [only] = self.copies.as_slice() else { return Ok(Vec::new()) };
         let (at, fix) = (&only.location, "build U-Boot with a redundant environment");
         Ok(vec![if only.own_file {
@@ -97,8 +105,8 @@ impl Store {
     pub(super) fn storage(&self) -> Vec<Storage> {
         let storage = |copy: &Stored| Storage {
             description: format!("the environment in {}", copy.location),
-            path: copy.path.clone(),
-            bytes: copy.start..copy.start + copy.bytes.len() as u64,
+            path: copy.location.device.clone(),
+            bytes: Some(copy.start..copy.start + copy.bytes.len() as u64),
         };
         self.copies.iter().map(storage).collect()
     }
@@ -143,16 +151,23 @@ impl Stored {
                 .read_text(mounts::sysfs(metadata.rdev(), "ro"))
                 .is_ok_and(|ro| ro.trim() == "1");
         let own_file = metadata.is_file() && length == location.size as u64;
-        Ok(Self { location: location.clone(), path, start, bytes, own_file, read_only })
+        let force_ro = ForceRo::of(host, &path);
+        Ok(Self { location: location.clone(), path, start, bytes, own_file, read_only, force_ro })
     }
 
-    fn open_to_write(&self) -> Result<File, Error> {
-        if self.read_only {
-            return Err(self.cannot_write(&io::Error::other(
-                "the device is read-only; for an eMMC boot partition, clear its force_ro at boot",
-            )));
+    fn check_writable(&self) -> Result<(), Error> {
+        let checked = match &self.force_ro {
+            Some(protection) => protection.check_can_lift(),
+            None => self.open_to_write().map(drop),
+        };
+        checked.map_err(|cause| self.cannot_write(&cause))
+    }
+
+    fn open_to_write(&self) -> io::Result<File> {
+        if self.read_only && self.force_ro.is_none() {
+            return Err(io::Error::other("the device is read-only"));
         }
-        File::options().write(true).open(&self.path).map_err(|cause| self.cannot_write(&cause))
+        File::options().write(true).open(&self.path)
     }
 
     fn cannot_write(&self, cause: &io::Error) -> Error {

@@ -7,7 +7,7 @@ use osupgrade_api::{
     Hold, ImageRef, OSUpgradeProgress, OSUpgradeProgressSpec, OSUpgradeProgressStatus, condition,
     label,
 };
-use osupgrade_boot::{Boot, BootChange, BootState, PerSlot, Slot, SlotState};
+use osupgrade_boot::{Boot, BootChange, BootState, Hazard, PerSlot, Slot, SlotState};
 use osupgrade_catalog::Checksum;
 use osupgrade_image::TrustedKeys;
 
@@ -47,6 +47,7 @@ pub(super) struct Node {
     pub ready: bool,
     pub health: Result<(), String>,
     pub keys: Vec<String>,
+    pub accepted_hazards: Vec<Hazard>,
     /// The version that was written to each slot, if it is whole.
     pub content: PerSlot<Option<String>>,
     /// What os-release says in slot b, if it is not the version that was written.
@@ -86,6 +87,7 @@ impl Node {
             ready: true,
             health: Ok(()),
             keys: Vec::new(),
+            accepted_hazards: Vec::new(),
             content: PerSlot { a: Some("v1".into()), b: None },
             os_release_in_b: None,
             slot_b_panics: false,
@@ -305,6 +307,7 @@ impl Node {
             try_is_spent: self.try_is_spent,
             keys: Ok(TrustedKeys::parse(&self.keys).unwrap()),
             confirm_timeout: TIMEOUT,
+            accepted_hazards: self.accepted_hazards.clone(),
         };
         let upgrades: Vec<_> = self.objects.iter().map(|object| self.look_up(object)).collect();
         self.memory.host_was_read(&host, self.uptime);
@@ -390,6 +393,7 @@ impl Node {
                 self.staged = Some(image);
             }
             (None, Task::Verify(_)) => {
+                self.staged = None;
                 result = JobResult::Failed(Failure::new(Reason::VerificationFailed, "it differs"));
             }
         }

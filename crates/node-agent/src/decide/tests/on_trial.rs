@@ -1,7 +1,10 @@
 //! The states of a trial in which the new slot is running.
 
-use osupgrade_api::Hold;
-use osupgrade_boot::{BootChange, Slot, SlotState, TrialOutcome};
+use osupgrade_api::{
+    Hold,
+    condition::{self, UPGRADEABLE},
+};
+use osupgrade_boot::{BootChange, Hazard, Slot, SlotState, TrialOutcome};
 
 use super::node::{Node, OnReboot, TIMEOUT};
 
@@ -13,6 +16,27 @@ fn a_trial_is_confirmed_once_the_node_is_ready_on_this_boot_even_with_no_parent(
 
     node.ready = true;
     assert_eq!(node.run().is("completed/Upgraded").variables.next(), Some(Slot::B));
+}
+
+#[test]
+fn a_trial_whose_try_was_not_spent_completes_but_is_not_upgradeable_until_accepted_or_fixed() {
+    let mut node = Node::armed();
+    node.boot_into(Slot::B).run_until(|node| node.status().phase.is_finished());
+    let upgradeable =
+        condition::find(&node.is("completed/Upgraded").status().conditions, UPGRADEABLE);
+    assert_eq!(upgradeable.map(|c| (&*c.status, &*c.reason)), Some(("False", "NoFallback")));
+
+    node.objects.clear();
+    node.power_cycle().create("v2", None).run().is("completed/AlreadyAtVersion");
+    node.variables_readable = false;
+    assert_eq!(node.wait(TIMEOUT).condition(UPGRADEABLE), Some(false));
+    node.variables_readable = true;
+
+    node.accepted_hazards = vec![Hazard::NoFallback];
+    assert_eq!(node.run().condition(UPGRADEABLE), Some(true));
+    node.accepted_hazards.clear();
+    assert_eq!(node.run().condition(UPGRADEABLE), Some(false));
+    assert_eq!(node.apply(&BootChange::ClearNoFallback).run().condition(UPGRADEABLE), Some(true));
 }
 
 #[test]

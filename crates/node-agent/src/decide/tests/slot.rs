@@ -60,8 +60,39 @@ fn after_a_reboot_the_slot_is_read_back_and_staged_again_only_if_it_differs() {
 
         assert_eq!(node.jobs, jobs);
         node.hold(None).run().is("completed/Upgraded");
+    }
+}
+
+#[test]
+fn a_new_verify_nonce_is_observed_only_once_the_slot_has_been_read_back_whole() {
+    for (content, keys, jobs) in [
+        ("v2", vec![], &["verify"][..]),
+        ("v9", vec![], &["verify", "verify", "stage"]),
+        ("v2", vec![KEY.to_owned()], &["verify"]),
+        ("v9", vec![KEY.to_owned()], &["verify", "stage"]),
+    ] {
+        let mut node = Node::new();
+        node.create_owned("v2", node.parent).hold(Some(Hold::Reboot)).keys = keys;
+        node.edit(|spec| spec.image.as_mut().unwrap().signature = SIGNATURE_OF_V2.into());
+        node.edit(|spec| spec.verify_nonce = "an earlier turn".into()).run().is("staged/Held");
+        (node.content.b, node.jobs, node.reports) = (Some(content.into()), Vec::new(), Vec::new());
+
+        node.edit(|spec| spec.verify_nonce = "its turn".into());
+        node.run_until(|node| node.status().observed_verify_nonce == "its turn").is("staged/Held");
+
+        assert_eq!((node.content.b.as_deref(), &node.jobs[..]), (Some("v2"), jobs));
+        assert_eq!(node.reports.iter().filter(|report| report.starts_with("staged")).count(), 1);
+        node.restart_agent().hold(None).run().is("completed/Upgraded");
         assert_eq!(node.jobs, jobs, "nothing is left to do after the drain");
     }
+}
+
+#[test]
+fn a_slot_that_was_held_by_hand_is_read_back_when_the_hold_is_lifted() {
+    let mut node = Node::staged();
+    node.content.b = Some("v9".into());
+    node.hold(None).run().is("completed/Upgraded");
+    assert_eq!(node.content.b.as_deref(), Some("v2"));
 }
 
 #[test]
