@@ -1,4 +1,4 @@
-//! The image catalog of osupgrade, and the values in it. No I/O and no Kubernetes client.
+//! The image catalog of osupgrade, and the values in it. It does no I/O.
 //!
 //! Internal to osupgrade: the catalog's format is stable, this interface is not.
 
@@ -22,12 +22,13 @@ pub use catalog::{Catalog, LookupError};
 pub use checksum::{Checksum, InvalidChecksum};
 pub use image::{Image, IndexLink, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
+pub use label::{is_label_key, is_label_value};
 pub use location::{InvalidUrl, beside, parse_url, redact_url};
 pub use os_release::{OsReleaseError, os_release_value};
 pub use parse::MAX_CATALOG_BYTES;
 pub use path::{MAX_KUBELET_LAG, NoPath, Obstacle, Route, Skew, Standing};
 pub use platform::{Hardware, InvalidVariant, Platform, UnknownArch, parse_arch, parse_variant};
 pub use problem::Problem;
-pub use risk::{Operator, Requirement, Risk, Selector};
+pub use risk::Risk;
 pub use text::{decode_pem, decode_text, looks_like_html};
 pub use version::{InvalidVersion, Version};

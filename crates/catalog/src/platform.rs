@@ -67,7 +67,7 @@ pub fn parse_arch(text: &str) -> Result<String, UnknownArch> {
 /// A variant's name, in lower case.
 pub fn parse_variant(text: &str) -> Result<String, InvalidVariant> {
     let variant = Platform::new(None, Some(text)).variant;
-    variant.filter(|variant| crate::label::is_value(variant)).ok_or(InvalidVariant)
+    variant.filter(|variant| crate::is_label_value(variant)).ok_or(InvalidVariant)
 }
 
 impl fmt::Display for Platform {

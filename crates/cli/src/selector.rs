@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use osupgrade_api::{LabelOperator, LabelRequirement, LabelSelector};
+use osupgrade_catalog::{is_label_key, is_label_value};
 use serde_json::Value;
 
 /// The fields of a spec that hold a selector, or a list of them.
@@ -108,23 +109,12 @@ fn check_selector(written: &Value) -> Result<()> {
 
 /// Kubernetes' syntax of labels. A key that no label can have matches every node under `NotIn`.
 fn check_label(key: &str, values: &[String]) -> Result<()> {
-    let has_form = |text: &str, allowed: fn(char) -> bool| {
-        let is_edge = |c: char| c.is_ascii_alphanumeric();
-        text.starts_with(is_edge) && text.ends_with(is_edge) && text.chars().all(allowed)
-    };
-    let is_name = |text: &str| {
-        text.len() <= 63 && has_form(text, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let is_dns_label = |text| has_form(text, |c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    let is_key = match key.split_once('/') {
-        Some((domain, name)) => {
-            domain.len() <= 253 && domain.split('.').all(is_dns_label) && is_name(name)
-        }
-        None => is_name(key),
-    };
-    ensure!(is_key, "no label can have the key {key:?}; a key looks like site or example.com/site");
+    ensure!(
+        is_label_key(key),
+        "no label can have the key {key:?}; a key looks like site or example.com/site"
+    );
     for value in values {
-        ensure!(value.is_empty() || is_name(value), "no label can have the value {value:?}");
+        ensure!(is_label_value(value), "no label can have the value {value:?}");
     }
     Ok(())
 }

@@ -1,12 +1,16 @@
 //! A risk's `nodeSelector`. One with a slip in it would match no node, and so hold nothing back.
 
-use super::field::Field;
-use crate::Problem;
-use crate::{Operator, Requirement, Selector, label};
+use std::collections::BTreeMap;
 
-pub(super) fn selector(field: &Field) -> Result<Selector, Problem> {
+use osupgrade_api::{LabelOperator, LabelRequirement, LabelSelector};
+
+use super::field::Field;
+use crate::{Problem, is_label_key, is_label_value};
+
+pub(super) fn selector(field: &Field) -> Result<LabelSelector, Problem> {
     let mut record = field.record()?;
-    let mut requirements = record.list("matchExpressions", requirement)?;
+    let match_expressions = record.list("matchExpressions", requirement)?;
+    let mut match_labels = BTreeMap::new();
     if let Some(labels) = record.take_even_if_blank("matchLabels")? {
         let pairs = if labels.is_null() { Vec::new() } else { labels.pairs()? };
         if pairs.is_empty() {
@@ -15,36 +19,35 @@ pub(super) fn selector(field: &Field) -> Result<Selector, Problem> {
             ));
         }
         for (key, field) in pairs {
-            let operator = Operator::In(vec![label_value(&field)?]);
-            requirements.push(Requirement { key: label_key(key, &field)?, operator });
+            match_labels.insert(label_key(key, &field)?, label_value(&field)?);
         }
     }
     record.refuse_the_rest("this is a label selector: put labels under `matchLabels`")?;
-    Ok(Selector(requirements))
+    Ok(LabelSelector { match_labels, match_expressions })
 }
 
-fn requirement(item: &Field) -> Result<Requirement, Problem> {
+fn requirement(item: &Field) -> Result<LabelRequirement, Problem> {
     let mut record = item.record()?;
     let key = record.require("key")?;
     let key = label_key(key.text()?, &key)?;
     let name = record.require("operator")?;
     let values = record.list("values", label_value)?;
     let operator = match (name.text()?.to_ascii_lowercase().as_str(), values.is_empty()) {
-        ("in", false) => Operator::In(values),
-        ("notin", false) => Operator::NotIn(values),
-        ("exists", true) => Operator::Exists,
-        ("doesnotexist", true) => Operator::DoesNotExist,
+        ("in", false) => LabelOperator::In,
+        ("notin", false) => LabelOperator::NotIn,
+        ("exists", true) => LabelOperator::Exists,
+        ("doesnotexist", true) => LabelOperator::DoesNotExist,
         _ => {
             return Err(name
                 .problem("expected In or NotIn with `values`, or Exists or DoesNotExist without"));
         }
     };
     record.refuse_the_rest("unknown field; expected key, operator and values")?;
-    Ok(Requirement { key, operator })
+    Ok(LabelRequirement { key, operator, values })
 }
 
 fn label_key(key: &str, field: &Field) -> Result<String, Problem> {
-    if !label::is_key(key) {
+    if !is_label_key(key) {
         return Err(
             field.problem("no label can have this key; expected `nic` or `example.com/nic`")
         );
@@ -57,7 +60,7 @@ fn label_value(field: &Field) -> Result<String, Problem> {
         _ if field.is_null() => {
             Err(field.problem("the value is missing; for a label with an empty value, write \"\""))
         }
-        value if label::is_value(value) => Ok(value.to_owned()),
+        value if is_label_value(value) => Ok(value.to_owned()),
         _ => {
             Err(field
                 .problem("no label can have this value; look for a missing comma or curly quotes"))
