@@ -436,3 +436,19 @@ async fn signatures_by_rsa_and_p384_keys_are_checked() {
     }
     assert_says(&add("weak").await.failure(), "RSA of at least 2048 bits");
 }
+
+#[tokio::test]
+async fn a_signal_ends_the_command_only_once_its_temporary_directory_is_gone() {
+    let desk = Desk::new();
+    desk.write("in/os", [&[0; 1024][..], b"\xe2\xe1\xf5\xe0", &[0; 1024]].concat());
+    // This stands in for an extraction during which the job is cancelled.
+    desk.write("in/fsck.erofs", "#!/bin/sh\nkill -TERM $PPID\n");
+    let directory = desk.0.path().join("in");
+    fs::set_permissions(directory.join("fsck.erofs"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut plugin = desk.command().await;
+    plugin.env("PATH", directory);
+
+    let add = format!("catalog add c.yaml in/os --version v2 {URL}");
+    assert_eq!(run(plugin, desk.0.path(), &add).await.code, None);
+    assert_eq!(fs::read_dir(desk.0.path()).unwrap().count(), 1);
+}
