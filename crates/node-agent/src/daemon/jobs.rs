@@ -89,7 +89,8 @@ impl Jobs {
         self.metrics.count(&running.counted, &progress);
         let latest = activity_of(&progress);
         if latest.phase != activity.phase || running.shown.elapsed() >= BYTES_INTERVAL {
-            (*activity, running.shown) = (latest, Instant::now());
+            *activity = latest.measured_against(activity, running.shown.elapsed());
+            running.shown = Instant::now();
         }
         running.counted = progress;
         if !ended {
@@ -153,5 +154,12 @@ fn activity_of(progress: &Progress) -> Activity {
         image::Phase::Verifying => Phase::Verifying,
     };
     let (done, total) = progress.step();
-    Activity { phase, done, total, reusing: progress.reusing, retrying: progress.retrying.clone() }
+    Activity {
+        phase,
+        done,
+        total,
+        reusing: progress.reusing,
+        retrying: progress.retrying.clone(),
+        rate: None,
+    }
 }

@@ -51,6 +51,35 @@ pub struct Activity {
     pub reusing: bool,
     /// The error after which the download is retrying, if it is.
     pub retrying: Option<String>,
+    /// Bytes a second since the report before this one.
+    pub rate: Option<u64>,
+}
+
+impl Activity {
+    /// With the rate, if the `earlier` report, made so long `ago`, counted the same bytes.
+    pub(crate) fn measured_against(self, earlier: &Self, ago: Duration) -> Self {
+        let is_same_step = (self.phase, self.reusing) == (earlier.phase, earlier.reusing);
+        let more = self.done.checked_sub(earlier.done).filter(|_| is_same_step && !ago.is_zero());
+        Self { rate: more.map(|more| (more as f64 / ago.as_secs_f64()).round() as u64), ..self }
+    }
+
+    /// The rate and the time left, as in `300 KiB/s, about 2h left`.
+    pub(super) fn pace(&self) -> Option<String> {
+        let rate = self.rate?;
+        let speed = match rate {
+            ..10_000 => format!("{rate} B/s"),
+            ..10_000_000 => format!("{} KiB/s", rate >> 10),
+            _ => format!("{} MiB/s", rate >> 20),
+        };
+        let left = self.total.and_then(|total| total.saturating_sub(self.done).checked_div(rate));
+        Some(match left {
+            None => speed,
+            Some(seconds @ ..120) => format!("{speed}, about {seconds}s left"),
+            Some(seconds @ ..7200) => format!("{speed}, about {}m left", seconds / 60),
+            Some(seconds @ ..172_800) => format!("{speed}, about {}h left", seconds / 3600),
+            Some(seconds) => format!("{speed}, about {} days left", seconds / 86_400),
+        })
+    }
 }
 
 impl Job {
@@ -67,5 +96,30 @@ impl Job {
 
     pub(super) fn is_for(&self, object: &OSUpgradeProgress) -> bool {
         object.metadata.uid.as_ref() == Some(&self.uid) && object.spec.retry_nonce == self.nonce
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pace_gives_the_rate_and_the_time_left() {
+        let at = |done| Activity {
+            phase: Phase::Writing,
+            done,
+            total: Some(1 << 30),
+            ..Activity::default()
+        };
+        for (done, pace) in [
+            (1006, Some("2 B/s, about 6213 days left")),
+            (1000 + (900 << 10), Some("300 KiB/s, about 58m left")),
+            (1000 + (300 << 20), Some("100 MiB/s, about 7s left")),
+            (1000, Some("0 B/s")),
+            (0, None),
+        ] {
+            let activity = at(done).measured_against(&at(1000), Duration::from_secs(3));
+            assert_eq!(activity.pace().as_deref(), pace);
+        }
     }
 }

@@ -259,13 +259,17 @@ fn describe(image: &VerifiedImage, slot: Slot) -> Staged {
 
 /// The status of a job that is running, or about to start.
 fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
-    let Activity { phase, done, total, reusing, retrying } = activity.cloned().unwrap_or_default();
+    let Activity { phase, done, total, reusing, retrying, .. } =
+        activity.cloned().unwrap_or_default();
     let (phase, reason) = match (&job.task, phase) {
         (Task::Verify(_), _) | (_, Phase::Verifying) => (Phase::Verifying, Reason::Verifying),
         (_, Phase::Writing) => (Phase::Writing, Reason::Writing),
         _ => (Phase::Downloading, Reason::Downloading),
     };
     let mut message = format!("{phase} {} for slot {idle}", job.version);
+    if let Some(pace) = activity.and_then(Activity::pace) {
+        message += &format!(" at {pace}");
+    }
     if reusing {
         message += "; looking for blocks that the node has";
     }
