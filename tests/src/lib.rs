@@ -40,6 +40,7 @@ pub use serde_json::json;
 
 pub use bed::Bed;
 pub use bed::resources::{condition, cordoned, status};
+pub use bed::workloads::SAFE_TO_EVICT_ANNOTATION;
 pub use cluster::{Account, Call, Setup};
 pub use controller::ControllerBuilder;
 pub use daemon::Daemon;

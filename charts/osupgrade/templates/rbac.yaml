@@ -46,6 +46,10 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  # To see that a drained node's volumes are detached, and whether a missing pod is still wanted.
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -62,7 +66,7 @@ rules:
     resources: [leases]
     resourceNames: [osupgrade-controller]
     verbs: [get, update]
-  - {apiGroups: [""], resources: [secrets], resourceNames: [osupgrade-image-urls], verbs: [update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [osupgrade-image-urls], verbs: [patch]}
   # RBAC cannot limit a create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

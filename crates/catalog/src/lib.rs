@@ -23,7 +23,7 @@ pub use checksum::{Checksum, InvalidChecksum};
 pub use image::{Image, IndexLink, UnknownFeature, check_requires};
 pub use kubernetes::{InvalidKubernetesVersion, KubernetesVersion};
 pub use label::{is_label_key, is_label_value};
-pub use location::{InvalidUrl, beside, parse_url, redact_url};
+pub use location::{InvalidUrl, beside, is_loopback, is_plain_http, parse_url, redact_url};
 pub use os_release::{OsReleaseError, os_release_value};
 pub use parse::MAX_CATALOG_BYTES;
 pub use path::{MAX_KUBELET_LAG, NoPath, Obstacle, Route, Skew, Standing};

@@ -1,7 +1,7 @@
 //! Where an image is, and how to say so without giving a secret away.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use url::Url;
+use url::{Host, Url};
 
 /// All but the characters that RFC 3986 calls unreserved. A path may hold more, but servers differ
 /// on those: S3, for one, reads `+` as a space.
@@ -39,6 +39,19 @@ pub fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
         "http" | "https" | "oci" | "file" => Ok(url),
         _ => Err(InvalidUrl::Scheme),
     }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// Whether a request to this URL would cross a network unencrypted.
+pub fn is_plain_http(url: &Url) -> bool {
+    url.scheme() == "http" && !is_loopback(url)
 }
 
 /// `https://me:123/abc@example.com/` parses as the host `me`, the port 123 and a path. If its

@@ -92,14 +92,7 @@ fn describe(
 
 /// The OSUpgrades of the highest priority that select a node: its owner, or those that tie for it.
 fn owners<'a>(specs: &'a Specs, labels: &Labels) -> Vec<&'a str> {
-    let selects =
-        |spec: &OSUpgradeSpec| spec.node_selector.as_ref().is_none_or(|s| s.matches(labels));
-    let selecting = || specs.iter().filter(|(_, spec)| selects(spec));
-    let highest = selecting().map(|(_, spec)| spec.priority).max();
-    selecting()
-        .filter(|(_, spec)| Some(spec.priority) == highest)
-        .map(|(name, _)| name.as_str())
-        .collect()
+    osupgrade_planner::owners(specs.iter().map(|(name, spec)| (name.as_str(), spec)), labels)
 }
 
 /// What holds a node back or protects its pods under `old`, and is not the same under `new`.

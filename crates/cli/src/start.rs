@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use kube::api::PostParams;
 use osupgrade_api::{Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec};
-use osupgrade_catalog::{Catalog, Version, parse_url};
+use osupgrade_catalog::{Catalog, Version, is_plain_http, parse_url};
 use osupgrade_service::merge_patch::difference;
 use serde_json::json;
-use url::{Host, Url};
+use url::Url;
 
 use crate::cluster::{self, Cluster};
 use crate::edit::{Change, DryRun, DryRunFlag, MANAGER, report};
@@ -110,7 +110,8 @@ impl Args {
         }
         spec.catalog.insecure |= self.insecure_catalog;
         ensure!(
-            spec.catalog.insecure || !crosses_network_in_plain_text(&spec.catalog.url),
+            spec.catalog.insecure
+                || !Url::parse(&spec.catalog.url).is_ok_and(|url| is_plain_http(&url)),
             "the catalog is at a plain http:// URL, where anyone on the network path can choose the \
              nodes' OS; use https://, or give --insecure-catalog"
         );
@@ -155,17 +156,6 @@ fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
         ensure!(!new.inline.is_empty(), "{text} is empty");
     }
     Ok(new)
-}
-
-fn crosses_network_in_plain_text(url: &str) -> bool {
-    let Ok(url) = Url::parse(url) else { return false };
-    let is_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    };
-    url.scheme() == "http" && !is_loopback
 }
 
 /// Checks that an inline catalog has the target, before a mistyped version replaces a working one.

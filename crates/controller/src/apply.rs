@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource};
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress, OSUpgradeProgressSpec, OSUpgradeStatus, label};
-use osupgrade_observe::Error;
 use osupgrade_observe::object::{self, Trimmed};
+use osupgrade_observe::{Error, query};
 use osupgrade_planner::snapshot::{
     ClusterSnapshot, ControllerState, Eviction, Node, NodeProgress, Upgrade,
 };
@@ -17,8 +17,8 @@ use osupgrade_service::{CallError, deadline};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::locks;
 use crate::node_patch::node_patch;
+use crate::{image_urls, locks};
 
 const MANAGER: &str = "osupgrade-controller";
 
@@ -84,9 +84,23 @@ pub(crate) async fn action(
             let store = |cluster: &mut ClusterSnapshot| cluster.set_locks(locks, Timestamp::now());
             Ok(Reply { is_written, store: Box::new(store) })
         }
-        Action::Evict { namespace, name, uid } => {
+        Action::WriteImageUrls(new) => {
+            let old = cluster.image_urls.clone().unwrap_or_default().0;
+            let (is_written, urls) =
+                match image_urls::compare_and_swap(client, &params(), &old, new).await {
+                    Err(error) if error.is_stale() => {
+                        (false, query::image_urls::read(client).await?)
+                    }
+                    swapped => (true, swapped?),
+                };
+            let store =
+                |cluster: &mut ClusterSnapshot| cluster.image_urls = Some((urls, Timestamp::now()));
+            Ok(Reply { is_written, store: Box::new(store) })
+        }
+        Action::Evict { node, namespace, name, uid } => {
             let refusal = evict(client, namespace, name, uid).await?;
-            let (uid, eviction) = (uid.clone(), Eviction { at: Timestamp::now(), refusal });
+            let (uid, eviction) =
+                (uid.clone(), Eviction { node: node.clone(), at: Timestamp::now(), refusal });
             Ok(Reply {
                 is_written: true,
                 store: Box::new(|cluster| drop(cluster.evictions.insert(uid, eviction))),

@@ -146,7 +146,10 @@ async fn follow<T: Watched>(
 
 fn replace_all<T: Watched>(cluster: &mut ClusterSnapshot, listed: Vec<T>) {
     let names: std::collections::HashSet<&str> = listed.iter().map(T::name).collect();
-    T::all_in(cluster).retain(|name, _| names.contains(name.as_str()));
+    let gone = T::all_in(cluster).keys().filter(|name| !names.contains(name.as_str()));
+    for name in gone.cloned().collect::<Vec<_>>() {
+        object::store::<T>(cluster, &name, None);
+    }
     for item in listed {
         item.delivered(cluster);
         insert(cluster, item);

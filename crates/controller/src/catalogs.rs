@@ -1,37 +1,52 @@
-//! Reads each upgrade's catalog, and again when it is due, without holding up a pass.
+//! Reads each OSUpgrade's catalog in the background: at its interval, and when the planner asks.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::Client;
-use osupgrade_api::CatalogSource;
+use osupgrade_api::{CatalogSource, condition};
 use osupgrade_observe::CatalogReader;
-use osupgrade_planner::snapshot::{CatalogState, ClusterSnapshot};
+use osupgrade_planner::VERSION_BLOCKED;
+use osupgrade_planner::snapshot::{CatalogRead, CatalogState, ClusterSnapshot, Upgrade};
 use osupgrade_service::Backoff;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::blocked_versions::BlockedVersions;
 
 /// A ConfigMap costs little to read, and whoever edits one expects an answer.
 const CONFIG_MAP_INTERVAL: Duration = Duration::from_secs(10);
-
-/// The longest pause between two attempts on a source that is down or invalid.
+/// The longest pause between two reads of a catalog that is invalid.
 const INVALID_INTERVAL: Duration = Duration::from_secs(30);
+/// The shortest pause between two reads, however often the planner asks.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+/// The pause before the read that confirms a lifted block, in which an upload can end.
+const CONFIRM_AFTER: Duration = Duration::from_secs(3);
+/// How long a read that the planner waits for may take before the status says so.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Catalogs {
     client: Client,
     http: osupgrade_fetch::Client,
-    /// By the upgrade's UID.
+    /// By the OSUpgrade's UID.
     feeds: HashMap<String, Feed>,
     changed: Arc<Notify>,
 }
 
+/// The reading of one source. It ends when this is dropped.
 struct Feed {
-    spec: CatalogSource,
-    /// A new version or nonce may rest on a catalog that was published a moment ago.
-    occasion: (String, String),
-    latest: watch::Receiver<CatalogState>,
-    /// Ends the reading when dropped.
+    source: CatalogSource,
+    /// The target and the nonce. A new one may rest on a catalog that was published a moment ago, so
+    /// reads that began before `valid_from` do not count for it.
+    occasion: [String; 3],
+    valid_from: Timestamp,
+    /// The planner waits for a read that begins after this.
+    wanted: watch::Sender<Timestamp>,
+    latest: watch::Receiver<(CatalogState, CatalogRead)>,
     _task: JoinSet<()>,
 }
 
@@ -44,60 +59,123 @@ impl Catalogs {
         self.changed.notified().await;
     }
 
-    /// Gives each upgrade the latest word on the source that its spec names now.
+    /// Has the catalog read anew, unless such a read is already on its way.
+    pub(crate) fn ask(&self, upgrade: &Upgrade) {
+        if let Some(feed) = self.feeds.get(&upgrade.uid)
+            && *feed.wanted.borrow() <= feed.latest.borrow().1.started
+        {
+            feed.wanted.send_replace(Timestamp::now());
+        }
+    }
+
+    /// Gives each OSUpgrade the latest read of the source that its spec names now.
     pub(crate) fn supply(&mut self, cluster: &mut ClusterSnapshot) {
-        self.feeds.retain(|uid, _| cluster.upgrades.values().any(|upgrade| upgrade.uid == *uid));
+        self.feeds.retain(|uid, feed| {
+            cluster.upgrades.values().any(|u| u.uid == *uid && u.spec.catalog == feed.source)
+        });
         for upgrade in cluster.upgrades.values_mut() {
-            let spec = &upgrade.spec;
-            let occasion =
-                (format!("{}/{}", spec.desired_version, spec.channel), spec.retry_nonce.clone());
-            let feed = self.feeds.get(&upgrade.uid);
-            if feed.is_none_or(|feed| feed.spec != spec.catalog || feed.occasion != occasion) {
-                let (sender, latest) = watch::channel(CatalogState::Loading);
-                let reader = CatalogReader::new(
-                    self.client.clone(),
-                    self.http.clone(),
-                    spec.catalog.clone(),
-                );
-                let _task = JoinSet::from_iter([follow(
-                    reader,
-                    spec.catalog.clone(),
-                    sender,
-                    self.changed.clone(),
-                )]);
-                self.feeds.insert(
-                    upgrade.uid.clone(),
-                    Feed { spec: spec.catalog.clone(), occasion, latest, _task },
-                );
+            let feed = self.feeds.entry(upgrade.uid.clone()).or_insert_with(|| {
+                let source = upgrade.spec.catalog.clone();
+                let reader = CatalogReader::new(self.client.clone(), self.http.clone(), source);
+                Feed::start(upgrade, reader, self.changed.clone())
+            });
+            let is_inline = !feed.source.inline.is_empty();
+            if !is_inline && feed.occasion != occasion(upgrade) {
+                (feed.occasion, feed.valid_from) = (occasion(upgrade), Timestamp::now());
+                feed.wanted.send_replace(feed.valid_from);
             }
-            upgrade.catalog = self.feeds[&upgrade.uid].latest.borrow().clone();
+            let (state, read) = feed.latest.borrow().clone();
+            upgrade.catalog =
+                if read.started < feed.valid_from { CatalogState::Loading } else { state };
+            upgrade.catalog_read = (!is_inline).then_some(read);
         }
     }
 }
 
-async fn follow(
-    mut reader: CatalogReader,
-    spec: CatalogSource,
-    latest: watch::Sender<CatalogState>,
+fn occasion(Upgrade { spec, .. }: &Upgrade) -> [String; 3] {
+    [&spec.desired_version, &spec.channel, &spec.retry_nonce].map(String::clone)
+}
+
+impl Feed {
+    fn start(upgrade: &Upgrade, reader: CatalogReader, changed: Arc<Notify>) -> Self {
+        let (source, status) = (upgrade.spec.catalog.clone(), &upgrade.status);
+        // A new leader knows from the status what the one before it had found blocked.
+        let accepted = condition::find(&status.conditions, condition::RELEASE_ACCEPTED);
+        let was_blocked = accepted.is_some_and(|accepted| accepted.reason == VERSION_BLOCKED);
+        let blocked =
+            status.version.desired.parse().ok().filter(|_| was_blocked && source.inline.is_empty());
+
+        let (wanted, wants) = watch::channel(Timestamp::now());
+        let (publish, latest) = watch::channel(Default::default());
+        let task = Task { reader, source: source.clone(), wants, publish, changed };
+        let _task = JoinSet::from_iter([task.run(BlockedVersions::starting_with(blocked))]);
+        Self {
+            source,
+            occasion: occasion(upgrade),
+            valid_from: Timestamp::MIN,
+            wanted,
+            latest,
+            _task,
+        }
+    }
+}
+
+struct Task {
+    reader: CatalogReader,
+    source: CatalogSource,
+    wants: watch::Receiver<Timestamp>,
+    publish: watch::Sender<(CatalogState, CatalogRead)>,
     changed: Arc<Notify>,
-) {
-    let mut backoff = Backoff::default();
-    loop {
-        let source = reader.read().await;
-        let interval = spec.refresh_interval.get();
-        let pause = match source {
-            _ if !spec.inline.is_empty() => Duration::MAX,
-            CatalogState::Unavailable(_) => backoff.next_delay().min(interval),
-            _ if spec.url.is_empty() => interval.min(CONFIG_MAP_INTERVAL),
-            CatalogState::Ready(_) => interval,
-            _ => interval.min(INVALID_INTERVAL),
+}
+
+impl Task {
+    async fn run(mut self, mut blocked: BlockedVersions) {
+        let mut backoff = Backoff::default();
+        loop {
+            let started = Timestamp::now();
+            let state = self.read().await;
+            if let CatalogState::Ready(catalog) = &state {
+                backoff.reset();
+                if !blocked.believes(catalog) {
+                    sleep(CONFIRM_AFTER).await;
+                    continue;
+                }
+            }
+            let interval = self.source.refresh_interval.get();
+            let pause = match state {
+                _ if !self.source.inline.is_empty() => Duration::MAX,
+                CatalogState::Unavailable(_) => backoff.next_delay().min(interval),
+                _ if self.source.url.is_empty() => interval.min(CONFIG_MAP_INTERVAL),
+                CatalogState::Ready(_) => interval,
+                _ => interval.min(INVALID_INTERVAL),
+            };
+            self.publish.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
+            self.changed.notify_one();
+            sleep(self.reader.retry_after().unwrap_or(LEAST_PAUSE)).await;
+            tokio::select! {
+                () = sleep(pause) => {}
+                _ = self.wants.wait_for(|wanted| *wanted > started) => {}
+            }
+        }
+    }
+
+    /// One read. While the planner is kept waiting by it, the catalog counts as unavailable.
+    async fn read(&mut self) -> CatalogState {
+        let silent = format!("{} has not answered within {PATIENCE:?}", self.reader.describe());
+        let last_started = self.publish.borrow().1.started;
+        let late = async {
+            sleep(PATIENCE).await;
+            drop(self.wants.wait_for(|wanted| *wanted > last_started).await);
         };
-        if matches!(source, CatalogState::Ready(_)) {
-            backoff.reset();
+        let mut read = pin!(self.reader.read());
+        tokio::select! {
+            state = &mut read => return state,
+            () = late => {}
         }
-        if latest.send_replace(source.clone()) != source {
-            changed.notify_one();
-        }
-        tokio::time::sleep(pause).await;
+        let now = Timestamp::now();
+        let late = (CatalogState::Unavailable(silent), CatalogRead { started: now, ended: now });
+        self.publish.send_replace(late);
+        self.changed.notify_one();
+        read.await
     }
 }

@@ -4,11 +4,13 @@
 //! Start at `reconcile.rs`, which has one pass of that loop.
 
 mod apply;
+mod blocked_versions;
 mod cache;
 mod catalogs;
 mod daemon;
 mod events;
 mod gates;
+mod image_urls;
 mod leader;
 mod locks;
 mod metrics;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use osupgrade_api::OSUpgradeStatus;
+use osupgrade_api::{OSUpgradeStatus, UpgradePhase, condition};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
@@ -36,7 +36,7 @@ impl Metrics {
         registry.register("osupgrade_leader", "Whether this replica leads", own.leader);
         registry.register(
             "osupgrade_node_disruption_seconds",
-            "How long a node was out of service, from its lock to its release",
+            "How long a node was out of service, from its cordon to its release",
             own.disruption,
         );
         registry.register(
@@ -118,6 +118,19 @@ impl Collector for Upgrades {
             let labels =
                 [("upgrade", upgrade), ("version", &status.version.desired), ("phase", &phase)];
             info.encode_family(&labels)?.encode_gauge(&1_i64)?;
+        }
+
+        let help = "1 while an upgrade is Pending or Waiting, with the reason.";
+        let mut waits =
+            encoder.encode_descriptor("osupgrade_wait", help, None, MetricType::Gauge)?;
+        for (upgrade, status) in statuses() {
+            let is_waiting =
+                matches!(status.phase, Some(UpgradePhase::Pending | UpgradePhase::Waiting));
+            let why = condition::find(&status.conditions, condition::RECONCILING);
+            if let Some(why) = why.filter(|_| is_waiting) {
+                let labels = [("upgrade", upgrade), ("reason", &why.reason)];
+                waits.encode_family(&labels)?.encode_gauge(&1_i64)?;
+            }
         }
 
         let help = "Nodes that failed, were rejected or timed out.";

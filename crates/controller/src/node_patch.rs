@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::Taint;
 use osupgrade_api::label;
 use osupgrade_observe::decode::node::{LOCK_ANNOTATION, OUTDATED_TAINT, Place, place_of};
-use osupgrade_planner::snapshot::{ManagedNodeFields, Node};
+use osupgrade_planner::snapshot::{DisruptionProtection, ManagedNodeFields, Node};
 use serde_json::{Value, json};
 
 /// The merge patch that gives `node` these fields, and touches nothing else.
@@ -11,12 +11,13 @@ pub(crate) fn node_patch(node: &Node, new: &ManagedNodeFields) -> Value {
         LOCK_ANNOTATION: new.lock.as_ref().map(|annotation| json!(annotation).to_string()),
         label::CORDONED_BY: new.cordoned_by,
     }}});
-    for protection in new.protections.symmetric_difference(&old.protections) {
+    let is_changed = |p: &&DisruptionProtection| new.protections.get(p) != old.protections.get(p);
+    for protection in DisruptionProtection::ALL.iter().filter(is_changed) {
         let (map, key) = match place_of(*protection) {
             Place::Label(key) => ("labels", key),
             Place::Annotation(key) => ("annotations", key),
         };
-        patch["metadata"][map][key] = json!(new.protections.contains(protection).then_some("true"));
+        patch["metadata"][map][key] = json!(new.protections.get(protection));
     }
     if new.unschedulable != old.unschedulable {
         patch["spec"]["unschedulable"] = json!(new.unschedulable.then_some(true));

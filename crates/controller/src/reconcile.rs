@@ -13,7 +13,6 @@ use osupgrade_observe::{CONCURRENCY, Error};
 use osupgrade_planner::snapshot::{ClusterSnapshot, Query};
 use osupgrade_planner::status::{self, UpgradeReport};
 use osupgrade_planner::{Action, Plan, plan};
-use osupgrade_service::deadline;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::apply::{self, Reply};
@@ -109,6 +108,9 @@ impl Leader<'_> {
         let now = Timestamp::now();
         self.tally = PassTally::default();
         self.cluster.begin_pass(now);
+        // To the planner, a Secret that cannot be written is as bad as one that cannot be read.
+        let unwritable = self.retries.error(&Call::WriteImageUrls).cloned();
+        self.cluster.failed_queries.extend(unwritable.map(|error| (Query::ImageUrls, error)));
         self.resync().await;
 
         let (plan, has_all_answers) = self.read_and_plan(now).await;
@@ -130,7 +132,7 @@ impl Leader<'_> {
                 at.duration_since(Timestamp::now()).try_into().unwrap_or_default()
             }),
         };
-        let resync = (!self.retries.is_failing(&Call::Resync)).then_some(self.next_resync);
+        let resync = self.retries.error(&Call::Resync).is_none().then_some(self.next_resync);
         let others = resync.into_iter().chain(self.retries.next_due());
         others.fold(Instant::now() + pause.min(RESYNC), Instant::min)
     }
@@ -145,9 +147,8 @@ impl Leader<'_> {
     }
 
     async fn read_version_and_locks(&mut self) -> Result<(), Error> {
-        let server = deadline(self.client.apiserver_version()).await;
-        let server = server.map_err(Error::cannot("read the API server's version"))?;
-        self.cluster.api_server = server.git_version.parse().ok();
+        self.cluster.api_server = query::api_server_version(self.client).await?;
+        self.cluster.api_server_read = Timestamp::now();
         self.cluster.set_locks(locks::read_or_create(self.client).await?, Timestamp::now());
         self.next_resync = Instant::now() + RESYNC;
         Ok(())
@@ -168,29 +169,39 @@ impl Leader<'_> {
             for need in &plan.needs {
                 match need {
                     Query::PromQl(query) => self.gates.ask(query),
-                    _ if self.retries.admit(&Call::Query(need.clone())) => {
-                        queries.push(need.clone())
-                    }
-                    _ => {}
+                    Query::Catalog(upgrade) => self.catalogs.ask(&self.cluster.upgrades[upgrade]),
+                    _ if self.cluster.failed_queries.contains_key(need) => {}
+                    _ => queries.push(need.clone()),
                 }
             }
             if queries.is_empty() || rounds == ROUNDS {
                 return (plan, queries.is_empty());
             }
-            for (query, outcome) in
-                query::answer(self.client, &mut self.cluster, queries, now).await
-            {
-                self.retries.record(Call::Query(query), outcome);
-            }
+            self.answer(queries, now).await;
+        }
+    }
+
+    /// A query that fails, or is still backing off from an earlier failure, is marked in the snapshot.
+    async fn answer(&mut self, queries: Vec<Query>, now: Timestamp) {
+        let mut due = queries.clone();
+        due.retain(|query| self.retries.admit(&Call::Query(query.clone())));
+        for (query, outcome) in query::answer(self.client, &mut self.cluster, due, now).await {
+            self.retries.record(Call::Query(query), outcome);
+        }
+        for query in queries {
+            let error = self.retries.error(&Call::Query(query.clone()));
+            self.cluster.failed_queries.extend(error.map(|error| (query, error.clone())));
         }
     }
 
     async fn act(&mut self, actions: &[Action], now: Timestamp) {
-        let due: Vec<_> = actions.iter().filter(|a| self.retries.admit(&Call::from(*a))).collect();
+        let calls = actions.iter().map(|action| (Call::of(action, &self.cluster), action));
+        let due: Vec<_> = calls.filter(|(call, _)| self.retries.admit(call)).collect();
         let attempts =
-            Vec::from_iter(due.iter().map(|a| apply::action(self.client, &self.cluster, a)));
-        let replies: Vec<_> = stream::iter(attempts).buffered(CONCURRENCY).collect().await;
-        for (action, reply) in due.into_iter().zip(replies) {
+            due.iter().map(|(_, action)| apply::action(self.client, &self.cluster, action));
+        let replies: Vec<_> =
+            stream::iter(Vec::from_iter(attempts)).buffered(CONCURRENCY).collect().await;
+        for ((call, action), reply) in due.into_iter().zip(replies) {
             let is_written = reply.as_ref().is_ok_and(|reply| reply.is_written);
             match action {
                 Action::WriteLocks { by_node, .. } if is_written => {
@@ -201,7 +212,7 @@ impl Leader<'_> {
                 _ => {}
             }
             self.tally.actions_written += usize::from(is_written);
-            self.take_reply(action.into(), reply);
+            self.take_reply(call, reply);
         }
     }
 
@@ -240,7 +251,12 @@ impl Leader<'_> {
 
     /// Gives the planner the errors to show in the statuses. Returns whether they have changed.
     fn note_errors(&mut self) -> bool {
-        let error = self.retries.repeated().next().map(|(_, error)| error.clone());
-        std::mem::replace(&mut self.cluster.sync_error, error) != self.cluster.sync_error
+        let mut errors = BTreeMap::new();
+        for (call, error) in self.retries.repeated() {
+            for upgrade in call.concerns(&self.cluster) {
+                errors.entry(upgrade.clone()).or_insert_with(|| error.clone());
+            }
+        }
+        std::mem::replace(&mut self.cluster.sync_errors, errors) != self.cluster.sync_errors
     }
 }

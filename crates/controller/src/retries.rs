@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use osupgrade_planner::Action;
-use osupgrade_planner::snapshot::Query;
+use osupgrade_planner::snapshot::{ClusterSnapshot, Query};
 use osupgrade_service::Backoff;
 use tokio::time::Instant;
 
@@ -20,23 +20,58 @@ pub(crate) enum Call {
     WriteLocks,
     WriteUpgrade(String),
     WriteStatus(String),
-    WriteProgress(String),
+    WriteProgress {
+        name: String,
+        upgrade: String,
+    },
     WriteNode(String),
-    /// With the pod's UID.
-    Evict(String),
+    WriteImageUrls,
+    Evict {
+        node: String,
+        uid: String,
+    },
 }
 
-impl From<&Action> for Call {
-    fn from(action: &Action) -> Self {
-        match action {
-            Action::SetUpgradeFinalizer { name, .. } => Self::WriteUpgrade(name.clone()),
-            Action::CreateProgress { name, .. }
-            | Action::UpdateProgress { name, .. }
+impl Call {
+    pub(crate) fn of(action: &Action, cluster: &ClusterSnapshot) -> Self {
+        match action.clone() {
+            Action::SetUpgradeFinalizer { name, .. } => Self::WriteUpgrade(name),
+            Action::CreateProgress { name, spec, .. } => {
+                Self::WriteProgress { name, upgrade: spec.source_ref.name }
+            }
+            Action::UpdateProgress { name, .. }
             | Action::DeleteProgress { name, .. }
-            | Action::RemoveProgressFinalizer { name, .. } => Self::WriteProgress(name.clone()),
+            | Action::RemoveProgressFinalizer { name, .. } => {
+                let upgrade = cluster.progresses[&name].spec.source_ref.name.clone();
+                Self::WriteProgress { name, upgrade }
+            }
             Action::WriteLocks { .. } => Self::WriteLocks,
-            Action::PatchNode { name, .. } => Self::WriteNode(name.clone()),
-            Action::Evict { uid, .. } => Self::Evict(uid.clone()),
+            Action::PatchNode { name, .. } => Self::WriteNode(name),
+            Action::WriteImageUrls(_) => Self::WriteImageUrls,
+            Action::Evict { node, uid, .. } => Self::Evict { node, uid },
+        }
+    }
+
+    /// The OSUpgrades whose status should say that this call keeps failing.
+    pub(crate) fn concerns<'a>(&'a self, cluster: &'a ClusterSnapshot) -> Vec<&'a String> {
+        let all = || cluster.upgrades.keys().collect();
+        match self {
+            Self::WriteUpgrade(upgrade)
+            | Self::WriteStatus(upgrade)
+            | Self::WriteProgress { upgrade, .. } => {
+                vec![upgrade]
+            }
+            Self::WriteNode(node)
+            | Self::Evict { node, .. }
+            | Self::Query(Query::Fresh(node) | Query::Pods(node)) => {
+                let own = cluster.progresses.values().filter(|p| p.spec.node_name == *node);
+                let upgrades: Vec<_> = own.map(|p| &p.spec.source_ref.name).collect();
+                // A node that is in no rollout is read for the sake of others, as their peer.
+                if upgrades.is_empty() { all() } else { upgrades }
+            }
+            Self::Resync | Self::WriteLocks => all(),
+            // The planner goes on without these, or names them in the wait of the node concerned.
+            Self::Query(_) | Self::WriteImageUrls => Vec::new(),
         }
     }
 }
@@ -87,8 +122,9 @@ impl Retries {
         std::mem::take(&mut self.has_failed_in_this_pass)
     }
 
-    pub(crate) fn is_failing(&self, call: &Call) -> bool {
-        self.failing.contains_key(call)
+    /// The last error of a call that is failing.
+    pub(crate) fn error(&self, call: &Call) -> Option<&String> {
+        self.failing.get(call).map(|failing| &failing.error)
     }
 
     pub(crate) fn next_due(&self) -> Option<Instant> {

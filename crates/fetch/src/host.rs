@@ -1,14 +1,7 @@
 //! Which server a URL leads to.
 
-use url::{Host, Url};
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
-}
+pub(crate) use osupgrade_catalog::is_loopback;
+use url::Url;
 
 /// The same host and port, by the same scheme or a safer one.
 pub(crate) fn same_server(first: &Url, next: &Url) -> bool {

@@ -26,6 +26,9 @@ pub trait Trimmed: Sized + Send + 'static {
     fn following(self, _earlier: &Self) -> Self {
         self
     }
+
+    /// Called when an object of this kind is found to be gone.
+    fn note_removal(_cluster: &mut ClusterSnapshot) {}
 }
 
 impl Trimmed for Upgrade {
@@ -70,6 +73,10 @@ impl Trimmed for NodeProgress {
     fn following(self, earlier: &Self) -> Self {
         NodeProgress::following(self, earlier)
     }
+
+    fn note_removal(cluster: &mut ClusterSnapshot) {
+        cluster.last_progress_removal = Some(Timestamp::now());
+    }
 }
 
 impl Trimmed for Node {
@@ -103,7 +110,8 @@ pub async fn get<T: Trimmed>(client: &Client, name: &str) -> Result<Option<T>, E
 pub fn store<T: Trimmed>(cluster: &mut ClusterSnapshot, name: &str, item: Option<T>) {
     match item {
         Some(item) => insert(cluster, item),
-        None => drop(T::all_in(cluster).remove(name)),
+        None if T::all_in(cluster).remove(name).is_some() => T::note_removal(cluster),
+        None => {}
     }
 }
 

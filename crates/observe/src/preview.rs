@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use osupgrade_api::OSUpgrade;
 use osupgrade_planner::Preview;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade};
+use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, PodList, Upgrade};
 use osupgrade_service::deadline;
 use serde::de::DeserializeOwned;
 
@@ -15,7 +15,7 @@ use crate::catalog::CatalogReader;
 use crate::decode::PodObject;
 use crate::error::Error;
 use crate::object::{self, Trimmed};
-use crate::query::{list_pdbs, locks};
+use crate::query::{api_server_version, list_pdbs, locks};
 
 /// `upgrade` may be from the cluster or from a file. It takes the place of any with the same name.
 pub async fn preview(client: &Client, upgrade: OSUpgrade) -> Result<Preview, Error> {
@@ -37,14 +37,14 @@ async fn read_all(client: &Client, now: Timestamp) -> Result<ClusterSnapshot, Er
     insert_all::<Node>(client, &mut cluster).await?;
     insert_all::<NodeProgress>(client, &mut cluster).await?;
     insert_all::<Upgrade>(client, &mut cluster).await?;
+    let none = |node: &String| (node.clone(), PodList { at: now, ..PodList::default() });
+    cluster.pods = cluster.nodes.keys().map(none).collect();
     for pod in list::<PodObject>(client).await? {
         let pods = cluster.pods.entry(pod.node().into()).or_default();
-        pods.at = now;
         pods.items.extend(pod.trim(client.default_namespace()));
     }
     cluster.pdbs = Some(list_pdbs(client).await?);
-    let server = deadline(client.apiserver_version()).await;
-    cluster.api_server = server.ok().and_then(|server| server.git_version.parse().ok());
+    cluster.api_server = api_server_version(client).await.ok().flatten();
     // Someone who may only view cannot read the locks. The cordons tell nearly as much.
     cluster.locks = locks::find(client).await.ok().flatten().unwrap_or_default();
     Ok(cluster)

@@ -28,9 +28,11 @@ pub mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use decide::{Action, label_value};
+pub use decide::Action;
 use jiff::Timestamp;
 pub use preview::{GroupPreview, NodePreview, Preview, SkippedNode, preview};
+pub use rollout::names::label_value;
+pub use rollout::{VERSION_BLOCKED, owners};
 
 use self::snapshot::{ClusterSnapshot, Query};
 use self::status::UpgradeReport;

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::rollout::{self, NodeState, RolloutNode, RolloutState, order, pods};
+use crate::rollout::{
+    self, Blocker, KubeletVersions, NodeState, RolloutNode, RolloutState, control_plane, order,
+    pods,
+};
 use crate::snapshot::ClusterSnapshot;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -66,15 +69,25 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
         vec![rollout.stop.clone().filter(|stop| !stop.halts()), rollout.closed_window.clone()];
     for (index, group) in rollout.groups.iter().enumerate() {
         let mut queue = order::queue(cluster, rollout, index);
-        queue.sort_by_cached_key(|node| !blockers(cluster, rollout, node).is_empty());
+        queue.sort_by_cached_key(|node| !blockers(cluster, rollout, node, now).is_empty());
         let excess =
             queue.iter().find_map(|node| Some(budget.explain(budget.check(node).err()?, node)));
+        let versions = KubeletVersions::of(cluster, &rollout.nodes);
+        let skew = queue.iter().find_map(|n| versions.blocker(n.node, rollout.path.image(n.node)?));
+        let unready_peer = queue.iter().find_map(|node| {
+            let found = control_plane::unready_peer(cluster, &budget.outages, node.node, now);
+            Some(found.ok()??.0)
+        });
+        // The control plane is upgraded first, so a worker's wait for that is only the usual order.
+        let skew =
+            skew.filter(|skew| matches!(skew, Blocker::AheadOfApiServer { is_bundled: false, .. }));
+        waits.extend([rollout.nodes_of(index).find_map(RolloutNode::tie), skew, unready_peer]);
         waits.extend([rollout.empty_group(index), rollout.missing_approval(index), excess]);
 
         let started =
             rollout.nodes_of(index).filter(|node| node.is_configured() && !node.awaits_turn());
         let nodes: Vec<_> =
-            started.chain(queue).map(|node| describe(cluster, rollout, node)).collect();
+            started.chain(queue).map(|node| describe(cluster, rollout, node, now)).collect();
         if group.spec.is_some() || !nodes.is_empty() {
             let max_unavailable =
                 match rollout.nodes_of(index).all(|node| node.node.is_control_plane()) {
@@ -89,13 +102,10 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
             preview.waits.push(blocker);
         }
     }
-    for node in &rollout.nodes {
-        if let NodeState::Skipped(skip) = &node.state {
-            preview
-                .skipped
-                .push(SkippedNode { name: node.node.name.clone(), reason: skip.to_string() });
-        }
-    }
+    let skipped = |node: &RolloutNode<'_>| {
+        Some(SkippedNode { reason: node.skip_reason()?, name: node.name().into() })
+    };
+    preview.skipped = rollout.nodes.iter().filter_map(skipped).collect();
     preview
 }
 
@@ -103,6 +113,7 @@ fn describe(
     cluster: &ClusterSnapshot,
     rollout: &RolloutState<'_>,
     node: &RolloutNode<'_>,
+    now: Timestamp,
 ) -> NodePreview {
     let state = match (&node.state, node.lock) {
         (NodeState::Failed(failure), _) if failure.is_timeout() => "timed out",
@@ -125,7 +136,11 @@ fn describe(
         name: node.node.name.clone(),
         version: version.map(ToString::to_string),
         state,
-        blockers: if node.is_finished() { Vec::new() } else { blockers(cluster, rollout, node) },
+        blockers: if node.is_finished() {
+            Vec::new()
+        } else {
+            blockers(cluster, rollout, node, now)
+        },
     }
 }
 
@@ -133,8 +148,11 @@ fn blockers(
     cluster: &ClusterSnapshot,
     rollout: &RolloutState<'_>,
     node: &RolloutNode<'_>,
+    now: Timestamp,
 ) -> Vec<String> {
     let all = cluster.pods.get(node.name()).map_or(&[][..], |pods| &pods.items);
-    let leaving = pods::leaving(cluster, &rollout.spec.drain, all);
-    pods::expected_refusals(&leaving, cluster.pdbs.as_deref().unwrap_or_default())
+    let (spec, pdbs) = (&rollout.spec.drain, cluster.pdbs.as_deref().unwrap_or_default());
+    let mut blockers = pods::objections(cluster, spec, all, now);
+    blockers.extend(pods::expected_refusals(&pods::leaving(cluster, spec, all, now), pdbs));
+    blockers
 }

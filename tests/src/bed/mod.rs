@@ -1,7 +1,7 @@
 //! One test's world.
 
 pub(crate) mod resources;
-mod workloads;
+pub(crate) mod workloads;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

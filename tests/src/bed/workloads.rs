@@ -6,11 +6,15 @@ use serde_json::{Value, json};
 
 use crate::{Bed, objects, status, wait_for};
 
+/// With `true`, a drain may evict a pod that has no owner.
+pub const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 impl Bed {
-    /// Runs a pod with no owner on the node. `patch` is merged over the Pod.
+    /// Runs a pod with no owner on the node, annotated as safe to evict. `patch` is merged over the Pod.
     pub async fn pod(&self, name: &str, node: &str, patch: Value) -> Pod {
         let mut pod = template(name);
-        let identity = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}});
+        let metadata = json!({"name": name, "annotations": {SAFE_TO_EVICT_ANNOTATION: "true"}});
+        let identity = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});
         for patch in [identity, json!({"spec": {"nodeName": node}}), patch] {
             objects::merge(&mut pod, &patch);
         }

@@ -40,6 +40,7 @@ pub(super) struct State {
     pub(super) reboot_pending: bool,
     pub(super) on_reboot: OnReboot,
     pub(super) downtime: Duration,
+    pub(super) crashes_in_next_trial: bool,
     pub(super) starts_agent: bool,
     pub(super) node_ready: bool,
     pub(super) stays_ready: bool,
@@ -60,6 +61,7 @@ impl Default for State {
             reboot_pending: false,
             on_reboot: OnReboot::Reboot,
             downtime: Duration::from_millis(200),
+            crashes_in_next_trial: false,
             starts_agent: true,
             node_ready: true,
             stays_ready: false,
@@ -112,6 +114,11 @@ impl Hardware {
                 if on_reboot == OnReboot::Reboot {
                     tokio::time::sleep(downtime).await;
                     self.power_on();
+                    if self.state.send_if_modified(|s| std::mem::take(&mut s.crashes_in_next_trial))
+                    {
+                        self.power_off();
+                        self.power_on();
+                    }
                 }
             }
         }

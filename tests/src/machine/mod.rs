@@ -164,6 +164,11 @@ impl Machine {
         self.set(|state| state.starts_agent = starts);
     }
 
+    /// Makes it restart at once after its next reboot, as on a kernel panic.
+    pub fn set_crashes_in_next_trial(&self, crashes: bool) {
+        self.set(|state| state.crashes_in_next_trial = crashes);
+    }
+
     /// Moves `/proc/uptime` ahead, for this boot.
     pub fn advance_uptime(&self, by: Duration) {
         self.set(|state| state.skipped_time += by);

@@ -1,5 +1,5 @@
 //! Replays what etcd stored, as plain JSON, and checks the invariants at every write. It uses
-//! nothing of the controller, not even its types, and never looks at its ledger.
+//! nothing of the controller, not even its types, and never looks at its locks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 /// On a Node while the admin has it cordoned.
 pub(crate) const ADMIN_LABEL: &str = "chaos/admin-cordon";
+pub(crate) const CANARY_LABEL: &str = "chaos/canary";
+/// A soak that ends only when the test shortens it, so that the observer needs no clock.
+pub(crate) const ENDLESS_SOAK: &str = "1h";
 
 #[derive(Default)]
 pub(crate) struct Observer {
@@ -17,17 +20,24 @@ pub(crate) struct Observer {
     /// The node of each pod, by the pod's key.
     pods: BTreeMap<String, String>,
     limit: u64,
-    claims: BTreeMap<String, Claim>,
-    /// Nodes that were available when the controller cordoned them.
+    locks: BTreeMap<String, Lock>,
+    /// Nodes that the controller has taken out of service, whether or not they were serving.
     taken: BTreeSet<String>,
+    /// Control-plane nodes whose etcd pod is not Ready.
+    etcd_down: BTreeSet<String>,
+    soak_is_endless: bool,
+    /// The canaries in their soak, each with whether it has restarted or stopped being Ready.
+    soaking: BTreeMap<String, bool>,
     tally: Tally,
 }
 
 /// What the controller must have known, from when it marked a node on. A later change by someone
 /// else may cross with its cordon, and no controller could help that.
-struct Claim {
+struct Lock {
     /// Nodes that have been unavailable ever since.
     unavailable: BTreeSet<String>,
+    /// Nodes whose etcd has been down ever since.
+    etcd_down: BTreeSet<String>,
     /// The highest `maxUnavailable` since.
     limit: u64,
     pods: BTreeSet<String>,
@@ -62,6 +72,15 @@ fn is_ready(node: &Value) -> bool {
 
 fn is_control_plane(node: &Value) -> bool {
     node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].is_string()
+}
+
+/// The controller sets this with each cordon, and also on a node that the admin has cordoned.
+fn is_protected(node: &Value) -> bool {
+    node["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+}
+
+fn is_canary(node: &Value) -> bool {
+    node["metadata"]["labels"][CANARY_LABEL].is_string()
 }
 
 fn phase(child: &Value) -> &str {
@@ -110,32 +129,42 @@ impl Observer {
                 Some(node) => _ = self.pods.insert(key.clone(), node.into()),
                 None => _ = self.pods.remove(key),
             },
+            "pods/kube-system" => {
+                let node = name.trim_start_matches("etcd-");
+                _ = if is_ready(object) {
+                    self.etcd_down.remove(node)
+                } else {
+                    self.etcd_down.insert(node.into())
+                };
+            }
             _ => return Ok(()),
         }
         self.tally.writes += 1;
         let unavailable = self.unavailable();
-        for claim in self.claims.values_mut() {
-            claim.unavailable.retain(|node| unavailable.contains(node));
-            claim.limit = claim.limit.max(self.limit);
+        for lock in self.locks.values_mut() {
+            lock.unavailable.retain(|node| unavailable.contains(node));
+            lock.etcd_down.retain(|node| self.etcd_down.contains(node));
+            lock.limit = lock.limit.max(self.limit);
         }
         Ok(())
     }
 
     /// Nodes with a child that may reboot them.
-    fn loose(&self) -> impl Iterator<Item = &str> {
-        let loose =
+    fn may_reboot(&self) -> impl Iterator<Item = &str> {
+        let may_reboot =
             self.children.values().filter(|c| c["spec"]["holdAt"].is_null() && !is_finished(c));
-        loose.filter_map(|child| child["spec"]["nodeName"].as_str())
+        may_reboot.filter_map(|child| child["spec"]["nodeName"].as_str())
     }
 
     fn unavailable(&self) -> BTreeSet<String> {
         let out = self.nodes.iter().filter(|(_, node)| is_cordoned(node) || !is_ready(node));
-        out.map(|(name, _)| name.as_str()).chain(self.loose()).map(Into::into).collect()
+        out.map(|(name, _)| name.as_str()).chain(self.may_reboot()).map(Into::into).collect()
     }
 
     fn upgrade(&mut self, upgrade: &Value) -> Verdict {
         self.limit =
             upgrade["spec"]["rollout"]["maxUnavailable"].as_u64().ok_or("no maxUnavailable")?;
+        self.soak_is_endless = upgrade["spec"]["rollout"]["groups"][0]["soak"] == ENDLESS_SOAK;
         let status = &upgrade["status"];
         require(status["phase"].is_null() || status["message"].is_string(), || {
             format!("Explained: {status}")
@@ -145,13 +174,17 @@ impl Observer {
     fn node(&mut self, name: &str, new: &Value) -> Verdict {
         let old = self.nodes.insert(name.into(), new.clone()).unwrap_or_default();
         if !has_annotation(new, "claim") {
-            self.claims.remove(name);
+            self.locks.remove(name);
         } else if !has_annotation(&old, "claim") {
             let pods =
                 self.pods.iter().filter(|(_, node)| *node == name).map(|(pod, _)| pod.clone());
-            let claim =
-                Claim { unavailable: self.unavailable(), limit: self.limit, pods: pods.collect() };
-            self.claims.insert(name.into(), claim);
+            let lock = Lock {
+                unavailable: self.unavailable(),
+                etcd_down: self.etcd_down.clone(),
+                limit: self.limit,
+                pods: pods.collect(),
+            };
+            self.locks.insert(name.into(), lock);
         }
 
         let by_admin = new["metadata"]["labels"][ADMIN_LABEL].is_string();
@@ -161,26 +194,55 @@ impl Observer {
         require(by_admin || is_cordoned(new) == has_annotation(new, "cordoned-by"), || {
             format!("Tidy: the cordon on {name} and its mark have come apart")
         })?;
-        match (has_annotation(&old, "cordoned-by"), has_annotation(new, "cordoned-by")) {
-            (false, true) if is_ready(&old) => self.cordon(name),
-            (true, false) => {
-                self.taken.remove(name);
-                require(self.loose().all(|node| node != name), || {
-                    format!("Budget: {name} is uncordoned, and may reboot")
-                })
-            }
+        let has_changed = |pointer| old.pointer(pointer) != new.pointer(pointer);
+        if self.soak_is_endless && (has_changed("/status/nodeInfo/bootID") || !is_ready(new)) {
+            self.soaking.entry(name.into()).and_modify(|is_disturbed| *is_disturbed = true);
+        }
+        match (is_protected(&old), is_protected(new)) {
+            (false, true) => self.take(name, is_ready(&old) && !is_cordoned(&old)),
+            (true, false) => self.release(name),
             _ => Ok(()),
         }
     }
 
-    fn cordon(&mut self, name: &str) -> Verdict {
+    fn release(&mut self, name: &str) -> Verdict {
+        self.taken.remove(name);
+        let has_completed = |child: &Value| {
+            child["spec"]["nodeName"] == name
+                && phase(child) == "completed"
+                && child["spec"]["abort"].is_null()
+                && child["status"]["observedTargetVersion"] == child["spec"]["targetVersion"]
+        };
+        if self.soak_is_endless
+            && is_canary(&self.nodes[name])
+            && self.children.values().any(has_completed)
+        {
+            self.soaking.insert(name.into(), false);
+        }
+        require(self.may_reboot().all(|node| node != name), || {
+            format!("Budget: {name} is uncordoned, and may reboot")
+        })
+    }
+
+    /// A node that is not serving may go although others are unavailable, but not with more being upgraded.
+    fn take(&mut self, name: &str, was_serving: bool) -> Verdict {
         self.tally.cordons += 1;
         self.taken.insert(name.into());
-        let claim =
-            self.claims.get(name).ok_or(format!("Budget: {name} was cordoned with no claim"))?;
-        let out = &self.taken | &claim.unavailable;
-        require(out.len() as u64 <= claim.limit, || {
-            format!("Budget: {name} makes {out:?}, over {}", claim.limit)
+        let lock =
+            self.locks.get(name).ok_or(format!("Budget: {name} was cordoned with no lock"))?;
+        let out = if was_serving { &self.taken | &lock.unavailable } else { self.taken.clone() };
+        require(out.len() as u64 <= lock.limit, || {
+            format!("Budget: {name} makes {out:?}, over {}", lock.limit)
+        })?;
+        let follows_canaries =
+            !is_canary(&self.nodes[name]) && !is_control_plane(&self.nodes[name]);
+        let has_soaked =
+            !self.soak_is_endless && self.soaking.values().all(|is_disturbed| !is_disturbed);
+        require(!follows_canaries || has_soaked, || {
+            format!(
+                "Order: {name} was taken while a soak was running or had failed: {:?}",
+                self.soaking
+            )
         })?;
         let masters = out.iter().filter(|node| is_control_plane(&self.nodes[*node])).count();
         require(!is_control_plane(&self.nodes[name]) || masters == 1, || {
@@ -194,6 +256,13 @@ impl Observer {
             _ => self.children.insert(name.into(), new.clone()),
         };
         let old = old.unwrap_or_default();
+        // The controller has failed the node, or has given it other work.
+        if ["abort", "targetVersion", "retryNonce"]
+            .iter()
+            .any(|key| old["spec"][key] != new["spec"][key])
+        {
+            self.soaking.remove(old["spec"]["nodeName"].as_str().unwrap_or_default());
+        }
         match (phase(&old), phase(new)) {
             ("rebooting", next) => require(
                 ["rebooting", "completed", "failed"].contains(&next)
@@ -229,12 +298,17 @@ impl Observer {
     fn reboot(&mut self, name: &str) -> Verdict {
         self.tally.reboots += 1;
         let node = &self.nodes[name];
-        let claim = self.claims.get(name).filter(|_| is_cordoned(node));
-        let claim = claim.ok_or(format!("Budget: {name} reboots while in service"))?;
-        require(claim.pods.iter().all(|pod| !self.pods.contains_key(pod)), || {
+        let lock = self.locks.get(name).filter(|_| is_cordoned(node));
+        let lock = lock.ok_or(format!("Budget: {name} reboots while in service"))?;
+        require(lock.pods.iter().all(|pod| !self.pods.contains_key(pod)), || {
             format!("Budget: {name} reboots before its drain has ended")
         })?;
-        let masters = self.loose().filter(|other| is_control_plane(&self.nodes[*other])).count();
+        require(
+            !is_control_plane(node) || lock.etcd_down.iter().all(|other| other == name),
+            || format!("Budget: {name} reboots while etcd is down on {:?}", lock.etcd_down),
+        )?;
+        let masters =
+            self.may_reboot().filter(|other| is_control_plane(&self.nodes[*other])).count();
         require(masters <= 1, || {
             format!("Budget: {name} reboots beside another control-plane node")
         })
@@ -246,14 +320,20 @@ impl Observer {
 fn the_observer_sees_what_it_is_there_for() {
     let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     let node = |name: &str, marks: &[&str]| {
-        let annotations: BTreeMap<_, _> =
-            marks.iter().map(|mark| (format!("osupgrade.dev/{mark}"), "x")).collect();
-        let spec = json!({"unschedulable": marks.contains(&"cordoned-by")});
-        (
-            format!("minions/{name}"),
-            json!({"metadata": {"annotations": annotations}, "spec": spec, "status": ready}),
-        )
+        let is_taken = marks.contains(&"cordoned-by");
+        let keys = marks.iter().map(|mark| format!("osupgrade.dev/{mark}"));
+        let keys = keys.chain(is_taken.then(|| "karpenter.sh/do-not-disrupt".into()));
+        let annotations: BTreeMap<_, _> = keys.map(|key| (key, "true")).collect();
+        let (metadata, spec) =
+            (json!({"annotations": annotations}), json!({"unschedulable": is_taken}));
+        (format!("minions/{name}"), json!({"metadata": metadata, "spec": spec, "status": ready}))
     };
+    let with = |mut writes: Vec<(String, Value)>, path: [&str; 2], value: Value| {
+        writes.iter_mut().for_each(|(_, object)| object[path[0]][path[1]] = value.clone());
+        writes
+    };
+    let labelled = |writes, key: &str| with(writes, ["metadata", "labels"], json!({key: ""}));
+    let not_ready = |writes| with(writes, ["status", "conditions"], json!([]));
     let taken = |name| {
         [node(name, &[]), node(name, &["claim"]), node(name, &["claim", "cordoned-by"])].to_vec()
     };
@@ -270,7 +350,21 @@ fn the_observer_sees_what_it_is_there_for() {
         json!({"spec": {"rollout": {"maxUnavailable": 1}}}),
     );
 
+    let soak = |soak: &str| {
+        let rollout = json!({"maxUnavailable": 1, "groups": [{"soak": soak}]});
+        vec![(upgrade.0.clone(), json!({"spec": {"rollout": rollout}}))]
+    };
+    let etcd_down = vec![("pods/kube-system/etcd-b".to_owned(), json!({}))];
+    let control_plane = labelled(taken("a"), "node-role.kubernetes.io/control-plane");
+    let released = || labelled(vec![node("a", &[])], CANARY_LABEL);
+    let canary = labelled(taken("a"), CANARY_LABEL);
+    let canary = [soak(ENDLESS_SOAK), canary, vec![child("completed")], released()].concat();
+
     for (writes, broken) in [
+        ([not_ready(taken("a")), not_ready(taken("b"))].concat(), "Budget: b makes"),
+        ([etcd_down, control_plane, vec![child("rebooting")]].concat(), "while etcd is down"),
+        ([canary.clone(), taken("b")].concat(), "Order: b"),
+        ([canary, not_ready(released()), released(), soak("0s"), taken("b")].concat(), "Order: b"),
         ([taken("a"), taken("b")].concat(), "Budget: b makes"),
         (vec![node("a", &[]), child("rebooting")], "reboots while in service"),
         ([vec![pod], taken("a"), vec![child("rebooting")]].concat(), "before its drain has ended"),

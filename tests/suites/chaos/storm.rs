@@ -10,15 +10,17 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_testbed::{
-    ApiProxy, Bed, Daemon, Machine, Setup, Verdict, catalog, cordoned, json, status, wait_for,
-    wait_until,
+    ApiProxy, Bed, Daemon, Fault, Machine, SAFE_TO_EVICT_ANNOTATION, Setup, UNREADY_ANNOTATION,
+    Verdict, catalog, cordoned, json, status, wait_for, wait_until,
 };
 use serde_json::Value;
 
-use crate::observer::{ADMIN_LABEL, Observer};
+use crate::observer::{ADMIN_LABEL, CANARY_LABEL, ENDLESS_SOAK, Observer};
 
 const NODES: usize = 20;
 const CONTROL_PLANE: usize = 3;
+/// The nodes after the control plane. They are a group of their own in every third seed.
+const CANARIES: std::ops::Range<usize> = 3..6;
 const FAULTS: usize = 30;
 
 pub(crate) struct Arena {
@@ -41,7 +43,14 @@ impl Arena {
         for index in 0..NODES {
             let machine = bed.machine(&format!("node-{index:02}")).via(&agents);
             let machine = if index < CONTROL_PLANE { machine.control_plane() } else { machine };
+            let machine =
+                if CANARIES.contains(&index) { machine.label(CANARY_LABEL, "") } else { machine };
             machines.push(machine.start().await);
+            if index < CONTROL_PLANE {
+                let (node, mirror) =
+                    (machines[index].name(), json!({"kubernetes.io/config.mirror": "x"}));
+                place_pod(&bed, "kube-system", &format!("etcd-{node}"), node, mirror).await;
+            }
             machines[index].set_stays_ready_while_down(index % 2 == 0);
         }
         let mut controllers = Vec::new();
@@ -59,14 +68,24 @@ impl Arena {
         let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
         self.lose_replies(&mut rng);
         for machine in self.machines.iter().filter(|_| rng.bool()) {
-            self.place_pod(machine.name(), seed).await;
+            let (node, consent) = (machine.name(), json!({SAFE_TO_EVICT_ANNOTATION: "true"}));
+            place_pod(&self.bed, "default", &format!("{node}-{seed}"), node, consent).await;
         }
-        let rollout =
+        let mut rollout =
             json!({"maxUnavailable": 5, "maxFailures": "100%", "maxStagingFailures": "100%"});
+        let has_canaries = seed % 3 == 1;
+        if has_canaries {
+            rollout["groups"] = canary_group(ENDLESS_SOAK);
+        }
         self.release += 1;
-        self.bed
-            .upgrade("fleet", &self.bed.publish(&self.version()), json!({"rollout": rollout}))
-            .await;
+        let image = self.bed.publish(&self.version());
+        if rng.usize(..4) == 0 {
+            self.bed.images().fault_once(&image, Fault::Status(404));
+        }
+        for machine in self.machines.iter().filter(|_| rng.usize(..30) == 0) {
+            machine.set_crashes_in_next_trial(true);
+        }
+        self.bed.upgrade("fleet", &image, json!({"rollout": rollout})).await;
 
         // A restart of the API server costs more than all else, so every second seed has one.
         let outage = seed.is_multiple_of(2).then(|| rng.usize(..FAULTS));
@@ -80,6 +99,9 @@ impl Arena {
             }
         }
         self.calm().await;
+        if has_canaries {
+            self.end_soak(&mut rng).await;
+        }
         self.finish(seed).await;
 
         let history = self.bed.cluster().history(self.observer.next_revision()).await;
@@ -123,7 +145,7 @@ impl Arena {
         }
         let machine = &self.machines[rng.usize(..NODES)];
         let (controller, proxy) = &self.controllers[rng.usize(..2)];
-        match rng.usize(..40) {
+        match rng.usize(..43) {
             0..4 => controller.restart(),
             4..7 => controller.freeze(),
             7..10 => proxy.freeze_watches(true),
@@ -142,6 +164,8 @@ impl Arena {
             29..31 => self.edit(json!({"paused": true})).await,
             31..36 => self.edit(json!({"rollout": {"maxUnavailable": rng.usize(1..9)}})).await,
             36..39 => self.edit(json!({"retryNonce": rng.u32(..).to_string()})).await,
+            39 => self.set_etcd_ready(rng.usize(..CONTROL_PLANE), false).await,
+            40..42 => self.heal_etcd().await,
             _ => {
                 self.release += 1;
                 let inline = catalog([self.bed.publish(&self.version()).entry()]);
@@ -159,22 +183,49 @@ impl Arena {
         .await;
     }
 
-    async fn place_pod(&self, node: &str, seed: u64) {
-        let pod = json!({
-            "metadata": {"name": format!("{node}-{seed}")},
-            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app.invalid/app"}]},
-        });
-        let pods = kube::Api::<Pod>::namespaced(self.bed.client(), "default");
-        let pod = serde_json::from_value(pod).expect("a Pod");
-        pods.create(&PostParams::default(), &pod).await.expect("the pod is created");
+    async fn set_etcd_ready(&self, node: usize, ready: bool) {
+        let pods = kube::Api::<Pod>::namespaced(self.bed.client(), "kube-system");
+        let patch =
+            json!({"metadata": {"annotations": {UNREADY_ANNOTATION: (!ready).then_some("")}}});
+        let (name, patch) = (format!("etcd-{}", self.machines[node].name()), Patch::Merge(patch));
+        wait_for("an etcd pod's change", async || {
+            pods.patch(&name, &PatchParams::default(), &patch).await.ok()
+        })
+        .await;
+    }
+
+    async fn heal_etcd(&self) {
+        for node in 0..CONTROL_PLANE {
+            self.set_etcd_ready(node, true).await;
+        }
+    }
+
+    /// Waits for the canaries to reach their soak, mostly restarts one, and then ends the soak. If the
+    /// leader is frozen meanwhile, it sees the restart only when the soak's time is over.
+    async fn end_soak(&self, rng: &mut Rng) {
+        self.await_status(|status| {
+            status["phase"] == "Halted"
+                || status["message"].as_str().is_some_and(|m| m.contains("soaks until"))
+        })
+        .await;
+        if rng.bool() {
+            self.controllers.iter().for_each(|(controller, _)| controller.freeze());
+        }
+        if rng.usize(..4) > 0 {
+            let canary = &self.machines[rng.usize(CANARIES)];
+            canary.power_cycle();
+            canary.wait_until_node_ready().await;
+        }
+        self.edit(json!({"rollout": {"groups": canary_group("0s")}})).await;
+        self.calm_controllers();
     }
 
     /// The admin signs each cordon, for the observer, and leaves alone a node that is being upgraded.
     async fn cordon_as_admin(&self, name: &str, cordon: bool) {
         let Ok(node) = self.bed.api::<Node>().get(name).await else { return };
-        let is_claimed =
+        let is_locked =
             node.metadata.annotations.iter().any(|all| all.contains_key("osupgrade.dev/claim"));
-        if cordoned(&node) != cordon && !is_claimed {
+        if cordoned(&node) != cordon && !is_locked {
             let patch = Patch::Merge(json!({
                 "metadata": {"resourceVersion": node.metadata.resource_version, "labels": {ADMIN_LABEL: cordon.then_some("")}},
                 "spec": {"unschedulable": cordon},
@@ -198,6 +249,7 @@ impl Arena {
             .chain([&self.agents])
             .for_each(ApiProxy::restore);
         self.machines.iter().for_each(|machine| machine.set_node_ready(true));
+        self.heal_etcd().await;
         self.edit(json!({"paused": false, "rollout": {"maxUnavailable": 8}})).await;
         wait_until("the admin's cordons to go", async || {
             let signed = kube::api::ListParams::default().labels(ADMIN_LABEL);
@@ -211,34 +263,41 @@ impl Arena {
     }
 
     /// Each step of the rollout has the usual time, so that a slow machine is no failure.
-    async fn await_end(&self) -> OSUpgrade {
-        let mut summary = Value::Null;
+    async fn await_status(&self, is_awaited: impl Fn(&Value) -> bool) -> OSUpgrade {
+        let position = |upgrade: &OSUpgrade| status(upgrade)["nodes"].take();
+        let mut last = Value::Null;
         loop {
             let has_ended = |upgrade: &OSUpgrade| {
                 let status = status(upgrade);
                 status["observedGeneration"] == json!(upgrade.metadata.generation)
-                    && (status["phase"] == "Completed" || status["phase"] == "Halted")
+                    && is_awaited(&status)
             };
-            let has_moved = |u: &OSUpgrade| has_ended(u) || status(u)["summary"] != summary;
+            let has_moved = |u: &OSUpgrade| has_ended(u) || position(u) != last;
             let upgrade = self.bed.wait_for("fleet", has_moved).await;
             if has_ended(&upgrade) {
                 return upgrade;
             }
-            summary = status(&upgrade)["summary"].take();
+            last = position(&upgrade);
         }
     }
 
-    /// With no more faults the rollout must end. A power cut in a trial fails its node, rightly, so
-    /// one retry is allowed.
+    async fn await_end(&self) -> OSUpgrade {
+        self.await_status(|status| status["phase"] == "Completed" || status["phase"] == "Halted")
+            .await
+    }
+
+    /// With no more faults the rollout must end. Some faults rightly fail a node, so one retry is allowed.
     async fn finish(&self, seed: u64) {
         let mut ended = self.await_end().await;
         if status(&ended)["phase"] == "Halted" {
             for failure in ended.status.iter().flat_map(|status| &status.failures) {
                 assert!(
-                    ["RolledBack", "RebootFailed"].contains(&&*failure.reason),
+                    ["RolledBack", "RebootFailed", "DownloadFailed", "SoakFailed"]
+                        .contains(&&*failure.reason),
                     "seed {seed}: {failure:?}"
                 );
             }
+            self.machines.iter().for_each(|machine| machine.set_crashes_in_next_trial(false));
             self.edit(json!({"retryNonce": "calm"})).await;
             ended = self.await_end().await;
         }
@@ -258,4 +317,18 @@ impl Arena {
 
 fn is_on_trial(machine: &Machine) -> bool {
     machine.grubenv().values().any(|value| value.contains("trial"))
+}
+
+fn canary_group(soak: &str) -> Value {
+    json!([{"name": "canary", "nodeSelector": {"matchLabels": {CANARY_LABEL: ""}}, "soak": soak}])
+}
+
+async fn place_pod(bed: &Bed, namespace: &str, name: &str, node: &str, annotations: Value) {
+    let pod = json!({
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app.invalid/app"}]},
+    });
+    let (pods, pod) =
+        (kube::Api::<Pod>::namespaced(bed.client(), namespace), serde_json::from_value(pod));
+    pods.create(&PostParams::default(), &pod.expect("a Pod")).await.expect("the pod is created");
 }

@@ -77,6 +77,11 @@ async fn a_url_is_read_with_its_secret_and_refreshed_by_etag() {
 
     let url = format!("{}?key=secret", file.url);
     follow(&bed, json!({"url": url, "secretRef": {"name": "os"}, "refreshInterval": "1s"})).await;
+    wait_for_objection(&bed, "ReleaseAccepted", "osupgrade.dev/hosts does not list").await;
+    assert!(bed.images().requests(&file).is_empty());
+
+    let annotate = ["annotate", "-n", NAMESPACE, "secret/os", "osupgrade.dev/hosts=127.0.0.1"];
+    bed.kubectl(&annotate).await.success();
     wait_for_version(&bed, "v2").await;
     bed.images().wait_for_requests(&file, 2).await;
     let requests = bed.images().requests(&file);
@@ -125,4 +130,60 @@ async fn blocking_a_version_in_mid_rollout_stops_it() {
 
     assert_eq!((second.reboot_requests(), second.next_slot()), (0, Some(Slot::A)));
     assert!(!bed.is_cordoned(second.name()).await);
+}
+
+#[tokio::test]
+async fn a_block_is_seen_before_the_next_node_and_outlasts_one_read_that_lacks_it() {
+    let bed = Bed::new().await;
+    let [node] = bed.machines().await;
+    let open = channel(&[&bed.publish("v2")]);
+    let file = bed.images().publish_bytes("", "catalog.yaml", open.clone());
+    let group = json!({"name": "all", "requireApproval": true});
+    follow(&bed, json!({"url": file.url})).await;
+    bed.patch_upgrade("fleet", json!({"rollout": {"groups": [group]}})).await;
+    bed.controller().start().await;
+    bed.wait_for_message("fleet", "needs approval").await;
+
+    // The load balancers' delay outlasts the ten seconds for which the last read counts.
+    bed.images().replace(&file, format!("{open}\nblocked: [v2]"));
+    let go = json!({"approvals": {"all": "v2"}, "drain": {"loadBalancerDelay": "1h"}});
+    bed.patch_upgrade("fleet", go).await;
+    wait_for_objection(&bed, "ReleaseAccepted", "blocks v2").await;
+
+    bed.images().replace(&file, open);
+    let reads = bed.images().requests(&file).len();
+    bed.patch_upgrade("fleet", json!({"retryNonce": "1"})).await;
+    bed.wait_for_message("fleet", "giving load balancers").await;
+    assert!(bed.images().requests(&file).len() >= reads + 2 && node.reboot_requests() == 0);
+}
+
+#[tokio::test]
+async fn a_server_that_stays_silent_is_named() {
+    let bed = Bed::new().await;
+    let file = bed.images().publish_bytes("", "catalog.yaml", channel(&[&bed.publish("v2")]));
+    bed.images().fault(&file, Fault::PauseAt(0));
+    bed.controller().start().await;
+
+    follow(&bed, json!({"url": file.url})).await;
+
+    wait_for_objection(&bed, "ReleaseAccepted", "catalog.yaml has not answered within 5s").await;
+}
+
+#[tokio::test]
+async fn credentials_in_an_images_url_reach_the_server_and_no_progress() {
+    let bed = Bed::new().await;
+    let [_node] = bed.machines().await;
+    let image = bed.publish("v2");
+    let mut entry = image.entry();
+    entry["url"] = json!(image.url.replace("://", "://me:secret@") + "?signature=secret");
+    let text = format!("channels: {{stable: v2}}\n{}", catalog([entry]));
+    apply_ours(&bed, "ConfigMap", "data", json!({"catalog.yaml": text})).await;
+    let progresses = bed.record::<osupgrade_api::OSUpgradeProgress>().await;
+    bed.controller().start().await;
+
+    follow(&bed, json!({"configMapRef": {"name": "os"}})).await;
+    wait_for_version(&bed, "v2").await;
+
+    assert!(bed.images().requests(&image).iter().all(|r| r.headers.contains_key("authorization")));
+    assert!(!json!(progresses.states()).to_string().contains("secret"));
 }

@@ -40,6 +40,7 @@ impl Object for Child {
         let Some(status) = &self.object.status else { return };
         (status.phase, &status.reason, &status.staged, &status.attempt).hash(hasher);
         (&status.observed_target_version, &status.observed_retry_nonce).hash(hasher);
+        status.observed_verify_nonce.hash(hasher);
         status.conditions.iter().for_each(|c| (&c.type_, &c.status).hash(hasher));
     }
 
@@ -51,7 +52,7 @@ impl Object for Child {
 
 impl Object for Node {
     fn digest(&self, hasher: &mut DefaultHasher) {
-        (&self.labels, self.health, &self.boot_id, &self.managed).hash(hasher);
+        (&self.labels, self.health, self.health_since, &self.boot_id, &self.managed).hash(hasher);
     }
 
     fn set_revision(&mut self, resource_version: String) {

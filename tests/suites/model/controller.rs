@@ -9,13 +9,15 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, label};
 use osupgrade_planner::snapshot::{
-    ClusterSnapshot, ControllerState, DisruptionLocks, Eviction, Node, Pod, PodList, Query, Upgrade,
+    Attachments, ClusterSnapshot, ControllerState, DisruptionLocks, Eviction, GateAnswer, Node,
+    Pod, PodKind, PromQuery, Query, Upgrade,
 };
 use osupgrade_planner::{Action, Plan, plan};
 
 use crate::{
     api::{Api, Cache, Child, Objects, current},
-    world::{World, index_of},
+    machine::Machine,
+    world::{CONTROL_PLANE, World, index_of},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +31,8 @@ pub(crate) struct Controller {
     locks: Arc<DisruptionLocks>,
     /// Pods whose eviction was refused.
     refused: BTreeSet<String>,
+    /// The gate's last answer, and whether a lock has been freed since it was asked.
+    gate: Option<(bool, bool)>,
     /// The writes of its last plan that have yet to reach the API server.
     pub(crate) in_flight: Vec<Action>,
     pub(crate) stalled: bool,
@@ -62,7 +66,21 @@ impl Controller {
 
     /// What happens as time passes: the locks is read again, and refused evictions are repeated.
     pub(crate) fn resync(&mut self, api: &Api) -> bool {
-        std::mem::replace(&mut self.locks, Arc::clone(&api.locks)) != api.locks
+        let old = std::mem::replace(&mut self.locks, Arc::clone(&api.locks));
+        let writes =
+            |locks: &DisruptionLocks| locks.resource_version.parse::<u32>().unwrap_or_default();
+        if writes(&self.locks) > writes(&old) + 1 {
+            // It has missed whole writes of another leader, and so much time has passed.
+            self.gate = None;
+        }
+        if old.by_node.keys().any(|uid| !self.locks.by_node.contains_key(uid)) {
+            self.gate = self.gate.map(|(passes, _)| (passes, true));
+        }
+        old != api.locks
+    }
+
+    pub(crate) fn forget_closed_gate(&mut self) -> bool {
+        self.gate.take_if(|(passes, _)| !*passes).is_some()
     }
 
     pub(crate) fn forget_refusals(&mut self) {
@@ -71,7 +89,12 @@ impl Controller {
 
     /// Plans, reads what the planner asks for and plans again, as one step. Also returns whether
     /// a read told it anything new.
-    pub(crate) fn observe_and_plan(&mut self, api: &Api, occupied: [bool; 3]) -> (Plan, bool) {
+    pub(crate) fn observe_and_plan(
+        &mut self,
+        api: &Api,
+        machines: &[Machine; 3],
+        gate_is_closed: bool,
+    ) -> (Plan, bool) {
         let (mut cluster, mut learned) = (self.cluster(api), false);
         for _ in 0..16 {
             let plan = plan(&cluster, api.now);
@@ -86,12 +109,20 @@ impl Controller {
                     }
                     Query::Fresh(name) => drop(cluster.freshly_read.insert(name)),
                     Query::Pods(node) => {
-                        let pod = Pod { name: node.clone(), uid: node.clone(), ..Pod::default() };
-                        let items = Vec::from_iter(occupied[index_of(&node)].then_some(pod));
-                        cluster.pods.insert(node, PodList { at: api.now, items });
+                        let pods = pods_on(&machines[index_of(&node)], api);
+                        cluster.set_pods(node, pods, api.now);
                     }
                     Query::Pdbs => cluster.pdbs = Some(Vec::new()),
-                    Query::PromQl(_) => unreachable!("the model's upgrades have no gates"),
+                    Query::Attachments(node) => {
+                        cluster
+                            .attachments
+                            .insert(node, Attachments { at: api.now, items: Vec::new() });
+                    }
+                    Query::PromQl(_) => {
+                        self.gate = Some((!gate_is_closed, false));
+                        (cluster, learned) = (self.cluster(api), true);
+                    }
+                    other => unreachable!("nothing in the model calls for {other:?}"),
                 }
             }
         }
@@ -118,7 +149,15 @@ impl Controller {
             objects.iter().map(|(name, stored)| (name.clone(), pick(&stored.value))).collect()
         }
         let marks = copy(self.delivered.view(&api.nodes), |node| node.managed.lock.clone());
-        let refusal = Eviction { at: api.now, refusal: Some("its budget forbids it".into()) };
+        let refusal = |node: &String| Eviction {
+            node: node.clone(),
+            at: api.now,
+            refusal: Some("its budget forbids it".into()),
+        };
+        let gate = self.gate.map(|(passes, _)| {
+            let query = PromQuery { promql: "calm".into(), span: Default::default() };
+            (query, GateAnswer { asked: api.now, answered: api.now, passes: Ok(passes) })
+        });
         ClusterSnapshot {
             nodes: copy(self.nodes.view(&api.nodes), Node::clone),
             progresses: copy(self.children.view(&api.children), |child| child.trimmed.clone()),
@@ -128,7 +167,9 @@ impl Controller {
                 .into_iter()
                 .filter_map(|(node, mark)| Some((node, mark?.id)))
                 .collect(),
-            evictions: self.refused.iter().map(|pod| (pod.clone(), refusal.clone())).collect(),
+            evictions: self.refused.iter().map(|pod| (pod.clone(), refusal(pod))).collect(),
+            gates: gate.into_iter().collect(),
+            last_unlock: self.gate.and_then(|(_, is_outdated)| is_outdated.then_some(api.now)),
             own_node: self.own_node.map(Into::into),
             ..ClusterSnapshot::default()
         }
@@ -146,12 +187,14 @@ impl Controller {
             }
             Action::PatchNode { name, .. } => self.nodes.learn(&api.nodes, name),
             Action::WriteLocks { .. } => self.resync(api),
+            Action::WriteImageUrls(_) => unreachable!("the model's URLs have no credentials"),
             Action::Evict { uid, .. } => !done && self.refused.insert(uid.clone()),
         };
     }
 
     pub(crate) fn hash(&self, api: &Api, hasher: &mut impl Hasher) {
-        (self.own_node, self.stalled, self.dead, &self.locks, &self.refused).hash(hasher);
+        (self.own_node, self.stalled, self.dead, &self.locks, &self.refused, self.gate)
+            .hash(hasher);
         self.nodes.hash(&api.nodes, hasher);
         self.delivered.hash(&api.nodes, hasher);
         self.children.hash(&api.children, hasher);
@@ -206,6 +249,7 @@ impl World {
             Action::UpdateProgress { name, resource_version, spec, state } => {
                 let child = current(&api.children, name, resource_version)?;
                 self.observer.controller_changes(&child.object, false, api);
+                self.observer.controller_updates(&child.trimmed, spec, state, api);
                 api.put_child(rewritten(child.object.clone(), spec, state));
             }
             Action::DeleteProgress { name, resource_version } => {
@@ -227,7 +271,9 @@ impl World {
             {
                 return None;
             }
+            Action::WriteImageUrls(_) => unreachable!("the model's URLs have no credentials"),
             Action::WriteLocks { by_node, .. } => {
+                self.observer.controller_locks(&api.locks.by_node, by_node);
                 let resource_version =
                     api.locks.resource_version.parse::<u32>().unwrap_or_default() + 1;
                 api.locks = Arc::new(DisruptionLocks {
@@ -257,6 +303,14 @@ impl World {
         }
         Some(())
     }
+}
+
+fn pods_on(machine: &Machine, api: &Api) -> Vec<Pod> {
+    let workload = Pod { name: machine.name.into(), uid: machine.name.into(), ..Pod::default() };
+    let (kind, ready) = (PodKind::Static { control_plane: true }, machine.etcd_is_ready);
+    let etcd = Pod { name: "etcd".into(), uid: "etcd".into(), kind, ready, ..Pod::default() };
+    let has_etcd = api.nodes[machine.name].value.labels.contains_key(CONTROL_PLANE);
+    machine.occupied.then_some(workload).into_iter().chain(has_etcd.then_some(etcd)).collect()
 }
 
 fn rewritten(

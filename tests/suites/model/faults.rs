@@ -5,7 +5,7 @@ use osupgrade_api::label;
 
 use crate::{
     controller::{Controller, Kind},
-    world::{NODES, UPGRADE, World, upgrade, version},
+    world::{NODES, SOAK, UPGRADE, World, upgrade, version},
 };
 
 /// A number is a controller's or a node's.
@@ -27,9 +27,11 @@ pub(crate) enum Fault {
     LoseReports(usize),
     CutPower(usize),
     NotReady(usize),
+    EtcdDown(usize),
     BadDownload(usize),
     BadBoot(usize),
     RefuseEvictions,
+    CloseGate,
     /// Enough time passes for every timeout.
     Hour,
 
@@ -47,7 +49,7 @@ pub(crate) enum Fault {
 impl Fault {
     pub(crate) fn all(world: &World) -> impl Iterator<Item = Self> {
         use Fault::*;
-        let of_node: [fn(usize) -> Self; 12] = [
+        let of_node: [fn(usize) -> Self; 13] = [
             SecondLeader,
             RestartAgent,
             StallAgent,
@@ -55,6 +57,7 @@ impl Fault {
             LoseReports,
             CutPower,
             NotReady,
+            EtcdDown,
             BadDownload,
             BadBoot,
             DeleteChild,
@@ -65,10 +68,21 @@ impl Fault {
             let watches = [Kind::Nodes, Kind::Children, Kind::Upgrades].map(|k| FreezeWatch(c, k));
             watches.into_iter().chain([StallController(c), LoseReply(c)])
         };
-        [Crash, CrashInFlight, RefuseEvictions, Hour, Pause, Retarget, Retry, Delete, Rival]
-            .into_iter()
-            .chain((0..world.controllers.len()).flat_map(of_controller))
-            .chain(of_node.into_iter().flat_map(|fault| (0..NODES.len()).map(fault)))
+        [
+            Crash,
+            CrashInFlight,
+            RefuseEvictions,
+            CloseGate,
+            Hour,
+            Pause,
+            Retarget,
+            Retry,
+            Delete,
+            Rival,
+        ]
+        .into_iter()
+        .chain((0..world.controllers.len()).flat_map(of_controller))
+        .chain(of_node.into_iter().flat_map(|fault| (0..NODES.len()).map(fault)))
     }
 
     /// Whether a node may rightly fail for it, and the rollout halt.
@@ -84,7 +98,8 @@ fn raise(flag: &mut bool) -> bool {
 impl World {
     /// Returns whether the fault could strike.
     pub(crate) fn suffer(&mut self, fault: Fault, locks_use_cas: bool) -> bool {
-        self.may_halt |= fault.can_fail_a_node();
+        let can_fail_the_soak = self.has_canary && fault == Fault::NotReady(0);
+        self.may_halt |= fault.can_fail_a_node() || can_fail_the_soak;
         let Self { api, controllers, machines, observer, .. } = self;
         let alone = controllers.len() == 1;
         match fault {
@@ -112,6 +127,10 @@ impl World {
             Fault::LoseReports(node) => machines[node].run_agent(api, observer, false),
             Fault::CutPower(node) => machines[node].power_off(),
             Fault::NotReady(node) => raise(&mut machines[node].ailments.not_ready),
+            Fault::EtcdDown(node) => {
+                raise(&mut machines[node].ailments.etcd_down) && machines[node].run_etcd(api)
+            }
+            Fault::CloseGate => self.has_canary && raise(&mut self.gate_is_closed),
             Fault::BadDownload(node) => raise(&mut machines[node].ailments.bad_download),
             Fault::BadBoot(node) => raise(&mut machines[node].ailments.bad_boot),
             Fault::RefuseEvictions => raise(&mut self.evictions_refused),
@@ -181,9 +200,10 @@ impl World {
             Recovery::Agent => machines.iter_mut().any(|machine| {
                 std::mem::take(&mut machine.ailments.agent_stalled) || machine.children.thaw()
             }),
-            Recovery::Ready => {
-                machines.iter_mut().any(|m| std::mem::take(&mut m.ailments.not_ready))
-            }
+            Recovery::Ready => machines.iter_mut().any(|m| {
+                std::mem::take(&mut m.ailments.not_ready)
+                    || std::mem::take(&mut m.ailments.etcd_down)
+            }),
             Recovery::StepDown => {
                 let is_over = controllers.get(1).is_some_and(|old| old.in_flight.is_empty());
                 is_over && controllers.pop().is_some()
@@ -191,6 +211,19 @@ impl World {
             Recovery::AllowEvictions => {
                 controllers.iter_mut().for_each(Controller::forget_refusals);
                 std::mem::take(&mut self.evictions_refused)
+            }
+            Recovery::OpenGate => {
+                let forgot = controllers.iter_mut().any(Controller::forget_closed_gate);
+                std::mem::take(&mut self.gate_is_closed) || forgot
+            }
+            Recovery::EndSoak => {
+                let mut children = api.children.values().map(|stored| &stored.value.trimmed.state);
+                let is_soaking = children.any(|state| {
+                    let starts = [state.released.as_ref().map(|r| r.at), state.soaks_from];
+                    state.soak_baseline.is_some() && starts.contains(&Some(api.now))
+                });
+                api.now += if is_soaking { SOAK } else { SignedDuration::ZERO };
+                is_soaking
             }
             Recovery::Unpause => {
                 let paused = api.upgrades.get(UPGRADE).is_some_and(|u| u.value.spec.paused);
@@ -223,12 +256,14 @@ pub(crate) enum Recovery {
     Ready,
     StepDown,
     AllowEvictions,
+    OpenGate,
+    EndSoak,
     Unpause,
     Uncordon,
 }
 
 impl Recovery {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Resume,
         Self::Resync,
         Self::Thaw,
@@ -236,6 +271,8 @@ impl Recovery {
         Self::Ready,
         Self::StepDown,
         Self::AllowEvictions,
+        Self::OpenGate,
+        Self::EndSoak,
         Self::Unpause,
         Self::Uncordon,
     ];

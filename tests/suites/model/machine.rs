@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use osupgrade_agent::decide::{
     Activity, Failure, HostView, JobResult, Memory, NodeProgress, NodeView, Now, Reason, SlotsView,
     Snapshot, Step, Target, Task, VerifiedImage, decide,
@@ -19,7 +19,7 @@ use osupgrade_planner::snapshot::Health;
 use crate::{
     api::{Api, Cache, Child, current},
     observer::Observer,
-    world::{checksum, version},
+    world::{CONTROL_PLANE, checksum, version},
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub(crate) struct Machine {
     pub(crate) name: &'static str,
     /// Whether a pod runs here that a drain must move.
     pub(crate) occupied: bool,
+    /// Whether its etcd pod is Ready. Only a control-plane node has one.
+    pub(crate) etcd_is_ready: bool,
     pub(crate) children: Cache<Child>,
     pub(crate) ailments: Ailments,
     variables: BootState,
@@ -41,6 +43,7 @@ pub(crate) struct Machine {
 pub(crate) struct Ailments {
     pub(crate) agent_stalled: bool,
     pub(crate) not_ready: bool,
+    pub(crate) etcd_down: bool,
     /// These two strike once.
     pub(crate) bad_download: bool,
     pub(crate) bad_boot: bool,
@@ -59,6 +62,7 @@ impl Machine {
         let mut machine = Self {
             name,
             occupied: true,
+            etcd_is_ready: true,
             children: Cache::default(),
             ailments: Ailments::default(),
             variables: BootState::installed(Slot::A),
@@ -95,6 +99,7 @@ impl Machine {
 
     pub(crate) fn power_off(&mut self) -> bool {
         self.children.thaw();
+        self.etcd_is_ready = false;
         self.running.take().is_some()
     }
 
@@ -113,10 +118,26 @@ impl Machine {
         };
         let changed = (health, &boot_id) != (node.health, &node.boot_id);
         if changed {
-            api.edit_node(self.name, |node| (node.health, node.boot_id) = (health, boot_id));
+            // The clock stands still, so this only differs from the time before it.
+            let since = node
+                .health_since
+                .map(|at| at + SignedDuration::from_secs((health != node.health).into()));
+            api.edit_node(self.name, |node| {
+                (node.health, node.health_since, node.boot_id) = (health, since, boot_id);
+            });
             observer.node_reports(self.name, health, api);
         }
         changed
+    }
+
+    /// Starts or stops etcd. After a boot it comes up later than the Node.
+    pub(crate) fn run_etcd(&mut self, api: &Api) -> bool {
+        let node = &api.nodes[self.name].value;
+        let is_reported =
+            self.running.as_ref().is_some_and(|running| running.boot.id == node.boot_id);
+        let is_ready = is_reported && !self.ailments.etcd_down;
+        node.labels.contains_key(CONTROL_PLANE)
+            && std::mem::replace(&mut self.etcd_is_ready, is_ready) != is_ready
     }
 
     /// One pass of the agent. Unless `connected`, its reports never arrive.
@@ -248,7 +269,8 @@ impl Machine {
     }
 
     pub(crate) fn hash(&self, api: &Api, hasher: &mut impl Hasher) {
-        (self.occupied, &self.ailments, &self.variables, &self.slots).hash(hasher);
+        (self.occupied, self.etcd_is_ready, &self.ailments, &self.variables, &self.slots)
+            .hash(hasher);
         (self.boots, &self.running).hash(hasher);
         self.children.hash(&api.children, hasher);
     }

@@ -1,15 +1,16 @@
 //! Model checking of the protocol: the controller's real planner and the agent's real state machine,
 //! on three nodes, around a model of the API server.
 //!
-//! It checks the invariants Budget, No return, No loop and Tidy, and that once faults stop a rollout
+//! It checks the invariants Budget, No return, No loop and Tidy; that no control-plane node reboots
+//! while another's etcd is down; that no node passes a canary's soak or a closed gate; and that once faults stop a rollout
 //! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node.
 //!
 //! Every order of every move is too much to search, so each test bounds the search in its own way;
 //! [`Schedule`] says how. What all of them leave out:
 //!
-//! - A plan and its live reads are one move, and so is a pass of an agent. Writes are apart.
+//! - A plan and its reads are one move, and so is a pass of an agent. Writes are apart.
 //! - A watch is either current or frozen. It does not replay what it missed, but jumps ahead.
-//! - Groups, windows, gates, hops, Nodes that come and go, and an OSUpgrade's stored status.
+//! - Windows, approvals, hops, volumes, Nodes that come and go, and an OSUpgrade's stored status.
 //! - Torn writes on a node, which the tests of the bootloaders cover.
 
 mod api;
@@ -29,9 +30,11 @@ use faults::Fault;
 use search::{Schedule, Search, Uneven, conclude};
 use world::{Move, NODES, World};
 
-/// Three workers with a budget of one; and two control-plane nodes and a worker with a budget of two.
+/// Three workers with a budget of one; two control-plane nodes and a worker with a budget of two; and
+/// a canary with a soak, followed by two workers behind a gate.
 fn clusters(faults: u8) -> Vec<World> {
-    [World::new(0, 1), World::new(2, 2)].map(|world| World { faults_left: faults, ..world }).into()
+    let worlds = [World::new(0, 1), World::new(2, 2), World::with_canary_and_gate()];
+    worlds.map(|world| World { faults_left: faults, ..world }).into()
 }
 
 /// Every node is staged, and two leaders are about to pick one. Each leaves its own node for last,

@@ -1,18 +1,23 @@
 //! The invariants, judged on what really happens. It uses none of the planner's reasoning.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use osupgrade_api::{OSUpgradeProgress, Phase, label};
-use osupgrade_planner::snapshot::{Health, ManagedNodeFields, Node};
+use jiff::Timestamp;
+use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, Phase, label};
+use osupgrade_planner::snapshot::{
+    ControllerState, Health, LockStep, ManagedNodeFields, Node, NodeLock, NodeProgress,
+};
 
 use crate::{
     api::Api,
-    world::{CONTROL_PLANE, NODES, index_of},
+    world::{CONTROL_PLANE, NODES, SOAK, UPGRADE, index_of},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Invariant {
     Budget,
+    /// No node goes before the canary has soaked, or while a gate is closed.
+    Order,
     NoReturn,
     NoLoop,
     Tidy,
@@ -24,6 +29,25 @@ pub(crate) struct Observer {
     pub(crate) broken: Option<(Invariant, String)>,
     pub(crate) max_unavailable: usize,
     nodes: [History; 3],
+    soak: Option<Soak>,
+    /// The versions on which the canary has stayed up through a whole soak.
+    soaked: BTreeSet<String>,
+    gate_is_closed: bool,
+    /// Whether the gate has been closed from before the last release until now.
+    gate_closed_since_release: bool,
+}
+
+/// The canary's soak, for as long as its Node stays as it was at the start.
+#[derive(Clone, Debug, Hash)]
+struct Soak {
+    version: String,
+    until: Timestamp,
+    node: (String, Option<Timestamp>),
+}
+
+fn canary(api: &Api) -> Option<(String, Option<Timestamp>)> {
+    let node = &api.nodes[NODES[0]].value;
+    node.labels.contains_key("canary").then(|| (node.boot_id.clone(), node.health_since))
 }
 
 #[derive(Clone, Debug, Default, Hash)]
@@ -31,9 +55,12 @@ struct History {
     /// From the agent's reboot until the Node is Ready on the new boot.
     rebooted: bool,
     admin_cordon: bool,
-    /// Whether it has ever been out for a cause of its own. Taking such a node costs no budget,
-    /// and it may recover at any moment, so afterwards it counts only as one of `known_out`.
+    /// Whether it has ever been out for a cause of its own. It may then be released before it is Ready,
+    /// and from there on it counts only as one of `known_out`.
     impaired: bool,
+    etcd_is_down: bool,
+    /// The nodes whose etcd was down when this one was locked, and has been since.
+    known_etcd_down: BTreeSet<usize>,
     /// The nodes that were out for a cause of their own when this one was locked, and have been
     /// since. An outage that begins later may cross any controller's write.
     known_out: BTreeSet<usize>,
@@ -74,13 +101,21 @@ impl Observer {
         if fields.lock.as_ref().map(|lock| &lock.id) != old.lock.as_ref().map(|lock| &lock.id) {
             let out = (0..NODES.len()).filter(|&other| self.is_out_by_itself(other, api));
             self.nodes[index].known_out = out.filter(|_| fields.lock.is_some()).collect();
+            let down =
+                (0..NODES.len()).filter(|&other| other != index && self.nodes[other].etcd_is_down);
+            self.nodes[index].known_etcd_down = down.filter(|_| fields.lock.is_some()).collect();
         }
-        if !fields.unschedulable || old.unschedulable || self.nodes[index].impaired {
+        // The protections come with the cordon, and also on a node that an admin has cordoned.
+        if fields.protections.is_empty() || !old.protections.is_empty() {
             return;
         }
+        // A node that is out anyway may go although others are too, but not with more being upgraded.
+        let is_serving = node.is_ready() && !old.unschedulable;
         let is_out = |&other: &usize| {
-            other != index
-                && (self.is_taken_out(other, api) || self.nodes[index].known_out.contains(&other))
+            let history = &self.nodes[other];
+            let is_unavailable = (history.rebooted && !history.impaired)
+                || self.nodes[index].known_out.contains(&other);
+            other != index && (is_being_upgraded(other, api) || (is_serving && is_unavailable))
         };
         let out: Vec<_> =
             (0..NODES.len()).filter(is_out).map(|i| &api.nodes[NODES[i]].value).collect();
@@ -94,6 +129,75 @@ impl Observer {
                 Vec::from_iter(out.iter().map(|n| &n.name))
             )
         });
+    }
+
+    pub(crate) fn controller_updates(
+        &mut self,
+        old: &NodeProgress,
+        spec: &OSUpgradeProgressSpec,
+        state: &ControllerState,
+        api: &Api,
+    ) {
+        let (name, version) = (&spec.node_name, &spec.target_version);
+        let (index, node) = (index_of(name), &api.nodes[name].value);
+        if spec.hold_at.is_none() && old.spec.hold_at.is_some() {
+            let down = self.nodes[index].known_etcd_down.clone();
+            self.require(
+                Invariant::Budget,
+                !node.labels.contains_key(CONTROL_PLANE) || down.is_empty(),
+                || format!("{name} may reboot while etcd is down on {down:?}"),
+            );
+            let follows_canary =
+                index > 0 && canary(api).is_some() && spec.source_ref.name == UPGRADE;
+            self.require(
+                Invariant::Order,
+                !follows_canary || self.soaked.contains(version),
+                || format!("{name} may reboot into {version}, on which the canary has not soaked"),
+            );
+        }
+        let released = state.released.as_ref().filter(|_| state.released != old.state.released);
+        let released = released.filter(|_| old.phase() == Some(Phase::Completed)).map(|r| r.at);
+        let start =
+            released.or(state.soaks_from.filter(|_| state.soaks_from != old.state.soaks_from));
+        if let (0, Some(start), Some(node)) = (index, start, canary(api)) {
+            self.soak = Some(Soak { version: version.clone(), until: start + SOAK, node });
+        }
+    }
+
+    pub(crate) fn controller_locks(
+        &mut self,
+        old: &BTreeMap<String, NodeLock>,
+        new: &BTreeMap<String, NodeLock>,
+    ) {
+        for (name, lock) in new.iter().filter(|(name, _)| !old.contains_key(*name)) {
+            let is_admitted = lock.step == LockStep::Locked && lock.upgrade == UPGRADE;
+            self.require(
+                Invariant::Order,
+                !(is_admitted && self.gate_closed_since_release),
+                || {
+                    format!(
+                        "{name} is locked, though the gate has been closed since the last release"
+                    )
+                },
+            );
+        }
+        if old.keys().any(|name| !new.contains_key(name)) {
+            self.gate_closed_since_release = self.gate_is_closed;
+        }
+    }
+
+    /// Follows what lasts for a time: outages of etcd, a closed gate and the soak.
+    pub(crate) fn after_move(&mut self, api: &Api, etcd_is_ready: [bool; 3], gate_is_closed: bool) {
+        for (index, history) in self.nodes.iter_mut().enumerate() {
+            let has_etcd = api.nodes[NODES[index]].value.labels.contains_key(CONTROL_PLANE);
+            history.etcd_is_down = has_etcd && !etcd_is_ready[index];
+            history.known_etcd_down.retain(|&other| !etcd_is_ready[other]);
+        }
+        self.gate_is_closed = gate_is_closed;
+        self.gate_closed_since_release &= gate_is_closed;
+        self.soak.take_if(|soak| canary(api).as_ref() != Some(&soak.node));
+        self.soaked
+            .extend(self.soak.take_if(|soak| api.now >= soak.until).map(|soak| soak.version));
     }
 
     pub(crate) fn controller_changes(
@@ -180,20 +284,17 @@ impl Observer {
         self.nodes[index].admin_cordon || api.nodes[NODES[index]].value.health != Health::Ready
     }
 
-    fn is_taken_out(&self, index: usize, api: &Api) -> bool {
-        let (history, name) = (&self.nodes[index], NODES[index]);
-        let may_reboot = |child: &OSUpgradeProgress| {
-            let finished = child.current_status().is_some_and(|status| status.phase.is_finished());
-            child.is_rebooting() || (child.spec.hold_at.is_none() && !finished)
-        };
-        !history.impaired
-            && (history.rebooted
-                || api.nodes[name].value.managed.unschedulable
-                || api.children_of(name).any(|child| may_reboot(&child.object)))
-    }
-
     fn forget_recovered(&mut self, api: &Api) {
         let out = [0, 1, 2].map(|index| self.is_out_by_itself(index, api));
         self.nodes.iter_mut().for_each(|history| history.known_out.retain(|&other| out[other]));
     }
+}
+
+fn is_being_upgraded(index: usize, api: &Api) -> bool {
+    let may_reboot = |child: &OSUpgradeProgress| {
+        let finished = child.current_status().is_some_and(|status| status.phase.is_finished());
+        child.is_rebooting() || (child.spec.hold_at.is_none() && !finished)
+    };
+    !api.nodes[NODES[index]].value.managed.protections.is_empty()
+        || api.children_of(NODES[index]).any(|child| may_reboot(&child.object))
 }

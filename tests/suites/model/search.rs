@@ -17,7 +17,8 @@ const MOST_MOVES_AFTER_A_FAULT: u32 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Schedule {
-    /// Only the controllers move, in every order, up to the lift of a hold.
+    /// Only the controllers move, in every order, until one allows a reboot. An agent reads its slot
+    /// back at once when it is asked to.
     Race,
     /// The moves come in one fixed order, and any fault strikes between any two.
     Fixed,
@@ -65,6 +66,9 @@ impl Model for Search {
         let rests = world.calm < MOST_MOVES_AFTER_A_FAULT;
         world.observer.require(Invariant::Ends, rests, || "the work never ends".into());
         world.make(chosen, self.locks_use_cas).then_some(())?;
+        if self.schedule == Schedule::Race {
+            world.let_held_agents_finish();
+        }
         if world.calm > LONGEST_FAULT {
             Recovery::ALL.into_iter().for_each(|which| while world.recover(which) {});
         }
@@ -85,12 +89,13 @@ impl Model for Search {
             Property::always("budget", |_, world| keeps(world, Invariant::Budget)),
             Property::always("no return", |_, world| keeps(world, Invariant::NoReturn)),
             Property::always("no loop", |_, world| keeps(world, Invariant::NoLoop)),
+            Property::always("order", |_, world| keeps(world, Invariant::Order)),
             Property::always("tidy", |_, world| keeps(world, Invariant::Tidy)),
             Property::always("ends once faults stop", |_, world| keeps(world, Invariant::Ends)),
         ];
         // A search that never gets anywhere would break nothing either.
         properties.extend(match self.schedule {
-            Schedule::Race => vec![Property::sometimes("lifts a hold", |_, world: &World| {
+            Schedule::Race => vec![Property::sometimes("allows a reboot", |_, world: &World| {
                 world.api.children.values().any(|child| child.value.object.spec.hold_at.is_none())
             })],
             _ => vec![

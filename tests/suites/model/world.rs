@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use jiff::SignedDuration;
 use osupgrade_api::{OSUpgradeSpec, UpgradePhase, label};
 use osupgrade_catalog::{Catalog, Checksum, Version};
 use osupgrade_planner::snapshot::{
@@ -23,6 +24,9 @@ use crate::{
 pub(crate) const NODES: [&str; 3] = ["n0", "n1", "n2"];
 pub(crate) const UPGRADE: &str = "fleet";
 pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// Short, so that its passing times nothing out.
+pub(crate) const SOAK: SignedDuration = SignedDuration::from_secs(1);
 
 pub(crate) fn index_of(node: &str) -> usize {
     NODES.iter().position(|name| *name == node).expect("one of the model's nodes")
@@ -63,6 +67,9 @@ pub(crate) struct World {
     pub(crate) machines: [Machine; 3],
     pub(crate) observer: Observer,
     pub(crate) evictions_refused: bool,
+    /// Whether the first node is a canary, and the upgrade has a gate.
+    pub(crate) has_canary: bool,
+    pub(crate) gate_is_closed: bool,
     pub(crate) may_halt: bool,
     pub(crate) faults_left: u8,
     /// How many moves have been made since the last fault, if the search counts them.
@@ -121,10 +128,38 @@ impl World {
             api,
             observer,
             evictions_refused: false,
+            has_canary: false,
+            gate_is_closed: false,
             may_halt: false,
             faults_left: 0,
             calm: 0,
             ended: None,
+        }
+    }
+
+    pub(crate) fn with_canary_and_gate() -> Self {
+        let mut world = Self { has_canary: true, ..Self::new(0, 1) };
+        let now = world.api.now;
+        world.api.edit_node(NODES[0], |node| {
+            node.labels.insert("canary".into(), String::new());
+            node.health_since = Some(now);
+        });
+        let selector = json!({"matchLabels": {"canary": ""}});
+        let canary =
+            json!({"name": "canary", "nodeSelector": selector, "soak": format!("{SOAK:#}")});
+        let rollout = json!({"groups": [canary], "gates": [{"name": "calm", "promQL": "calm"}]});
+        let rollout = serde_json::from_value(rollout).expect("a rollout");
+        world.api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.rollout = rollout);
+        world
+    }
+
+    /// Lets each agent that may not reboot do all that it can.
+    pub(crate) fn let_held_agents_finish(&mut self) {
+        for (node, name) in NODES.into_iter().enumerate() {
+            if self.api.children_of(name).all(|child| child.object.spec.hold_at.is_some()) {
+                while self.make(Move::Agent(node), true) || self.make(Move::FinishJob(node), true) {
+                }
+            }
         }
     }
 
@@ -148,19 +183,28 @@ impl World {
 
     /// Returns whether the move changed anything.
     pub(crate) fn make(&mut self, chosen: Move, locks_use_cas: bool) -> bool {
+        let changed = self.make_unobserved(chosen, locks_use_cas);
+        let etcd_is_ready = self.machines.each_ref().map(|machine| machine.etcd_is_ready);
+        self.observer.after_move(&self.api, etcd_is_ready, self.gate_is_closed);
+        changed
+    }
+
+    fn make_unobserved(&mut self, chosen: Move, locks_use_cas: bool) -> bool {
         let Self { api, machines, observer, .. } = self;
         match chosen {
             Move::Agent(node) => machines[node].run_agent(api, observer, true),
             Move::FinishJob(node) => machines[node].finish_job(),
             Move::PowerOn(node) => machines[node].power_on(api),
-            Move::Kubelet(node) => machines[node].report_node(api, observer),
+            Move::Kubelet(node) => {
+                machines[node].report_node(api, observer) || machines[node].run_etcd(api)
+            }
             Move::Plan(c) => {
                 let controller = &mut self.controllers[c];
                 if controller.stalled || controller.dead {
                     return false;
                 }
-                let occupied = machines.each_ref().map(|machine| machine.occupied);
-                let (plan, learned) = controller.observe_and_plan(api, occupied);
+                let (plan, learned) =
+                    controller.observe_and_plan(api, machines, self.gate_is_closed);
                 controller.in_flight = plan.actions;
                 learned || !controller.in_flight.is_empty()
             }
@@ -234,7 +278,7 @@ impl World {
         let owner =
             api.upgrades.values().map(|stored| &stored.value).max_by_key(|u| u.spec.priority);
         let Some(owner) = owner.filter(|_| serving.clone().next().is_some()) else { return };
-        let (plan, _) = self.controllers[0].observe_and_plan(api, [true; 3]);
+        let (plan, _) = self.controllers[0].observe_and_plan(api, machines, false);
         let status = &plan.reports[&owner.name].status;
         let arrived =
             |m: &Machine| m.version().is_some_and(|v| v.as_str() == owner.spec.desired_version);
@@ -244,7 +288,11 @@ impl World {
                 self.ended = Some(Ending::Halted);
                 self.may_halt
             }
-            _ => false,
+            // With its only canary skipped, a rollout waits for an admin.
+            _ => {
+                let is_skipped = api.nodes[NODES[0]].value.labels.contains_key(label::SKIP);
+                is_skipped && status.message.starts_with("group canary has no node")
+            }
         };
         observer.require(Invariant::Ends, is_right, || {
             format!("it ends {:?}: {}", status.phase, status.message)
@@ -255,6 +303,7 @@ impl World {
 impl Hash for World {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (&self.api, &self.observer, self.evictions_refused, self.may_halt).hash(hasher);
+        (self.has_canary, self.gate_is_closed).hash(hasher);
         (self.faults_left, self.calm, self.ended, self.controllers.len()).hash(hasher);
         self.controllers.iter().for_each(|controller| controller.hash(&self.api, hasher));
         self.machines.iter().for_each(|machine| machine.hash(&self.api, hasher));

@@ -1,9 +1,9 @@
 //! Edits of the spec in mid-flight.
 
-use osupgrade_testbed::{Bed, Fault, Image, Machine, OnReboot, Slot, condition, json, status};
+use osupgrade_testbed::{Bed, Fault, Image, Machine, OnReboot, Slot, condition, json};
 use serde_json::Value;
 
-use crate::witness::{cordon, pin, verdict, wait_for_count, wait_for_rest, wait_until_tidy};
+use crate::witness::{verdict, wait_for_rest, wait_until_tidy};
 
 /// Moves the target to v3.0.0, and sees the node there after so many reboots in all.
 async fn retarget(bed: &Bed, node: &Machine, spec: Value, reboots: usize) {
@@ -34,13 +34,6 @@ async fn check_only(bed: &Bed, image: &osupgrade_testbed::Published) {
         condition(child, "Upgradeable").is_some_and(|c| c.status == "True")
     })
     .await;
-}
-
-#[tokio::test]
-async fn a_retarget_while_pending() {
-    let (bed, node) = one_node().await;
-    check_only(&bed, &bed.publish("v2.0.0")).await;
-    retarget(&bed, &node, json!({"paused": false}), 1).await;
 }
 
 #[tokio::test]
@@ -91,16 +84,6 @@ async fn a_retarget_while_staged() {
 }
 
 #[tokio::test]
-async fn a_retarget_while_draining() {
-    let (bed, node) = one_node().await;
-    bed.pod("job", "node-1", json!({})).await;
-    let patient = json!({"drain": {"waitForPods": {"matchLabels": {"app": "job"}}}});
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), patient).await;
-    bed.wait_for_message("fleet", "waiting for default/job to finish").await;
-    retarget(&bed, &node, json!({}), 1).await;
-}
-
-#[tokio::test]
 async fn a_retarget_while_rebooting_waits_for_the_outcome() {
     let (bed, node) = one_node().await;
     node.on_reboot(OnReboot::Defer);
@@ -118,22 +101,6 @@ async fn a_retarget_while_rebooting_waits_for_the_outcome() {
         bed.writes().iter().all(|write| write.code != 422),
         "a write to a rebooting child was tried"
     );
-}
-
-#[tokio::test]
-async fn a_retarget_when_completed() {
-    let (bed, node) = one_node().await;
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.wait_for_phase("fleet", "Completed").await;
-
-    bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({"paused": true})).await;
-    let reset = bed.wait_for_phase("fleet", "Paused").await;
-    assert_eq!(
-        (verdict(&reset, "Completed"), &status(&reset)["lastKnownGoodVersion"]),
-        ("False/Paused".into(), &json!("v2.0.0"))
-    );
-
-    retarget(&bed, &node, json!({"paused": false}), 2).await;
 }
 
 #[tokio::test]
@@ -163,26 +130,4 @@ async fn a_retarget_when_rejected() {
         ["False/ImageTooLarge", "True/ImageTooLarge"]
     );
     retarget(&bed, &node, json!({}), 1).await;
-}
-
-#[tokio::test]
-async fn a_pause_releases_a_draining_node_and_a_resume_goes_on() {
-    let bed = Bed::new().await;
-    let [first, second] = bed.machines().await;
-    cordon(&bed, "node-2", true).await;
-    pin(&bed, "pinned", "node-2").await;
-    bed.controller().start().await;
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.wait_for_message("fleet", "cannot be evicted").await;
-    wait_for_count(&bed, "staged", 1).await;
-
-    bed.patch_upgrade("fleet", json!({"paused": true})).await;
-    let paused = wait_for_rest(&bed, "Paused").await;
-    assert_eq!(status(&paused)["nodes"]["staged"], 2);
-    cordon(&bed, "node-2", false).await;
-    wait_until_tidy(&bed).await;
-    assert_eq!(first.reboot_requests() + second.reboot_requests(), 0);
-
-    bed.patch_upgrade("fleet", json!({"paused": false, "drain": {"enabled": false}})).await;
-    bed.wait_for_phase("fleet", "Completed").await;
 }

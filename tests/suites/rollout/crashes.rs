@@ -88,7 +88,7 @@ async fn one_replica_leads_and_on_sigterm_the_other_carries_on() {
 }
 
 #[tokio::test]
-async fn a_lift_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() {
+async fn a_permission_to_reboot_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() {
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     let proxy = bed.proxy().await;
@@ -110,7 +110,7 @@ async fn a_lift_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() 
     let before = conflicts();
     proxy.release();
 
-    wait_until("the late lift to conflict", async || conflicts() > before).await;
+    wait_until("the late write to conflict", async || conflicts() > before).await;
     assert_eq!(
         (json!(bed.child("node-1").await.spec.hold_at), node.reboot_requests()),
         (json!("Reboot"), 0)
@@ -118,7 +118,7 @@ async fn a_lift_from_a_deposed_leader_reboots_no_node_that_is_back_in_service() 
 }
 
 #[tokio::test]
-async fn a_ledger_that_is_lost_in_mid_reboot_is_rebuilt() {
+async fn locks_that_are_lost_in_mid_reboot_are_rebuilt() {
     let bed = Bed::new().await;
     let machines: [_; 2] = bed.machines().await;
     machines.iter().for_each(|machine| machine.on_reboot(OnReboot::Defer));
@@ -131,7 +131,7 @@ async fn a_ledger_that_is_lost_in_mid_reboot_is_rebuilt() {
     controller.stop().await;
     bed.delete::<ConfigMap>("osupgrade-claims").await;
     controller.start();
-    bed.wait_for("osupgrade-claims", |ledger: &ConfigMap| ledger.data.is_some()).await;
+    bed.wait_for("osupgrade-claims", |locks: &ConfigMap| locks.data.is_some()).await;
     machines.iter().for_each(|machine| machine.on_reboot(OnReboot::Reboot));
 
     bed.wait_for_phase("fleet", "Completed").await;
@@ -140,7 +140,7 @@ async fn a_ledger_that_is_lost_in_mid_reboot_is_rebuilt() {
 }
 
 #[tokio::test]
-async fn a_cordon_of_ours_with_no_claim_is_lifted() {
+async fn a_cordon_of_ours_with_no_lock_is_lifted() {
     let bed = Bed::new().await;
     bed.machine("stray").bare_node().await;
     let annotations = json!({"osupgrade.dev/cordoned-by": "long-gone"});
@@ -156,7 +156,7 @@ async fn a_cordon_of_ours_with_no_claim_is_lifted() {
 }
 
 #[tokio::test]
-async fn a_write_that_keeps_failing_shows_on_the_upgrade() {
+async fn a_write_that_keeps_failing_shows_on_its_upgrade_alone() {
     let bed = Bed::new().await;
     let [_node] = bed.machines().await;
     let proxy = bed.proxy().await;
@@ -165,6 +165,8 @@ async fn a_write_that_keeps_failing_shows_on_the_upgrade() {
         false => Verdict::Pass,
     });
     let controller = bed.controller().via(&proxy).start().await;
+    let elsewhere = json!({"nodeSelector": {"matchLabels": {"site": "none"}}});
+    bed.upgrade("other", &bed.publish("v2.0.0"), elsewhere).await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
 
     let stuck = bed.wait_for_message("fleet", "cannot patch Node node-1").await;
@@ -173,6 +175,7 @@ async fn a_write_that_keeps_failing_shows_on_the_upgrade() {
         concat!("osupgrade-controller ", env!("CARGO_PKG_VERSION"), " cannot sync generation 1: ");
     assert!(condition(&stuck, "Failing").unwrap().message.starts_with(expected));
     assert!(controller.metric("osupgrade_reconcile_errors_total", &[]).await >= Some(2.0));
+    assert_eq!(verdict(&bed.get("other").await, "Failing"), "False/NoFailures");
 
     proxy.restore();
     assert_eq!(

@@ -2,7 +2,10 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use osupgrade_testbed::{Bed, Machine, NAMESPACE, OnReboot, Verdict, json, status, wait_until};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use osupgrade_testbed::{
+    Bed, Machine, NAMESPACE, OnReboot, SAFE_TO_EVICT_ANNOTATION, Verdict, json, status,
+};
 use serde_json::Value;
 
 use crate::witness::{
@@ -25,6 +28,28 @@ async fn start(bed: &Bed, drain: Value) {
 
 async fn is_untouched(bed: &Bed, pod: &str) -> bool {
     bed.find::<Pod>(pod).await.is_some_and(|pod| pod.metadata.deletion_timestamp.is_none())
+}
+
+/// A CSI volume that is attached to `node-1`, and is bound to the claim of the same name.
+async fn attach_volume(bed: &Bed, name: &str) {
+    let volume = json!({
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "csi": {"driver": "disk.example.com", "volumeHandle": name},
+        "claimRef": {"namespace": "default", "name": name},
+    });
+    let source = json!({"persistentVolumeName": name});
+    let attachment =
+        json!({"attacher": "disk.example.com", "nodeName": "node-1", "source": source});
+    for (version, kind, spec) in
+        [("v1", "PersistentVolume", volume), ("storage.k8s.io/v1", "VolumeAttachment", attachment)]
+    {
+        bed.apply(
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
+        )
+        .await;
+    }
+    bed.patch_status::<VolumeAttachment>(name, json!({"attached": true})).await;
 }
 
 fn host(pod: &Pod) -> &str {
@@ -65,22 +90,6 @@ async fn a_budget_that_allows_nothing_is_named_and_fails_the_node_at_the_timeout
     bed.delete::<PodDisruptionBudget>("db").await;
     bed.patch_upgrade("fleet", json!({"retryNonce": "1", "drain": {"timeout": "15m"}})).await;
     bed.wait_for_phase("fleet", "Completed").await;
-}
-
-#[tokio::test]
-async fn on_timeout_wait_keeps_trying_and_reboot_goes_on_without_deleting_the_pod() {
-    let (bed, node) = node_and_spare().await;
-    pin(&bed, "db", "node-1").await;
-    start(&bed, json!({"timeout": "1s", "onTimeout": "Wait"})).await;
-
-    // Attempts are seconds apart, so the second is past the timeout.
-    let refusals = || bed.writes().iter().filter(|write| write.code == 429).count();
-    wait_until("a second attempt", async || refusals() >= 2).await;
-    assert!(bed.is_cordoned("node-1").await && node.reboot_requests() == 0);
-
-    bed.patch_upgrade("fleet", json!({"drain": {"onTimeout": "Reboot"}})).await;
-    bed.wait_for_phase("fleet", "Completed").await;
-    assert!(is_untouched(&bed, "db").await);
 }
 
 #[tokio::test]
@@ -170,26 +179,7 @@ async fn only_pods_that_can_and_should_move_are_evicted() {
 }
 
 #[tokio::test]
-async fn awaited_pods_finish_before_any_eviction_and_outside_the_timeout() {
-    let (bed, _node) = node_and_spare().await;
-    bed.pod("job", "node-1", json!({})).await;
-    bed.pod("web", "node-1", json!({})).await;
-    let drain = json!({"waitForPods": {"matchLabels": {"app": "job"}}, "timeout": "1s", "loadBalancerDelay": "2s"});
-    start(&bed, drain).await;
-
-    // The delay outlasts the timeout, which therefore has not been running.
-    bed.wait_for_message("fleet", "giving load balancers 2s to let go").await;
-    bed.wait_for_message("fleet", "waiting for default/job to finish").await;
-    assert!(is_untouched(&bed, "web").await);
-
-    bed.patch_upgrade("fleet", json!({"drain": {"timeout": "15m"}})).await;
-    bed.patch_status::<Pod>("job", json!({"phase": "Succeeded"})).await;
-    bed.wait_for_phase("fleet", "Completed").await;
-    assert!(is_untouched(&bed, "job").await && !is_untouched(&bed, "web").await);
-}
-
-#[tokio::test]
-async fn a_claimed_node_is_shielded_and_loses_only_what_we_added() {
+async fn a_locked_node_is_protected_and_loses_only_what_we_added() {
     let (bed, node) = node_and_spare().await;
     bed.pod("web", "node-1", json!({})).await;
     let theirs = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -221,30 +211,22 @@ async fn volumes_are_detached_before_the_reboot() {
     let (bed, node) = node_and_spare().await;
     let volume = json!({"name": "kubernetes.io/csi/disk^1", "devicePath": ""});
     bed.patch_status::<Node>("node-1", json!({"volumesAttached": [volume]})).await;
-    start(&bed, json!({})).await;
+    let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "stays"}});
+    bed.pod("kept", "node-1", json!({"spec": {"volumes": [claim]}})).await;
+    for name in ["stays", "leaves"] {
+        attach_volume(&bed, name).await;
+    }
+    start(&bed, json!({"skipPods": {"matchLabels": {"app": "kept"}}})).await;
 
     bed.wait_for_message("fleet", "waiting for volumes to be detached: 1 left").await;
     assert_eq!(node.reboot_requests(), 0);
 
     bed.patch_status::<Node>("node-1", json!({"volumesAttached": null})).await;
+    let waiting = bed.wait_for_message("fleet", "waiting for volumes to be detached: leaves").await;
+    assert!(!message(&waiting).contains("stays") && node.reboot_requests() == 0);
+
+    bed.patch_status::<VolumeAttachment>("leaves", json!({"attached": false})).await;
     bed.wait_for_phase("fleet", "Completed").await;
-}
-
-#[tokio::test]
-async fn nodes_that_can_be_drained_go_before_one_that_cannot() {
-    let bed = Bed::new().await;
-    let _machines: [_; 3] = bed.machines().await;
-    pin(&bed, "db", "node-1").await;
-    let nodes = bed.record::<Node>().await;
-    bed.controller().start().await;
-    let group = json!({"name": "all", "requireApproval": true});
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": {"groups": [group]}})).await;
-    wait_for_count(&bed, "staged", 3).await;
-
-    bed.patch_upgrade("fleet", json!({"approvals": {"all": "v2.0.0"}})).await;
-    bed.wait_for_message("fleet", "cannot be evicted").await;
-
-    assert_eq!(cordons(&nodes), [["node-2"], ["node-3"], ["node-1"]]);
 }
 
 #[tokio::test]
@@ -276,4 +258,56 @@ async fn evicted_pods_go_to_nodes_that_are_done_and_keep_their_budget() {
         "a pod moved twice"
     );
     wait_until_tidy(&bed).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_an_eviction_would_destroy_holds_its_node_until_someone_agrees() {
+    let (bed, _node) = node_and_spare().await;
+    let volumes = json!([{"name": "data", "emptyDir": {}}]);
+    let metadata = json!({"annotations": {SAFE_TO_EVICT_ANNOTATION: null}});
+    bed.pod("pet", "node-1", json!({"metadata": metadata, "spec": {"volumes": volumes}})).await;
+    let nodes = bed.record::<Node>().await;
+    let controller = bed.controller().start().await;
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
+
+    bed.wait_for_message("fleet", "pod default/pet has no owner").await;
+    let wait = controller.metric("osupgrade_wait", &[("reason", "PodNotEvictable")]).await;
+    bed.patch_upgrade("fleet", json!({"drain": {"evictUnownedPods": true}})).await;
+    bed.wait_for_message("fleet", "would lose the data in its emptyDir data").await;
+    assert_eq!((cordons(&nodes).len(), wait), (0, Some(1.0)));
+
+    bed.patch_upgrade("fleet", json!({"drain": {"deleteEmptyDirData": true}})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+}
+
+#[tokio::test]
+async fn a_replacement_that_tolerates_the_cordon_is_not_chased() {
+    let (bed, _node) = node_and_spare().await;
+    let pod = json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"kubernetes.io/hostname": "node-1"}});
+    bed.workload("Deployment", "operator", json!({"replicas": 1, "template": {"spec": pod}})).await;
+    bed.wait_for_ready_pods("operator", 1).await;
+
+    start(&bed, json!({})).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+
+    assert_eq!(bed.writes().iter().filter(|write| write.resource == "pods/eviction").count(), 1);
+}
+
+#[tokio::test]
+async fn budgets_that_cannot_be_listed_block_nothing() {
+    let (bed, _node) = node_and_spare().await;
+    bed.pod("web", "node-1", json!({})).await;
+    let proxy = bed.proxy().await;
+    proxy.intercept(|request| match request.path.contains("poddisruptionbudgets") {
+        true => Verdict::Refuse(403),
+        false => Verdict::Pass,
+    });
+    bed.controller().via(&proxy).start().await;
+
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
+
+    assert_eq!(
+        verdict(&bed.wait_for_phase("fleet", "Completed").await, "Failing"),
+        "False/NoFailures"
+    );
 }

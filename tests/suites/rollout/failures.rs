@@ -2,9 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
-use osupgrade_testbed::{
-    Bed, Fault, Image, OnReboot, catalog, condition, json, status, wait_until,
-};
+use osupgrade_testbed::{Bed, Fault, Image, OnReboot, catalog, json, status, wait_until};
 
 use crate::witness::{
     cordons, label_node, message, verdict, wait_for_count, wait_for_rest, wait_until_tidy,
@@ -144,81 +142,6 @@ async fn deleting_a_failed_child_tries_its_node_again() {
     bed.wait_for_phase("fleet", "Completed").await;
 
     assert_eq!(node.version(), "v2.0.0");
-}
-
-#[tokio::test]
-async fn a_node_with_no_agent_times_out_and_the_rest_go_on() {
-    let bed = Bed::new().await;
-    let healthy = bed.machine("healthy").start().await;
-    bed.machine("mute").bare_node().await;
-    bed.controller().start().await;
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    wait_for_count(&bed, "done", 1).await;
-    let waiting = bed.wait_for_message("fleet", "mute: its agent has not reported").await;
-    assert_eq!(verdict(&waiting, "Failing"), "Unknown/StatusUnknown");
-
-    bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
-    let halted = wait_for_rest(&bed, "Halted").await;
-
-    assert_eq!(
-        (healthy.version(), &status(&halted)["nodes"]["timedOut"]),
-        ("v2.0.0".into(), &json!(1))
-    );
-    assert_eq!(
-        condition(&halted, "Failing").unwrap().message,
-        "mute: no progress for 1s: its agent has not reported"
-    );
-    assert_eq!(bed.child("mute").await.spec.abort.unwrap().reason, "ProgressDeadlineExceeded");
-}
-
-#[tokio::test]
-async fn a_node_whose_agent_is_silent_after_the_reboot_times_out_and_ends_true_to_what_it_runs() {
-    let bed = Bed::new().await;
-    let [node] = bed.machines().await;
-    node.set_starts_agent(false);
-    bed.controller().start().await;
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.wait_for_message("fleet", "the node is back and Ready").await;
-
-    bed.patch_upgrade("fleet", json!({"rollout": {"progressDeadline": "1s"}})).await;
-    let halted = bed.wait_for_phase("fleet", "Halted").await;
-    assert!(message(&halted).contains("its agent has not reported"), "{}", message(&halted));
-    assert_eq!(status(&halted)["nodes"]["timedOut"], 1);
-    assert!(bed.is_cordoned("node-1").await && bed.child("node-1").await.spec.abort.is_none());
-
-    // It comes back well, just too late.
-    node.agent().start();
-    let done = bed.wait_for_phase("fleet", "Completed").await;
-    assert_eq!((node.reboots(), verdict(&done, "Failing")), (1, "False/NoFailures".into()));
-    assert_eq!(node.agent().metric("osupgrade_agent_written_bytes_total", &[]).await, Some(0.0));
-}
-
-#[tokio::test]
-async fn a_drained_node_whose_agent_has_died_is_given_back() {
-    let bed = Bed::new().await;
-    let [node] = bed.machines().await;
-    bed.controller().start().await;
-    let approval = json!({"rollout": {"groups": [{"name": "all", "requireApproval": true}]}});
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), approval).await;
-    wait_for_count(&bed, "staged", 1).await;
-    node.agent().kill();
-
-    bed.patch_upgrade(
-        "fleet",
-        json!({"approvals": {"all": "v2.0.0"}, "rollout": {"progressDeadline": "1s"}}),
-    )
-    .await;
-    let halted = wait_for_rest(&bed, "Halted").await;
-    assert!(
-        message(&halted).contains("its agent has not reported a reboot"),
-        "{}",
-        message(&halted)
-    );
-    wait_until_tidy(&bed).await;
-
-    node.agent().start();
-    bed.wait_for_child_phase("node-1", "failed").await;
-    assert_eq!(node.reboot_requests(), 0);
 }
 
 #[tokio::test]

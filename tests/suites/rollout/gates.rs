@@ -1,6 +1,6 @@
 //! Gates, against a real Prometheus.
 
-use osupgrade_testbed::{Bed, Prometheus, json};
+use osupgrade_testbed::{Bed, Prometheus, json, tools};
 use serde_json::Value;
 
 use crate::witness::{message, verdict};
@@ -10,7 +10,7 @@ fn gate(query: &str, span: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_gate_passes_only_on_a_result_that_has_lasted_and_never_bars_the_way_back() {
+async fn a_gate_passes_only_on_a_result_that_has_lasted_and_holds_on_the_way_back() {
     let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
     let [node] = bed.machines().await;
     prometheus.expose("errors{team=\"a&b=c\"} 3").await;
@@ -36,6 +36,8 @@ async fn a_gate_passes_only_on_a_result_that_has_lasted_and_never_bars_the_way_b
     let mut back = gate(calm, "0s");
     back["allowDowngradeTo"] = json!("v1.0.0");
     bed.upgrade("fleet", &bed.publish("v1.0.0"), back).await;
+    bed.wait_for_message("fleet", "gate calm is closed").await;
+    bed.patch_upgrade("fleet", json!({"skipGatesOnRollbackTo": "v1.0.0"})).await;
     bed.wait_for_phase("fleet", "Completed").await;
     assert_eq!(node.version(), "v1.0.0");
 }
@@ -53,4 +55,20 @@ async fn a_gate_with_no_prometheus_blocks_and_says_so() {
         (verdict(&blocked, "Reconciling"), node.reboot_requests()),
         ("True/GateUnknown".into(), 0)
     );
+}
+
+#[tokio::test]
+async fn the_manuals_gate_on_alerts_needs_data_for_all_of_its_time() {
+    let manual = std::fs::read_to_string(tools::repository().join("docs/rollouts.md")).unwrap();
+    let query = manual.split_once("promQL: '").unwrap().1.split_once('\'').unwrap().0;
+    let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
+    let [_node] = bed.machines().await;
+    prometheus.expose("anything 1").await;
+    bed.controller().args(&["--prometheus-url", &prometheus.url()]).start().await;
+
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), gate(query, "10m")).await;
+    bed.wait_for_message("fleet", "its query has not held for 10m").await;
+
+    bed.patch_upgrade("fleet", gate(query, "0s")).await;
+    bed.wait_for_phase("fleet", "Completed").await;
 }

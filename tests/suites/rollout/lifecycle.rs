@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::Node;
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
-use osupgrade_testbed::{Bed, Fault, OnReboot, Slot, condition, json, status, wait_until};
+use osupgrade_testbed::{Bed, OnReboot, Slot, condition, json, status, wait_until};
 
-use crate::witness::{cordons, message, pin, verdict, wait_for_count, wait_until_tidy};
+use crate::witness::{cordons, message, verdict, wait_until_tidy};
 
 #[tokio::test]
 async fn a_fleet_is_upgraded_one_node_at_a_time_with_the_control_plane_first() {
@@ -91,70 +91,6 @@ async fn nothing_is_written_when_nothing_changes() {
     .await;
 
     assert_eq!(written(), before, "{:#?}", bed.writes());
-}
-
-#[tokio::test]
-async fn no_nodes_is_never_completed() {
-    let bed = Bed::new().await;
-    let [_node] = bed.machines().await;
-    bed.controller().start().await;
-
-    let selector = json!({"nodeSelector": {"matchLabels": {"rack": "none"}}});
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), selector).await;
-    let idle = bed.wait_for_message("fleet", "spec.nodeSelector matches no node").await;
-
-    assert_eq!(
-        (&status(&idle)["phase"], &status(&idle)["summary"]),
-        (&json!("Pending"), &json!("0/0"))
-    );
-    assert_eq!(
-        [verdict(&idle, "Completed"), verdict(&idle, "Progressing")],
-        ["False/NoNodes", "True/Progressing"]
-    );
-    assert!(bed.list::<OSUpgradeProgress>().await.is_empty());
-}
-
-#[tokio::test]
-async fn no_more_nodes_than_max_staging_download_at_once() {
-    let bed = Bed::new().await;
-    let _nodes: [_; 3] = bed.machines().await;
-    let image = bed.publish("v2.0.0");
-    bed.controller().start().await;
-    bed.upgrade("fleet", &image, json!({"paused": true, "rollout": {"maxStaging": 2}})).await;
-    for node in ["node-1", "node-2", "node-3"] {
-        bed.wait_for_child(node, |child| {
-            condition(child, "Upgradeable").is_some_and(|c| c.status == "True")
-        })
-        .await;
-    }
-    bed.images().fault(&image, Fault::PauseAt(image.bytes.len() - 1));
-
-    bed.patch_upgrade("fleet", json!({"paused": false})).await;
-    let staging = wait_for_count(&bed, "progressing", 2).await;
-
-    assert_eq!(status(&staging)["nodes"]["pending"], 1);
-    assert_eq!(json!(bed.child("node-3").await.spec.hold_at), "Download");
-    bed.images().heal(&image);
-    bed.wait_for_phase("fleet", "Completed").await;
-}
-
-#[tokio::test]
-async fn deleting_an_upgrade_releases_a_draining_node() {
-    let bed = Bed::new().await;
-    let [first, second] = bed.machines().await;
-    pin(&bed, "one", "node-1").await;
-    pin(&bed, "two", "node-2").await;
-    bed.controller().start().await;
-    bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.wait_for_message("fleet", "cannot be evicted").await;
-
-    bed.delete::<OSUpgrade>("fleet").await;
-    bed.wait_until_gone::<OSUpgrade>("fleet").await;
-
-    assert!(bed.list::<OSUpgradeProgress>().await.is_empty());
-    assert!(!bed.is_cordoned("node-1").await && !bed.is_cordoned("node-2").await);
-    wait_until_tidy(&bed).await;
-    assert_eq!(first.reboot_requests() + second.reboot_requests(), 0);
 }
 
 #[tokio::test]

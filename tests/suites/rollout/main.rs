@@ -9,6 +9,7 @@ mod gates;
 mod groups;
 mod lifecycle;
 mod membership;
+mod restores;
 mod schedule;
 mod settling;
 mod spec;

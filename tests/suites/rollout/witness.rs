@@ -36,11 +36,11 @@ pub(crate) async fn wait_for_rest(bed: &Bed, phase: &str) -> OSUpgrade {
     .await
 }
 
-/// Waits until no Node has a cordon or anything else that the controller adds, and none is claimed.
+/// Waits until no Node has a cordon or anything else that the controller adds, and none is locked.
 pub(crate) async fn wait_until_tidy(bed: &Bed) {
-    wait_until("the Nodes and the ledger to be clear", async || {
-        let ledger = bed.find::<ConfigMap>("osupgrade-claims").await;
-        ledger.and_then(|ledger| ledger.data).is_none()
+    wait_until("the Nodes and the locks to be clear", async || {
+        let locks = bed.find::<ConfigMap>("osupgrade-claims").await;
+        locks.and_then(|locks| locks.data).is_none()
             && bed.list::<Node>().await.iter().all(|node| !cordoned(node) && marks(node).is_empty())
     })
     .await;

@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ObjectMeta;
 use osupgrade_api::label;
@@ -7,6 +8,8 @@ use serde::Deserialize;
 
 pub const LOCK_ANNOTATION: &str = "osupgrade.dev/claim";
 pub const OUTDATED_TAINT: &str = "osupgrade.dev/outdated";
+/// In a kubelet's version, the distributions that ship the API server with it.
+const BUNDLING: [&str; 3] = ["+k3s", "+rke2", "+k0s"];
 
 /// Where in a Node's metadata something is, with its key.
 pub enum Place {
@@ -53,8 +56,9 @@ struct NodeStatus {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct NodeCondition {
+    last_transition_time: Option<Timestamp>,
     r#type: String,
     status: String,
 }
@@ -73,12 +77,15 @@ impl From<NodeObject> for Node {
         let mut annotations = metadata.annotations.unwrap_or_default();
         let (ours, taints): (Vec<_>, _) =
             spec.taints.into_iter().partition(|taint| taint.key == OUTDATED_TAINT);
-        let has = |protection: &DisruptionProtection| match place_of(*protection) {
-            Place::Label(key) => labels.contains_key(key),
-            Place::Annotation(key) => annotations.contains_key(key),
+        let with_value = |protection: DisruptionProtection| {
+            let value = match place_of(protection) {
+                Place::Label(key) => labels.get(key),
+                Place::Annotation(key) => annotations.get(key),
+            };
+            Some((protection, value?.clone()))
         };
         let managed = ManagedNodeFields {
-            protections: DisruptionProtection::ALL.into_iter().filter(has).collect(),
+            protections: DisruptionProtection::ALL.into_iter().filter_map(with_value).collect(),
             // An annotation that someone has garbled still has to be taken off.
             lock: annotations
                 .get(LOCK_ANNOTATION)
@@ -101,6 +108,10 @@ impl From<NodeObject> for Node {
                 Some("False") => Health::NotReady,
                 _ => Health::Unreachable,
             },
+            health_since: ready.and_then(|condition| condition.last_transition_time),
+            bundles_api_server: BUNDLING
+                .iter()
+                .any(|d| status.node_info.kubelet_version.contains(d)),
             boot_id: status.node_info.boot_id,
             kubelet: status.node_info.kubelet_version.parse().ok(),
             managed,

@@ -39,7 +39,7 @@ pub(super) async fn read(
     store_each(cluster, found_nodes);
     store_each(cluster, progresses);
     store_each(cluster, upgrades);
-    cluster.pods.retain(|node, _| !nodes.contains(node));
+    cluster.pods.iter_mut().for_each(|(node, pods)| pods.is_outdated |= nodes.contains(node));
 
     // If the locks are still as we last saw them, they did not change during those reads.
     match locks::find(client).await.map(Option::unwrap_or_default) {

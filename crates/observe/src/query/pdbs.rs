@@ -23,5 +23,9 @@ fn trim(PodDisruptionBudget { metadata, spec, status }: PodDisruptionBudget) -> 
         // Our own selector has the same JSON as Kubernetes' one.
         selector: spec.selector.and_then(|selector| serde_json::from_value(json!(selector)).ok()),
         disruptions_allowed: status.disruptions_allowed,
+        current_healthy: status.current_healthy,
+        desired_healthy: status.desired_healthy,
+        always_allows_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref()
+            == Some("AlwaysAllow"),
     }
 }

@@ -25,8 +25,14 @@ pub struct Prometheus {
 #[derive(Deserialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
 enum Reply {
-    Success { data: Matrix },
-    Error { error: String },
+    Success {
+        data: Matrix,
+        #[serde(default)]
+        warnings: Vec<String>,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -60,15 +66,43 @@ impl Prometheus {
         let reply = tokio::time::timeout(TIMEOUT, self.http.answer(url.as_str(), LIMIT)).await;
         let reply = reply.map_err(|_| format!("Prometheus did not answer within {TIMEOUT:?}"))?;
         let (status, body) = reply.map_err(|error| error.to_string())?;
-        let data = match serde_json::from_slice(&body) {
-            Ok(Reply::Success { data }) => data,
-            Ok(Reply::Error { error }) => return Err(error.chars().take(ERROR_LIMIT).collect()),
-            Err(_) => {
-                return Err(format!("--prometheus-url answered {status}, and not as Prometheus"));
-            }
+        has_held(&body, steps)
+            .ok_or_else(|| format!("--prometheus-url answered {status}, and not as Prometheus"))?
+    }
+}
+
+/// Whether the reply has a sample at both ends of each of so many steps. `None` if it is no reply.
+fn has_held(body: &[u8], steps: u64) -> Option<Result<bool, String>> {
+    let quote = |text: &str| text.chars().take(ERROR_LIMIT).collect::<String>();
+    Some(match serde_json::from_slice(body).ok()? {
+        Reply::Error { error } => Err(quote(&error)),
+        // Thanos and Mimir warn when a store is down. What is missing may be the firing alert.
+        Reply::Success { warnings, .. } if !warnings.is_empty() => {
+            Err(format!("the answer may be partial: {}", quote(&warnings[0])))
+        }
+        Reply::Success { data, .. } => {
+            let samples = data.result.iter().flat_map(|series| &series.values);
+            let instants: HashSet<u64> = samples.map(|(instant, _)| instant.to_bits()).collect();
+            Ok(instants.len() as u64 > steps)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_with_warnings_does_not_pass() {
+        let data =
+            json!({"resultType": "matrix", "result": [{"metric": {}, "values": [[1.0, "1"]]}]});
+        let judge = |key: &str| {
+            let reply = json!({"status": "success", "data": data, key: ["store 2 is down"]});
+            has_held(reply.to_string().as_bytes(), 0).unwrap()
         };
-        let samples = data.result.iter().flat_map(|series| &series.values);
-        let instants: HashSet<u64> = samples.map(|(instant, _)| instant.to_bits()).collect();
-        Ok(instants.len() as u64 > steps)
+        assert_eq!(judge("infos"), Ok(true));
+        assert_eq!(judge("warnings"), Err("the answer may be partial: store 2 is down".into()));
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use osupgrade_api::OSUpgradeProgressSpec;
 
-use crate::snapshot::{ControllerState, ManagedNodeFields, NodeLock};
+use crate::snapshot::{ControllerState, ImageUrls, ManagedNodeFields, NodeLock};
 
 /// One write for the controller to attempt. It must fail if the object is no longer at
 /// `resource_version`.
@@ -43,7 +43,9 @@ pub enum Action {
         resource_version: String,
         fields: ManagedNodeFields,
     },
+    WriteImageUrls(ImageUrls),
     Evict {
+        node: String,
         namespace: String,
         name: String,
         uid: String,

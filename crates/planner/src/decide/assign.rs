@@ -1,8 +1,8 @@
 //! What a node's OSUpgradeProgress should ask for, and when its agent has to start over.
 
 use jiff::Timestamp;
-use osupgrade_api::{Hold, ImageRef, IndexRef, OSUpgradeProgressSpec, SourceRef, reason};
-use osupgrade_catalog::Image;
+use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef, reason};
+use osupgrade_catalog::Version;
 
 use super::write::{self, Write};
 use crate::rollout::{RolloutNode, RolloutState};
@@ -12,7 +12,8 @@ use crate::snapshot::{ControllerState, NodeProgress};
 pub(super) fn assign(
     rollout: &RolloutState<'_>,
     node: &RolloutNode<'_>,
-    image: &Image,
+    version: &Version,
+    image: &ImageRef,
     now: Timestamp,
 ) -> Write {
     let upgrade = rollout.upgrade;
@@ -20,8 +21,8 @@ pub(super) fn assign(
         node_name: node.name().into(),
         node_uid: node.node.uid.clone(),
         source_ref: SourceRef { name: upgrade.name.clone() },
-        target_version: image.version.to_string(),
-        image: Some(image_ref(image)),
+        target_version: version.to_string(),
+        image: Some(image.clone()),
         allow_downgrade: rollout.target.allows_downgrade,
         hold_at: Some(Hold::Download),
         retry_nonce: upgrade.spec.retry_nonce.clone(),
@@ -32,28 +33,13 @@ pub(super) fn assign(
         goal: rollout.target.version.clone(),
         nonce: spec.retry_nonce.clone(),
         failure: node.earlier_failure(),
+        // A node that has not been released since its last reboot still owes these.
+        ready_before_reboot: node.progress.and_then(|p| p.state.ready_before_reboot.clone()),
         ..ControllerState::default()
     };
     match node.progress {
         Some(progress) => reassign(node, progress, spec, state, now),
         None => write::create_progress(upgrade, node.node, spec, state),
-    }
-}
-
-fn image_ref(image: &Image) -> ImageRef {
-    ImageRef {
-        url: image.url.clone(),
-        url_key: String::new(),
-        checksum: image.checksum.to_string(),
-        size: image.size,
-        signature: image.signature.clone().unwrap_or_default(),
-        requires: image.requires.clone(),
-        index: image.index.as_ref().map(|index| IndexRef {
-            url: index.url.clone(),
-            url_key: String::new(),
-            checksum: index.checksum.to_string(),
-            signature: index.signature.clone().unwrap_or_default(),
-        }),
     }
 }
 
@@ -71,6 +57,10 @@ fn reassign(
     let has_new_target = progress.target != spec.target_version.parse().ok();
     let is_retried = !node.has_seen_nonce(&state.nonce)
         && (failure.is_some() || (!progress.is_finished() && old.image != spec.image));
+    let has_new_entry = old.hold_at == Some(Hold::Download)
+        && old.image != spec.image
+        && !progress.is_finished()
+        && failure.is_none();
     let is_going_back = old.allow_downgrade && !progress.is_finished() && failure.is_none();
     let downgrade_rule_changed = old.allow_downgrade != spec.allow_downgrade
         && (is_going_back || failed_with(reason::DOWNGRADE_NOT_ALLOWED));
@@ -79,7 +69,11 @@ fn reassign(
         // A node that failed its soak runs the target, and will not reboot. It has to soak again.
         let soaks_from = (failed_with(reason::SOAK_FAILED) && !has_new_target).then_some(now);
         write::restart(progress, spec, ControllerState { soaks_from, ..state })
-    } else if is_retried || downgrade_rule_changed {
+    } else if is_retried
+        || downgrade_rule_changed
+        || has_new_entry
+        || progress.has_left_its_target()
+    {
         // An agent starts over only for another target or nonce, and neither has changed. So the
         // object is removed, and a later plan creates a new one.
         write::remove(progress)

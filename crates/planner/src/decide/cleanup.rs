@@ -4,9 +4,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::decisions::Decisions;
-use super::{node_fields, outdated_taint, write};
+use super::write::{self, Write};
+use super::{node_fields, outdated_taint};
 use crate::rollout::{RolloutNode, RolloutState};
-use crate::snapshot::{LockStep, Node, NodeProgress};
+use crate::snapshot::{ClusterSnapshot, LockStep, Node, NodeProgress};
 
 /// `batch` is how many objects of each kind may be written in this plan.
 pub(super) fn decide(decisions: &mut Decisions<'_>, rollouts: &[RolloutState<'_>], batch: usize) {
@@ -16,7 +17,7 @@ pub(super) fn decide(decisions: &mut Decisions<'_>, rollouts: &[RolloutState<'_>
     let (mut owners, mut removals_left) = (HashSet::new(), batch);
     for progress in cluster.progresses.values() {
         let rollout = progress.owner.as_deref().and_then(|owner| by_uid.get(owner).copied());
-        if rollout.is_some() || progress.has_finalizer() {
+        if rollout.is_some() || progress.has_finalizer() || progress.is_orphan {
             owners.extend(progress.owner.as_deref());
             clean_progress(decisions, progress, rollout, &mut removals_left);
         }
@@ -47,43 +48,53 @@ fn clean_progress(
     removals_left: &mut usize,
 ) {
     let (cluster, spec) = (decisions.cluster, &progress.spec);
-    let node = match cluster.node_or_gone(&spec.node_name, &spec.node_uid) {
-        Ok(node) => node,
-        Err(gone) => {
-            let removal = gone.map(|gone| write::remove_with_its_node(gone, progress));
-            return decisions.write_or_need(removal);
-        }
-    };
-    let lock = cluster.locks.by_node.get(&node.uid);
+    let lock = cluster.locks.by_node.get(&spec.node_uid);
     if lock.is_some_and(|lock| lock.progress_uid == progress.uid) {
         return;
     }
-    if progress.rebooting || spec.hold_at.is_none() {
+    let Some(node) = cluster.node(&spec.node_name, &spec.node_uid) else {
+        let gone = cluster.gone(&spec.node_name, &spec.node_uid);
+        return decisions
+            .write_or_need(gone.map(|gone| write::remove_with_its_node(gone, progress)));
+    };
+    if progress.rebooting || (spec.hold_at.is_none() && !progress.is_orphan) {
         // The locks were lost, or someone removed `holdAt` by hand.
         if lock.is_none() {
             rebuild_lock(decisions, node, Some(progress), LockStep::Rebooting);
         }
         return;
     }
-    if progress.deleting || rollout.is_some_and(|rollout| !is_wanted(rollout, node, progress)) {
-        // One that waits for someone else's finalizer needs no write, and takes no place in the batch.
-        let removal = write::remove(progress);
-        if *removals_left > 0 && removal.is_needed() {
-            *removals_left -= 1;
-            decisions.write(removal);
-        }
-    } else if progress.owner.is_none() {
-        // It was orphaned on purpose, by `kubectl delete --cascade=orphan`.
-        decisions.write(write::remove_finalizer(progress));
+    let is_unwanted = match rollout {
+        Some(rollout) => !is_wanted(cluster, rollout, node, progress),
+        // If it has an owner that is gone, Kubernetes' garbage collector deletes it.
+        None => progress.deleting || progress.is_orphan,
+    };
+    // One that waits for someone else's finalizer needs no write, and takes no place in the batch.
+    let removal = is_unwanted.then(|| write::remove(progress)).filter(Write::is_needed);
+    if let Some(removal) = removal.filter(|_| *removals_left > 0) {
+        *removals_left -= 1;
+        decisions.write(removal);
     }
 }
 
-fn is_wanted(rollout: &RolloutState<'_>, node: &Node, progress: &NodeProgress) -> bool {
+fn is_wanted(
+    cluster: &ClusterSnapshot,
+    rollout: &RolloutState<'_>,
+    node: &Node,
+    progress: &NodeProgress,
+) -> bool {
+    let upgrade = rollout.upgrade;
+    if upgrade.deleting {
+        // Outcomes stay until the last reboot has ended, so that the status keeps its counts.
+        let mut locks = cluster.locks.by_node.values();
+        return progress.is_finished() && locks.any(|lock| lock.upgrade == upgrade.name);
+    }
     // A failure is kept while its node is deselected, or the node would be tried again on its return.
     let has_failed = progress.failure().is_some();
-    let is_newer_than_our_upgrade = progress.state.generation > rollout.upgrade.generation;
+    let is_newer_than_our_upgrade = progress.state.generation > upgrade.generation;
     let is_owned = rollout.node(node).is_some_and(RolloutNode::is_owned);
-    !rollout.upgrade.deleting && (is_owned || has_failed || is_newer_than_our_upgrade)
+    let may_be_owned = is_owned || upgrade.undecodable.is_some();
+    !progress.deleting && (may_be_owned || has_failed || is_newer_than_our_upgrade)
 }
 
 /// Gives a lock to a node that should have one, so that it is released like any other.

@@ -111,6 +111,7 @@ impl<'a> Decisions<'a> {
             since: self.now,
             started: self.now,
             boot_id: node.boot_id.clone(),
+            control_plane: node.is_control_plane(),
             ..NodeLock::default()
         }
     }

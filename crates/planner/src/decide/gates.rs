@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use osupgrade_api::Gate;
+use osupgrade_api::{Gate, reason};
 
-use crate::rollout::Blocker;
+use crate::rollout::{Blocker, RolloutNode, RolloutState};
 use crate::snapshot::{ClusterSnapshot, GateAnswer, Needs, PromQuery, Query, after};
 
 /// How long a passing answer admits nodes, unless a node is released before that.
@@ -13,6 +13,41 @@ const PASS_LASTS: Duration = Duration::from_secs(3);
 /// How soon a closed gate is asked again, and one that could not be evaluated.
 const RETRY: Duration = Duration::from_secs(5);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(25);
+
+/// Which of an OSUpgrade's gates hold a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    All,
+    /// Those without `skipOnRollback`.
+    Rollback,
+    None,
+}
+
+impl Scope {
+    pub(super) const ALL: [Self; 3] = [Self::All, Self::Rollback, Self::None];
+
+    pub(super) fn of(rollout: &RolloutState<'_>, node: &RolloutNode<'_>) -> Self {
+        let target = &rollout.target;
+        if rollout.spec.rollout.gates.is_empty() || !target.is_rollback_from(node.running_version())
+        {
+            return Self::All;
+        }
+        // A node that never became healthy on the bad release is still locked. Like one that failed
+        // its soak, it may itself be what keeps a gate closed.
+        let has_failed = node.lock.is_some()
+            || node.earlier_failure().is_some_and(|failure| failure.reason == reason::SOAK_FAILED);
+        let skips_all = rollout.spec.skip_gates_on_rollback_to.parse().ok() == target.version;
+        if has_failed || skips_all { Self::None } else { Self::Rollback }
+    }
+
+    pub(super) fn gates<'a>(self, rollout: &RolloutState<'a>) -> impl Iterator<Item = &'a Gate> {
+        rollout.spec.rollout.gates.iter().filter(move |gate| match self {
+            Self::All => true,
+            Self::Rollback => !gate.skip_on_rollback,
+            Self::None => false,
+        })
+    }
+}
 
 /// All gates are open if there is neither a blocker nor a need.
 #[derive(Default)]

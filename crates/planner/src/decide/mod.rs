@@ -7,17 +7,18 @@ mod cleanup;
 mod decisions;
 mod disruption;
 mod gates;
-mod names;
+mod image_urls;
 mod node_fields;
 mod outdated_taint;
+mod soak;
 mod staging;
 mod write;
 
 pub use action::Action;
 pub(crate) use decisions::{Decisions, WaitMessage};
 use jiff::Timestamp;
-pub use names::label_value;
 
+use self::image_urls::RolloutImages;
 use crate::rollout::RolloutState;
 use crate::snapshot::{CatalogState, ClusterSnapshot};
 
@@ -31,9 +32,13 @@ pub(crate) fn all<'a>(
     disruption::advance_all(&mut decisions, rollouts);
     let batch = decisions.batch_size();
     cleanup::decide(&mut decisions, rollouts, batch);
-    for rollout in rollouts.iter().filter(|r| r.upgrade.catalog != CatalogState::Loading) {
-        staging::decide(&mut decisions, rollout, batch);
-        admission::decide(&mut decisions, rollout);
+    let images: Vec<_> = rollouts.iter().map(RolloutImages::of).collect();
+    image_urls::decide(&mut decisions, &images);
+    for (rollout, images) in rollouts.iter().zip(&images) {
+        if rollout.upgrade.catalog != CatalogState::Loading {
+            staging::decide(&mut decisions, rollout, images, batch);
+            admission::decide(&mut decisions, rollout);
+        }
     }
     decisions
 }

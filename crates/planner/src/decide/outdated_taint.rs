@@ -34,7 +34,8 @@ pub(super) fn decide(
 /// a wait for approval, the taint would send every new pod to the canary.
 fn tainted<'a>(rollout: &'a RolloutState<'a>) -> impl Iterator<Item = &'a Node> {
     let is_waiting = |node: &&RolloutNode<'_>| {
-        matches!(node.state, NodeState::Checked | NodeState::Staging | NodeState::Staged)
+        node.may_be_moved()
+            && matches!(node.state, NodeState::Checked | NodeState::Staging | NodeState::Staged)
     };
     let group = order::current_group(rollout).ok().flatten().filter(|_| rollout.spec.drain.enabled);
     let mut next = group.into_iter().flat_map(|group| rollout.nodes_of(group)).filter(is_waiting);

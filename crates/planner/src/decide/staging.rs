@@ -1,46 +1,49 @@
 //! The nodes that are in service: gives each an OSUpgradeProgress for the current target, lets a few
-//! download at a time, and fails those that stall or do not last their soak.
+//! download at a time, and fails those that stall.
 
-use osupgrade_api::reason;
+use osupgrade_api::{Hold, reason};
 
 use super::assign::assign;
 use super::decisions::Decisions;
-use super::write;
-use crate::rollout::{NodeState, RolloutNode, RolloutState};
-use crate::snapshot::{ClusterSnapshot, LockStep, NodeProgress, ReasonAndMessage, after};
+use super::image_urls::{Redacted, RolloutImages};
+use super::{soak, write};
+use crate::rollout::{Blocker, NodeState, RolloutNode, RolloutState, names};
+use crate::snapshot::{ClusterSnapshot, LockStep, NodeProgress, Query, ReasonAndMessage, after};
 
-/// `batch` is how many nodes may be assigned in this plan.
-pub(super) fn decide(decisions: &mut Decisions<'_>, rollout: &RolloutState<'_>, mut batch: usize) {
-    if rollout.upgrade.deleting || !rollout.upgrade.has_finalizer() {
+/// `batch` is how many OSUpgradeProgresses may be created or rewritten in this plan.
+pub(super) fn decide<'a>(
+    decisions: &mut Decisions<'a>,
+    rollout: &'a RolloutState<'a>,
+    images: &RolloutImages<'_>,
+    batch: usize,
+) {
+    let (cluster, upgrade) = (decisions.cluster, rollout.upgrade);
+    if upgrade.deleting || !upgrade.has_finalizer() || upgrade.undecodable.is_some() {
         return;
     }
-    let cluster = decisions.cluster;
-    let mut checked = Vec::new();
+    let (mut outdated, mut exposed, mut checked) = (Vec::new(), Vec::new(), Vec::new());
     for node in rollout.nodes.iter().filter(|node| may_be_written(cluster, rollout, node)) {
-        let is_outdated =
-            node.state == NodeState::Unassigned || !node.has_seen_nonce(&rollout.spec.retry_nonce);
-        match (node.progress, rollout.path.image(node.node)) {
-            (_, Some(image)) if is_outdated => {
-                if batch > 0 {
-                    batch -= 1;
-                    decisions.write(assign(rollout, node, image, decisions.now));
-                }
+        let image =
+            rollout.path.image(node.node).and_then(|image| Some((image, images.get(image)?)));
+        let stored = node.progress.and_then(|progress| progress.spec.image.as_ref());
+        let redacted = stored.and_then(|stored| Redacted::of_stored(&upgrade.uid, stored));
+        match (node.progress, image, redacted) {
+            (_, Some(image), _) if node.may_be_moved() && is_outdated(rollout, node, image.1) => {
+                outdated.push((node, image));
             }
-            (Some(progress), _) if node.state == NodeState::Checked => {
+            (Some(progress), _, Some(r)) if progress.is_finished() || r.is_in_secret(cluster) => {
+                exposed.push(write::redact_image(progress, r.image));
+            }
+            (Some(progress), ..) if node.state == NodeState::Checked => {
                 checked.push((node, progress))
             }
-            (Some(progress), _) => supervise(decisions, rollout, node, progress),
-            (None, _) => {}
+            (Some(progress), ..) => supervise(decisions, rollout, node, progress),
+            (None, ..) => {}
         }
     }
-    if rollout.stop.is_none() {
-        let staging = rollout.nodes.iter().filter(|node| node.state == NodeState::Staging).count();
-        let room = (rollout.spec.rollout.max_staging as usize).saturating_sub(staging);
-        checked.sort_by_key(|(node, _)| (node.group, !node.node.is_control_plane(), node.domain));
-        for (_, progress) in checked.into_iter().take(room) {
-            decisions.write(write::allow_download(progress));
-        }
-    }
+    exposed.into_iter().take(batch).for_each(|write| decisions.write(write));
+    assign_all(decisions, rollout, outdated, batch);
+    start_downloads(decisions, rollout, checked);
 }
 
 /// Whether this stage may write the node's OSUpgradeProgress: its agent is held, and no step of a
@@ -61,6 +64,71 @@ fn may_be_written(
         && progress.state.generation <= rollout.upgrade.generation
 }
 
+/// A node follows the catalog's entry until its download begins, and keeps that image from then on.
+fn is_outdated(rollout: &RolloutState<'_>, node: &RolloutNode<'_>, image: &Redacted) -> bool {
+    let has_other_image = |progress: &NodeProgress| {
+        progress.spec.hold_at == Some(Hold::Download)
+            && matches!(node.state, NodeState::Checking | NodeState::Checked)
+            && progress.spec.image.as_ref() != Some(&image.image)
+    };
+    node.state == NodeState::Unassigned
+        || !node.has_seen_nonce(&rollout.spec.retry_nonce)
+        || node.progress.is_some_and(has_other_image)
+}
+
+fn assign_all<'a>(
+    decisions: &mut Decisions<'a>,
+    rollout: &'a RolloutState<'a>,
+    mut outdated: Vec<(&RolloutNode<'_>, (&osupgrade_catalog::Image, &Redacted))>,
+    batch: usize,
+) {
+    let (cluster, upgrade, now) = (decisions.cluster, rollout.upgrade, decisions.now);
+    let no_url = outdated.iter().find(|(_, (_, image))| !image.is_in_secret(cluster));
+    if let (Some((node, _)), Some(error)) = (no_url, cluster.failed_queries.get(&Query::ImageUrls))
+    {
+        let blocker = Blocker::ImageUrls { node: node.name().into(), error: error.clone() };
+        decisions.blockers.insert(&upgrade.name, blocker);
+    }
+    outdated.retain(|(_, (_, image))| image.is_in_secret(cluster));
+    let is_name_free = |node: &RolloutNode<'_>| {
+        node.progress.is_some()
+            || !cluster.progresses.contains_key(&names::progress_name(upgrade, node.node))
+    };
+    let mut next =
+        outdated.into_iter().filter(|(node, _)| is_name_free(node)).take(batch).peekable();
+    if next.peek().is_none() {
+        return;
+    }
+    // Someone who deletes an OSUpgradeProgress to retry its node may just have fixed the catalog.
+    match upgrade.require_recent_catalog(cluster.last_progress_removal, now) {
+        Ok(()) => next.for_each(|(node, (entry, image))| {
+            decisions.write(assign(rollout, node, &entry.version, &image.image, now));
+        }),
+        Err(needs) => decisions.need(needs),
+    }
+}
+
+fn start_downloads(
+    decisions: &mut Decisions<'_>,
+    rollout: &RolloutState<'_>,
+    mut checked: Vec<(&RolloutNode<'_>, &NodeProgress)>,
+) {
+    checked.retain(|(node, _)| node.may_be_moved());
+    let staging = rollout.nodes.iter().filter(|node| node.state == NodeState::Staging).count();
+    let room = (rollout.spec.rollout.max_staging as usize).saturating_sub(staging);
+    if rollout.stop.is_some() || room == 0 || checked.is_empty() {
+        return;
+    }
+    // A download overwrites the slot that the node could go back to, so it too needs a recent catalog.
+    if let Err(needs) = rollout.upgrade.require_recent_catalog(None, decisions.now) {
+        return decisions.need(needs);
+    }
+    checked.sort_by_key(|(node, _)| (node.group, !node.node.is_control_plane(), node.domain));
+    for (_, progress) in checked.into_iter().take(room) {
+        decisions.write(write::allow_download(progress));
+    }
+}
+
 /// Records the failures that only the controller can see.
 fn supervise(
     decisions: &mut Decisions<'_>,
@@ -68,22 +136,21 @@ fn supervise(
     node: &RolloutNode<'_>,
     progress: &NodeProgress,
 ) {
-    let why = match node.state {
+    let (cluster, now) = (decisions.cluster, decisions.now);
+    let deadline = rollout.spec.rollout.progress_deadline;
+    let due = after(progress.progressed, deadline.get());
+    match node.state {
+        NodeState::Checking | NodeState::Staging if now < due => decisions.recheck_at(due),
         NodeState::Checking | NodeState::Staging => {
-            let deadline = rollout.spec.rollout.progress_deadline;
-            let due = after(progress.progressed, deadline.get());
-            if decisions.now < due {
-                return decisions.recheck_at(due);
-            }
             let message = format!("no progress for {deadline}: {}", node.agent_message());
-            ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message)
+            let why = ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
+            decisions
+                .write_or_need(cluster.fresh(node.node).map(|n| write::abort(n, progress, why)));
         }
-        NodeState::Soaking { .. } if !node.node.is_ready() => ReasonAndMessage::new(
-            reason::SOAK_FAILED,
-            "the node stopped being Ready during its soak",
-        ),
-        _ => return,
-    };
-    let fresh = decisions.cluster.fresh(node.node);
-    decisions.write_or_need(fresh.map(|fresh| write::abort(fresh, progress, why)));
+        NodeState::Soaking { until } => {
+            let write = soak::decide(cluster, node.node, progress, until, now).transpose();
+            write.into_iter().for_each(|write| decisions.write_or_need(write));
+        }
+        _ => {}
+    }
 }

@@ -1,13 +1,16 @@
 //! Every write that the planner can ask for. One that rests on more than the object it changes takes
 //! a [`Fresh`], [`Seen`] or [`Gone`], so it does not compile until the caller has had that read.
 
-use osupgrade_api::{Abort, Hold, OSUpgradeProgressSpec};
+use std::collections::BTreeMap;
+
+use osupgrade_api::{Abort, Hold, ImageRef, OSUpgradeProgressSpec};
 
 use super::action::Action;
-use super::{names, node_fields};
+use super::node_fields;
+use crate::rollout::names;
 use crate::snapshot::{
-    ControllerState, Fresh, Gone, ManagedNodeFields, Node, NodeLock, NodeProgress, Pod,
-    ReasonAndMessage, Seen, Upgrade,
+    ClusterSnapshot, ControllerState, Fresh, Gone, ImageUrls, ManagedNodeFields, Node, NodeLock,
+    NodeProgress, Pod, ReadyPod, ReasonAndMessage, Seen, Upgrade,
 };
 
 /// An [`Action`] that was made in this file. It is empty if the object is already as wanted.
@@ -30,13 +33,13 @@ pub(super) fn annotate(node: Fresh<'_>, lock: &NodeLock) -> Write {
     patch_node(&node, node_fields::annotated(&node.managed, lock))
 }
 
-pub(super) fn cordon(node: Fresh<'_>, lock: Seen<'_>, is_only_node: bool) -> Write {
-    patch_node(&node, node_fields::cordoned(&node.managed, &lock, is_only_node))
+pub(super) fn cordon(cluster: &ClusterSnapshot, node: Fresh<'_>, lock: Seen<'_>) -> Write {
+    patch_node(&node, node_fields::cordoned(cluster, &node.managed, &lock))
 }
 
 /// Takes off all that the controller put on the Node.
-pub(super) fn restore(node: Fresh<'_>) -> Write {
-    patch_node(&node, node_fields::restored(&node.managed))
+pub(super) fn restore(node: Fresh<'_>, lock: &NodeLock) -> Write {
+    patch_node(&node, node_fields::restored(&node.managed, lock))
 }
 
 /// Once an admin has lifted our cordon, a later cordon is theirs, and must outlive the release.
@@ -80,19 +83,45 @@ pub(super) fn remember(progress: &NodeProgress, state: ControllerState) -> Write
     update(progress, progress.spec.clone(), state)
 }
 
+/// Starts or ends a soak, on the word of a Node that is known to be current.
+pub(super) fn record_soak(
+    _node: Fresh<'_>,
+    progress: &NodeProgress,
+    state: ControllerState,
+) -> Write {
+    remember(progress, state)
+}
+
+/// Replaces the image with the same one, less the credentials in its URLs.
+pub(super) fn redact_image(progress: &NodeProgress, image: ImageRef) -> Write {
+    let spec = OSUpgradeProgressSpec { image: Some(image), ..progress.spec.clone() };
+    update(progress, spec, progress.state.clone())
+}
+
+pub(super) fn request_read_back(progress: &NodeProgress, lock: &NodeLock) -> Write {
+    let spec = OSUpgradeProgressSpec { verify_nonce: lock.id.clone(), ..progress.spec.clone() };
+    update(progress, spec, progress.state.clone())
+}
+
 pub(super) fn allow_download(progress: &NodeProgress) -> Write {
     let spec = OSUpgradeProgressSpec { hold_at: Some(Hold::Reboot), ..progress.spec.clone() };
     update(progress, spec, progress.state.clone())
 }
 
-/// Removes `holdAt`. For a control-plane node, `_control_plane` has all such nodes.
+/// Removes `holdAt`, and records what is `ready` now. For a control-plane node, `_control_plane` has
+/// all such nodes.
 pub(super) fn allow_reboot(
     _node: Fresh<'_>,
     _control_plane: &[Fresh<'_>],
     progress: &NodeProgress,
+    ready: Vec<ReadyPod>,
 ) -> Write {
     let spec = OSUpgradeProgressSpec { hold_at: None, ..progress.spec.clone() };
-    update(progress, spec, progress.state.clone())
+    update(
+        progress,
+        spec,
+        ControllerState { ready_before_reboot: Some(ready), ..progress.state.clone() },
+    )
 }
 
 /// Puts `holdAt` back at the end of a node's turn.
@@ -124,7 +153,7 @@ pub(super) fn remove_with_its_node(_node: Gone<'_>, progress: &NodeProgress) -> 
     next_step_of_removal(progress)
 }
 
-pub(super) fn remove_finalizer(progress: &NodeProgress) -> Write {
+fn remove_finalizer(progress: &NodeProgress) -> Write {
     let (name, resource_version) = (progress.name.clone(), progress.resource_version.clone());
     let action = Action::RemoveProgressFinalizer { name, resource_version };
     Write(progress.has_finalizer().then_some(action))
@@ -152,9 +181,14 @@ fn update(progress: &NodeProgress, spec: OSUpgradeProgressSpec, state: Controlle
 
 // Other objects
 
-pub(super) fn evict(pod: &Pod) -> Write {
+pub(super) fn evict(node: &Node, pod: &Pod) -> Write {
     let (namespace, name, uid) = (pod.namespace.clone(), pod.name.clone(), pod.uid.clone());
-    Write(Some(Action::Evict { namespace, name, uid }))
+    Write(Some(Action::Evict { node: node.name.clone(), namespace, name, uid }))
+}
+
+pub(super) fn store_image_urls(stored: &ImageUrls, by_key: BTreeMap<String, String>) -> Write {
+    let urls = ImageUrls { resource_version: stored.resource_version.clone(), by_key };
+    Write((urls != *stored).then_some(Action::WriteImageUrls(urls)))
 }
 
 pub(super) fn set_finalizer(upgrade: &Upgrade, present: bool) -> Write {

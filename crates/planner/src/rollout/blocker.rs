@@ -3,10 +3,10 @@
 use std::fmt;
 
 use jiff::{Timestamp, Zoned};
-use osupgrade_api::{Duration, Failure};
+use osupgrade_api::{Duration, Failure, IMAGE_URLS_SECRET};
 use osupgrade_catalog::{KubernetesVersion, Version};
 
-use crate::snapshot::ReasonAndMessage;
+use crate::snapshot::{ReasonAndMessage, one_line};
 
 /// Why no further node is disrupted now.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +39,22 @@ pub(crate) enum Blocker {
         group: Option<String>,
         count: usize,
         first: FirstFailure,
+    },
+    /// An agent found in its trial that the boot script would not have fallen back.
+    NoFallback {
+        node: String,
+        message: String,
+    },
+    /// A node has booted the image, and its kubelet turns out not to fit the API server.
+    KubeletSkew {
+        node: String,
+        version: Version,
+        kubelet: KubernetesVersion,
+        server: KubernetesVersion,
+    },
+    PriorityTie {
+        node: String,
+        other: String,
     },
     Freeze {
         name: String,
@@ -73,6 +89,25 @@ pub(crate) enum Blocker {
     ControlPlane {
         out: Vec<String>,
     },
+    ControlPlanePod {
+        node: String,
+        pod: String,
+    },
+    PodNotEvictable {
+        node: String,
+        objection: String,
+    },
+    ImageUrls {
+        node: String,
+        error: String,
+    },
+    /// `is_bundled` says that the API server comes with the control-plane nodes' image.
+    AheadOfApiServer {
+        node: String,
+        next: KubernetesVersion,
+        server: KubernetesVersion,
+        is_bundled: bool,
+    },
     Topology {
         key: String,
         busy: String,
@@ -104,7 +139,14 @@ impl Blocker {
                 | Self::NoPath(_)
                 | Self::Failures { .. }
                 | Self::OnlyFailed { .. }
+                | Self::NoFallback { .. }
+                | Self::KubeletSkew { .. }
         )
+    }
+
+    /// Whether an upgrade of the API server would end it. No watch tells of that.
+    pub(crate) fn depends_on_api_server(&self) -> bool {
+        matches!(self, Self::AheadOfApiServer { .. } | Self::KubeletSkew { .. })
     }
 
     /// Whether a node that is draining may still reboot: it has its image, and needs no catalog.
@@ -132,9 +174,14 @@ impl Blocker {
             Self::NodeNotStaged { .. } => "NodeNotStaged",
             Self::Unreachable { .. } => "NodeUnreachable",
             Self::Budget { .. } => "BudgetExhausted",
-            Self::ControlPlane { .. } => "ControlPlaneUnavailable",
+            Self::NoFallback { .. } => osupgrade_api::reason::NO_FALLBACK,
+            Self::KubeletSkew { .. } => "KubeletSkew",
+            Self::PriorityTie { .. } => "PriorityTie",
+            Self::PodNotEvictable { .. } => "PodNotEvictable",
+            Self::ImageUrls { .. } => "SyncFailed",
+            Self::ControlPlane { .. } | Self::ControlPlanePod { .. } => "ControlPlaneUnavailable",
             Self::Topology { .. } => "OtherDomainDisrupted",
-            Self::Skew { .. } => "VersionSkew",
+            Self::Skew { .. } | Self::AheadOfApiServer { .. } => "VersionSkew",
             Self::Gate { .. } => "GateClosed",
             Self::GateError { .. } => "GateUnknown",
         }
@@ -173,7 +220,8 @@ impl fmt::Display for Blocker {
             | Self::NotOffered(ReasonAndMessage { message: problem, .. }) => f.write_str(problem),
             Self::Risk { version, name, message, node } => write!(
                 f,
-                "{version} has the risk {name} on {node}: {message}; add it to spec.acceptRisks to go on"
+                "{version} has the risk {name} on {node}: {}; add it to spec.acceptRisks to go on",
+                one_line(message, 512)
             ),
             Self::Failures { limit, allowed, count, first } => {
                 first.write(f, format_args!("{} failed, {limit} allows {allowed}", nodes(*count)))
@@ -209,6 +257,44 @@ impl fmt::Display for Blocker {
             }
             Self::ControlPlane { out } => {
                 write!(f, "control-plane nodes go one at a time, and {} is out", listing(out))
+            }
+            Self::ControlPlanePod { node, pod } => write!(
+                f,
+                "control-plane nodes go one at a time, and pod {pod} on {node} is not Ready"
+            ),
+            Self::NoFallback { node, message } => {
+                write!(
+                    f,
+                    "{node}: {message}; no other node reboots until that is fixed or accepted"
+                )
+            }
+            Self::KubeletSkew { node, version, kubelet, server } => write!(
+                f,
+                "{node} runs kubelet {kubelet} on {version}, which the API server at {server} does \
+                 not support; roll back or upgrade the control plane, and give the catalog's entry \
+                 its kubernetesVersion"
+            ),
+            Self::PriorityTie { node, other } => write!(
+                f,
+                "{node} is also selected by the OSUpgrade {other}, at the same priority, so neither \
+                 moves it; change a nodeSelector or a priority"
+            ),
+            Self::PodNotEvictable { node, objection } => {
+                write!(f, "{node} is not drained: {objection}")
+            }
+            Self::ImageUrls { node, error } => write!(
+                f,
+                "{node}: its image's URL has to go into the Secret {IMAGE_URLS_SECRET}: {error}"
+            ),
+            Self::AheadOfApiServer { node, next, server, is_bundled } => {
+                let advice = match is_bundled {
+                    true => "the control-plane nodes must go first",
+                    false => "upgrade the control plane first, as with `kubeadm upgrade`",
+                };
+                write!(
+                    f,
+                    "{node} would get Kubernetes {next}, and the API server runs {server}; {advice}"
+                )
             }
             Self::Topology { key, busy } => {
                 write!(f, "one {key} goes at a time, and {busy:?} is not back yet")

@@ -39,7 +39,7 @@ pub(super) fn overdue(
     let cause = match lock.step {
         LockStep::Rebooting if progress.rebooting => reboot_wait_message(lock, node),
         LockStep::PostBoot if node.is_ready() && shows_new_boot(lock, node, Some(progress)) => {
-            "the node is back, but its DaemonSet pods are not ready"
+            "the node is back, but its DaemonSet or static pods are not Ready"
         }
         LockStep::PostBoot => "the node is not Ready on its new boot",
         _ => return None,

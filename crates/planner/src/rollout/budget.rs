@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use osupgrade_api::Rollout;
-
 use super::blocker::Blocker;
-use super::groups::Group;
+use super::groups::{self, Group};
 use super::node::RolloutNode;
 use super::node_state::{NodeState, SkipReason};
 use super::outages::{Outage, Outages};
-use crate::snapshot::{DisruptionLocks, Node};
+use crate::snapshot::{DisruptionLocks, LockStep, Node, Upgrade};
 
 /// A limit that one more node would break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,29 +38,33 @@ pub(crate) struct Budget<'a> {
 pub(crate) struct Usage {
     pub(crate) allowed: usize,
     pub(crate) unavailable: usize,
+    /// How many of the unavailable nodes are being upgraded.
+    upgrading: usize,
 }
 
 impl<'a> Budget<'a> {
     pub(super) fn new(
-        rollout: &'a Rollout,
+        upgrade: &'a Upgrade,
         groups: &[Group<'a>],
         nodes: &[RolloutNode<'a>],
         outages: Rc<Outages<'a>>,
     ) -> Self {
+        let rollout = &upgrade.spec.rollout;
         // The skip label is how an admin writes off a dead node, so such a node is outside the
         // budget once it is no longer locked.
         let counted = nodes.iter().filter(|node| {
-            node.state != NodeState::Skipped(SkipReason::Label) || outages.is_locked(node.node)
+            !matches!(node.state, NodeState::Skipped(SkipReason::Label | SkipReason::NotLinux))
+                || outages.is_locked(node.node)
         });
         let mut sizes = vec![0; groups.len()];
         counted.clone().for_each(|node| sizes[node.group] += 1);
         let allowed = rollout.max_unavailable.floor_of(sizes.iter().sum());
         let overall =
-            Usage { allowed: allowed.clamp(1, DisruptionLocks::CAPACITY), unavailable: 0 };
+            Usage { allowed: allowed.clamp(1, DisruptionLocks::CAPACITY), ..Usage::default() };
         let of_group = |(group, size): (&Group<'a>, usize)| {
             let own = group.spec.and_then(|group| group.max_unavailable);
             let allowed = own.map_or(overall.allowed, |amount| amount.floor_of(size).max(1));
-            (group.name, Usage { allowed, unavailable: 0 })
+            (group.name, Usage { allowed, ..Usage::default() })
         };
         let mut budget = Self {
             outages: Rc::clone(&outages),
@@ -75,11 +77,16 @@ impl<'a> Budget<'a> {
         };
         for node in counted {
             if let Some(outage) = outages.of_node(node.node) {
-                budget.count(node, outage);
+                budget.count(node.name(), node.group, outage);
             }
             if outages.is_locked(node.node) {
                 budget.domain = Some(node.domain);
             }
+        }
+        for lock in outages.of_deleted_nodes.iter().filter(|lock| lock.upgrade == upgrade.name) {
+            let group = groups::index_in_lock(groups, lock).unwrap_or_default();
+            budget.count(&lock.node, group, Outage::BeingUpgraded);
+            budget.domain = lock.domain.as_deref().or(budget.domain);
         }
         budget
     }
@@ -98,33 +105,40 @@ impl<'a> Budget<'a> {
     pub(crate) fn add_lock(&mut self, node: &'a Node, selected: Option<&RolloutNode<'a>>) {
         self.just_locked.insert(&node.uid);
         if let Some(selected) = selected {
-            self.count(selected, Outage::BeingUpgraded);
+            self.count(selected.name(), selected.group, Outage::BeingUpgraded);
             self.domain = Some(selected.domain);
         }
     }
 
-    fn count(&mut self, node: &RolloutNode<'a>, outage: Outage) {
-        if self.unavailable.insert(node.name(), (node.group, outage)).is_none() {
-            self.overall.unavailable += 1;
-            self.groups[node.group].1.unavailable += 1;
+    /// Counts each name once. A node that was already unavailable may now be being upgraded too.
+    fn count(&mut self, name: &'a str, group: usize, outage: Outage) {
+        let earlier = self.unavailable.insert(name, (group, outage)).map(|(_, earlier)| earlier);
+        let starts_upgrading = outage == Outage::BeingUpgraded && earlier != Some(outage);
+        for usage in [&mut self.overall, &mut self.groups[group].1] {
+            usage.unavailable += usize::from(earlier.is_none());
+            usage.upgrading += usize::from(starts_upgrading);
         }
     }
 
     /// Whether a node, locked or not, may be taken out of service.
     pub(crate) fn check(&self, node: &RolloutNode<'a>) -> Result<(), Limit> {
-        if self.control_plane_outages(node.node).next().is_some() {
+        if self.has_control_plane_outage(node.node) {
             return Err(Limit::ControlPlane);
         }
-        // Taking a node that is unavailable anyway leaves no fewer nodes in service.
-        if self.outages.apart_from_lock(node.node).is_none() {
-            let more = usize::from(!self.outages.is_locked(node.node));
-            let fits = |usage: Usage| usage.unavailable + more <= usage.allowed;
-            if !fits(self.overall) {
-                return Err(Limit::Overall);
-            }
-            if !fits(self.groups[node.group].1) {
-                return Err(Limit::Group);
-            }
+        let more = usize::from(self.outages.of_node(node.node) != Some(Outage::BeingUpgraded));
+        let fits = |usage: Usage| match node.lock.map(|lock| lock.step) {
+            // It has stayed out of service since its last reboot, and may be on its way back.
+            Some(LockStep::PostBoot) => true,
+            // Taking it leaves no fewer nodes in service. But the image may be bad, and these nodes
+            // may recover by themselves, so no more of them try it at once than of any others.
+            _ if self.outages.is_out_anyway(node.node) => usage.upgrading + more <= usage.allowed,
+            _ => usage.unavailable + more <= usage.allowed,
+        };
+        if !fits(self.overall) {
+            return Err(Limit::Overall);
+        }
+        if !fits(self.groups[node.group].1) {
+            return Err(Limit::Group);
         }
         match self.domain {
             Some(domain) if node.lock.is_none() && domain != node.domain => Err(Limit::Topology),
@@ -143,7 +157,10 @@ impl<'a> Budget<'a> {
             true => Some((other.name.as_str(), Outage::BeingUpgraded)),
             false => Some((other.name.as_str(), self.outages.of_node(other)?)),
         };
+        let deleted = self.outages.of_deleted_nodes.iter();
+        let deleted = deleted.filter(|lock| lock.control_plane && node.is_control_plane());
         (all.iter().filter(|other| other.uid != node.uid).filter_map(outage))
+            .chain(deleted.map(|lock| (lock.node.as_str(), Outage::BeingUpgraded)))
             .filter(move |(_, outage)| !(are_all_cordoned && *outage == Outage::Cordoned))
     }
 

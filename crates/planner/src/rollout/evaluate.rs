@@ -12,10 +12,12 @@ use super::groups::{self, Group};
 use super::node::RolloutNode;
 use super::node_state::{self, Inputs, NodeState};
 use super::outages::Outages;
+use super::ownership::{self, Ownership};
+use super::path::{self, UpgradePath};
 use super::schedule::Schedule;
 use super::state::RolloutState;
 use super::target::{self, Target};
-use super::{failures, path, skew};
+use super::{failures, skew};
 use crate::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade, after};
 
 /// What the rollouts share.
@@ -24,8 +26,6 @@ struct Shared<'a> {
     now: Timestamp,
     /// The OSUpgradeProgresses that the controller made, by the UIDs of their OSUpgrade and their Node.
     progresses: HashMap<(&'a str, &'a str), &'a NodeProgress>,
-    /// The name of the OSUpgrade that each node belongs to, by the Node's UID.
-    owners: HashMap<&'a str, &'a str>,
     outages: Rc<Outages<'a>>,
 }
 
@@ -35,22 +35,10 @@ pub(crate) fn evaluate(cluster: &ClusterSnapshot, now: Timestamp) -> Vec<Rollout
         .filter_map(|p| Some(((p.owner.as_deref()?, p.spec.node_uid.as_str()), p)))
         .collect();
     let outages = Rc::new(Outages::of(cluster));
-    let mut shared = Shared { cluster, now, progresses, owners: HashMap::new(), outages };
+    let shared = Shared { cluster, now, progresses, outages };
     let mut upgrades: Vec<&Upgrade> = cluster.upgrades.values().collect();
-    upgrades.sort_by_key(|u| (Reverse(u.spec.priority), Reverse(u.created), &u.name));
-
-    let mut rollouts = Vec::new();
-    for upgrade in upgrades {
-        let rollout = rollout(&shared, upgrade);
-        // A typo in a new OSUpgrade must not take nodes from one that works.
-        let has_resolved =
-            rollout.target.catalog.is_ok() || !upgrade.status.version.history.is_empty();
-        for node in rollout.nodes.iter().filter(|_| has_resolved && !upgrade.deleting) {
-            shared.owners.entry(&node.node.uid).or_insert(&upgrade.name);
-        }
-        rollouts.push(rollout);
-    }
-    rollouts
+    upgrades.sort_by_key(|upgrade| Reverse(upgrade.spec.priority));
+    upgrades.into_iter().map(|upgrade| rollout(&shared, upgrade)).collect()
 }
 
 fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
@@ -62,11 +50,9 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
     let target = target.for_nodes(nodes.iter().filter(|n| n.is_owned()).map(|n| n.node));
 
     let path = path::find(cluster, spec, &target, &nodes);
-    for node in &mut nodes {
-        let (goal, next) = (target.version.as_ref(), path.next_hop(node.node));
-        node.state = node_state::on_path(&node.state, node.assigned_version(), goal, next);
-    }
+    compare_with_others(&mut nodes, &target, &path, &groups, shared.now);
 
+    let skew = skew::reported(cluster, &nodes);
     let schedule = Schedule::at(&spec.rollout, shared.now);
     let refusal = target.catalog.as_ref().err();
     // The first of these that applies is the one that the status shows.
@@ -75,6 +61,7 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
         .or(spec.paused.then_some(Blocker::Paused))
         .or_else(|| refusal.filter(|blocker| !blocker.lets_drains_finish()).cloned())
         .or_else(|| failures::halt(&spec.rollout, &groups, &nodes))
+        .or_else(|| skew.clone())
         .or_else(|| path.obstacle.clone())
         .or(schedule.freeze)
         .or_else(|| refusal.cloned());
@@ -85,7 +72,7 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
     });
     RolloutState {
         next_change: timers.chain(schedule.next_change).filter(|at| *at > shared.now).min(),
-        budget: Budget::new(&spec.rollout, &groups, &nodes, Rc::clone(&shared.outages)),
+        budget: Budget::new(upgrade, &groups, &nodes, Rc::clone(&shared.outages)),
         closed_window: schedule.closed_window,
         upgrade,
         spec,
@@ -94,10 +81,36 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
         nodes,
         path,
         stop,
+        skew,
     }
 }
 
-/// `None` for a node that the OSUpgrade does not select.
+/// Corrects each node's state for where the other nodes of the rollout are.
+fn compare_with_others(
+    nodes: &mut [RolloutNode<'_>],
+    target: &Target<'_>,
+    path: &UpgradePath<'_>,
+    groups: &[Group<'_>],
+    now: Timestamp,
+) {
+    for node in nodes.iter_mut() {
+        let (goal, next) = (target.version.as_ref(), path.next_hop(node.node));
+        node.state = node_state::on_path(&node.state, node.assigned_version(), goal, next);
+    }
+    let is_to_follow = |node: &&RolloutNode<'_>| {
+        matches!(node.state, NodeState::Checked | NodeState::Staging | NodeState::Staged)
+    };
+    let last_group_to_follow = nodes.iter().filter(is_to_follow).map(|node| node.group).max();
+    let hop = path.hops.first().or(target.version.as_ref());
+    for node in nodes.iter_mut().filter(|node| node.running_version() == hop) {
+        let Some(progress) = node.progress else { continue };
+        let (soak, is_followed) =
+            (groups[node.group].soak(), last_group_to_follow > Some(node.group));
+        node.state = node_state::with_owed_soak(&node.state, progress, soak, is_followed, now);
+    }
+}
+
+/// `None` for a node that the OSUpgrade neither selects nor has locked.
 fn selected_node<'a>(
     shared: &Shared<'a>,
     upgrade: &'a Upgrade,
@@ -105,27 +118,31 @@ fn selected_node<'a>(
     groups: &[Group<'_>],
     node: &'a Node,
 ) -> Option<RolloutNode<'a>> {
-    let spec = &upgrade.spec;
-    let progress = shared.progresses.get(&(upgrade.uid.as_str(), node.uid.as_str())).copied();
-    let is_selected = match upgrade.undecodable {
-        Some(_) => progress.is_some(),
-        None => groups::selects(&spec.node_selector, node),
-    };
-    if !is_selected {
+    let (cluster, spec) = (shared.cluster, &upgrade.spec);
+    let lock = cluster.locks.by_node.get(&node.uid).filter(|lock| lock.upgrade == upgrade.name);
+    if lock.is_none() && !groups::selects(&spec.node_selector, &node.labels) {
         return None;
     }
-    let lock = shared.cluster.locks.by_node.get(&node.uid).filter(|l| l.upgrade == upgrade.name);
-    let group = groups::index_of(groups, node);
+    // One that is being deleted gives way to every other, but keeps its nodes in its own counts.
+    let rivals = cluster.upgrades.values().filter(|u| !u.deleting || u.uid == upgrade.uid);
+    let owners = ownership::owners(rivals.map(|u| (u.name.as_str(), &u.spec)), &node.labels);
+    let ownership = Ownership::of(&upgrade.name, &owners);
+
+    let progress = shared.progresses.get(&(upgrade.uid.as_str(), node.uid.as_str())).copied();
+    let locked_in = lock.and_then(|lock| groups::index_in_lock(groups, lock));
+    let group = locked_in.unwrap_or_else(|| groups::index_of(groups, node));
+    let domain = lock.and_then(|lock| lock.domain.as_ref());
+    let domain = domain.or(node.labels.get(&spec.rollout.topology_key)).map_or("", String::as_str);
     let state = node_state::of(&Inputs {
         node,
         progress,
         lock,
-        other_owner: shared.owners.get(node.uid.as_str()).copied(),
+        ownership,
+        is_upgrade_deleting: upgrade.deleting,
         spec,
         target,
         soak: groups[group].soak(),
         now: shared.now,
     });
-    let domain = node.labels.get(&spec.rollout.topology_key).map_or("", String::as_str);
-    Some(RolloutNode { node, group, domain, progress, lock, state })
+    Some(RolloutNode { node, group, domain, progress, lock, ownership, state })
 }

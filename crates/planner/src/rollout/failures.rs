@@ -1,6 +1,6 @@
 //! When failed nodes halt a rollout.
 
-use osupgrade_api::Rollout;
+use osupgrade_api::{Rollout, reason};
 
 use super::blocker::{Blocker, FirstFailure};
 use super::groups::Group;
@@ -26,6 +26,15 @@ pub(super) fn halt(
             over(FailureLimit::MaxStagingFailures, "maxStagingFailures", allowed)
         })
         .or_else(|| only_failed(groups, nodes))
+        .or_else(|| nodes.iter().find_map(no_fallback))
+}
+
+/// Only a trial shows whether a boot script can fall back. The node that found out got through its
+/// own, but the others probably have the same script.
+fn no_fallback(node: &RolloutNode<'_>) -> Option<Blocker> {
+    let hazard = node.progress?.report.as_ref()?.not_upgradeable.as_ref()?;
+    (hazard.reason == reason::NO_FALLBACK && node.is_configured())
+        .then(|| Blocker::NoFallback { node: node.name().into(), message: hazard.message.clone() })
 }
 
 /// Within the limits too, a rollout halts when it has nothing but failed nodes left, or when no node

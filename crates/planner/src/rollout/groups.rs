@@ -1,8 +1,10 @@
 //! The groups of an OSUpgrade, and which one a node is in.
 
+use std::collections::BTreeMap;
+
 use osupgrade_api::{self as api, Duration, LabelSelector, OSUpgradeSpec};
 
-use crate::snapshot::Node;
+use crate::snapshot::{Node, NodeLock};
 
 const CONTROL_PLANE: &str = "control-plane";
 const DEFAULT: &str = "default";
@@ -33,6 +35,11 @@ pub(super) fn in_order(spec: &OSUpgradeSpec, control_plane_last: bool) -> Vec<Gr
     groups
 }
 
+/// The index of the group that a node was in when it was locked, if that group still exists.
+pub(super) fn index_in_lock(groups: &[Group<'_>], lock: &NodeLock) -> Option<usize> {
+    groups.iter().position(|group| lock.group.as_deref() == Some(group.name))
+}
+
 /// The index of the first group that selects the node, or else of its implicit group.
 pub(super) fn index_of(groups: &[Group<'_>], node: &Node) -> usize {
     let implicit = if node.is_control_plane() { CONTROL_PLANE } else { DEFAULT };
@@ -44,13 +51,13 @@ pub(super) fn index_of(groups: &[Group<'_>], node: &Node) -> usize {
         {
             false
         }
-        Some(spec) => selects(&spec.node_selector, node),
+        Some(spec) => selects(&spec.node_selector, &node.labels),
         None => false,
     };
     let position = groups.iter().position(matches);
     position.or_else(|| groups.iter().position(|group| group.name == implicit)).unwrap_or_default()
 }
 
-pub(super) fn selects(selector: &Option<LabelSelector>, node: &Node) -> bool {
-    selector.as_ref().is_none_or(|selector| selector.matches(&node.labels))
+pub(super) fn selects(selector: &Option<LabelSelector>, labels: &BTreeMap<String, String>) -> bool {
+    selector.as_ref().is_none_or(|selector| selector.matches(labels))
 }

@@ -1,10 +1,12 @@
 use osupgrade_api::{Failure, reason};
 use osupgrade_catalog::Version;
 
+use super::blocker::Blocker;
 use super::node_state::{self, NodeFailure, NodeState, SkipReason};
+use super::ownership::Ownership;
 use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, ReasonAndMessage};
 
-/// One selected node in one OSUpgrade.
+/// One node in one OSUpgrade, which selects it or still has it locked.
 pub(crate) struct RolloutNode<'a> {
     pub(crate) node: &'a Node,
     /// An index into the rollout's groups.
@@ -14,6 +16,7 @@ pub(crate) struct RolloutNode<'a> {
     pub(crate) progress: Option<&'a NodeProgress>,
     /// This OSUpgrade's lock on the node.
     pub(crate) lock: Option<&'a NodeLock>,
+    pub(super) ownership: Ownership<'a>,
     pub(crate) state: NodeState,
 }
 
@@ -24,7 +27,27 @@ impl<'a> RolloutNode<'a> {
 
     /// Whether the OSUpgrade may act on the node at all.
     pub(crate) fn is_owned(&self) -> bool {
-        !matches!(self.state, NodeState::Skipped(SkipReason::Label | SkipReason::OwnedBy(_)))
+        use SkipReason::{Label, NotLinux, OwnedBy};
+        !matches!(self.state, NodeState::Skipped(Label | NotLinux | OwnedBy(_)))
+    }
+
+    /// Whether the OSUpgrade may start anything new on it. If not, it still sees a reboot through.
+    pub(crate) fn may_be_moved(&self) -> bool {
+        self.is_owned() && self.ownership == Ownership::Ours
+    }
+
+    pub(crate) fn tie(&self) -> Option<Blocker> {
+        let Ownership::Tied(other) = self.ownership else { return None };
+        self.is_owned()
+            .then(|| Blocker::PriorityTie { node: self.name().into(), other: other.into() })
+    }
+
+    /// Why it is left alone, if it is.
+    pub(crate) fn skip_reason(&self) -> Option<String> {
+        match &self.state {
+            NodeState::Skipped(reason) => Some(reason.to_string()),
+            _ => None,
+        }
     }
 
     /// Whether it counts in `status.nodes.configured`.

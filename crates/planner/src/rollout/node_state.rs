@@ -4,10 +4,11 @@ use std::fmt;
 
 use jiff::Timestamp;
 use osupgrade_api::{Duration, Hold, OSUpgradeSpec, Phase, reason};
-use osupgrade_catalog::Version;
+use osupgrade_catalog::{KubernetesVersion, Version};
 
-use super::boot;
+use super::ownership::Ownership;
 use super::target::Target;
+use super::{boot, names};
 use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, ReasonAndMessage, after};
 
 /// In the order in which a node goes through them.
@@ -42,6 +43,12 @@ pub(crate) enum SkipReason {
     OwnedBy(String),
     /// It runs a later version than the target.
     Newer,
+    /// The target has an older minor release of Kubernetes than the node runs.
+    OlderKubernetes {
+        from: KubernetesVersion,
+        to: KubernetesVersion,
+    },
+    NotLinux,
 }
 
 impl fmt::Display for SkipReason {
@@ -49,6 +56,12 @@ impl fmt::Display for SkipReason {
         match self {
             Self::Label => write!(f, "has the label {}", osupgrade_api::label::SKIP),
             Self::OwnedBy(upgrade) => write!(f, "belongs to the OSUpgrade {upgrade}"),
+            Self::NotLinux => write!(f, "does not run Linux"),
+            Self::OlderKubernetes { from, to } => write!(
+                f,
+                "would go from Kubernetes {from} back to {to}, and spec.allowDowngradeTo does not \
+                 name this version"
+            ),
             Self::Newer => {
                 write!(f, "runs a later version, and spec.allowDowngradeTo does not name this one")
             }
@@ -82,8 +95,8 @@ pub(super) struct Inputs<'a> {
     pub(super) progress: Option<&'a NodeProgress>,
     /// This OSUpgrade's lock on the node.
     pub(super) lock: Option<&'a NodeLock>,
-    /// Another OSUpgrade that the node belongs to.
-    pub(super) other_owner: Option<&'a str>,
+    pub(super) ownership: Ownership<'a>,
+    pub(super) is_upgrade_deleting: bool,
     pub(super) spec: &'a OSUpgradeSpec,
     pub(super) target: &'a Target<'a>,
     pub(super) soak: Duration,
@@ -92,18 +105,31 @@ pub(super) struct Inputs<'a> {
 
 /// The state of a node by itself. [`on_path`] then corrects it for where the other nodes are.
 pub(super) fn of(inputs: &Inputs<'_>) -> NodeState {
-    match (inputs.other_owner, inputs.progress) {
+    match (inputs.ownership, inputs.progress) {
         _ if inputs.node.has_skip_label() => NodeState::Skipped(SkipReason::Label),
-        (Some(owner), _) => NodeState::Skipped(SkipReason::OwnedBy(owner.into())),
-        (None, None) => NodeState::Unassigned,
-        (None, Some(progress)) => by_progress(inputs, progress),
+        _ if !inputs.node.runs_linux() => NodeState::Skipped(SkipReason::NotLinux),
+        (Ownership::Theirs(owner), _) => NodeState::Skipped(SkipReason::OwnedBy(owner.into())),
+        (_, None) => NodeState::Unassigned,
+        (_, Some(progress)) => match by_progress(inputs, progress) {
+            state @ (NodeState::Checked | NodeState::Staging | NodeState::Staged) => {
+                older_kubernetes(inputs).map_or(state, NodeState::Skipped)
+            }
+            state => state,
+        },
     }
+}
+
+/// Going back a minor release of Kubernetes is a downgrade, whatever the image's own version.
+fn older_kubernetes(Inputs { node, target, .. }: &Inputs<'_>) -> Option<SkipReason> {
+    let (from, to) = (node.kubelet?, target.kubernetes_for(node)?);
+    (to < from && !target.allows_downgrade).then_some(SkipReason::OlderKubernetes { from, to })
 }
 
 fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
     let Inputs { node, lock, spec, target, now, .. } = *inputs;
     let goal = target.version.as_ref();
-    let is_for_target = progress.state.goal.as_ref() == goal && !progress.deleting;
+    let is_for_target =
+        progress.state.goal.as_ref() == goal && (!progress.deleting || inputs.is_upgrade_deleting);
     let deadline = spec.rollout.progress_deadline;
     let overdue = lock.and_then(|lock| boot::overdue(lock, node, progress, deadline, now));
     if progress.rebooting {
@@ -121,20 +147,29 @@ fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
         && progress.current_version.as_ref() > goal
         && !target.allows_downgrade;
     match (&progress.report, overdue) {
-        _ if is_downgrade_withdrawn => NodeState::Unassigned,
+        _ if is_downgrade_withdrawn || progress.has_left_its_target() => NodeState::Unassigned,
         (Some(AgentReport { phase: Phase::Completed, .. }), Some(why)) => {
             failed(why, Some(FailureLimit::MaxFailures))
         }
         (Some(AgentReport { phase: Phase::Completed, .. }), None) => {
             // Only the release puts `holdAt` back, so this is right even if the locks were lost.
             let is_released = lock.is_none() && progress.spec.hold_at.is_some();
-            if is_released { by_soak(inputs, progress) } else { NodeState::PostBoot }
+            match is_released {
+                true => soaking(progress, inputs.soak, now).unwrap_or(NodeState::Done),
+                false => NodeState::PostBoot,
+            }
         }
         (report, _) if progress.spec.hold_at == Some(Hold::Download) => match report {
             Some(report) if report.checked => NodeState::Checked,
             _ => NodeState::Checking,
         },
         (Some(AgentReport { phase: Phase::Staged, .. }), _) => NodeState::Staged,
+        // The read-back at the start of its turn is no new staging.
+        (Some(AgentReport { phase: Phase::Verifying, .. }), _)
+            if lock.is_some_and(|lock| lock.id == progress.spec.verify_nonce) =>
+        {
+            NodeState::Staged
+        }
         _ => NodeState::Staging,
     }
 }
@@ -149,22 +184,22 @@ fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessag
     if !has_seen_nonce(Some(progress), inputs.lock, &inputs.spec.retry_nonce) {
         return NodeState::Unassigned;
     }
-    let was_disturbed =
-        inputs.lock.is_some() || progress.state.released.is_some() || progress.has_attempted();
+    // After a restore from a backup, the agent reports `RolledBack` for an attempt that came before.
+    let was_disturbed = inputs.lock.is_some()
+        || progress.state.released.is_some()
+        || progress.has_attempted()
+        || [reason::ROLLED_BACK, reason::SOAK_FAILED].contains(&why.reason.as_str());
     match was_disturbed {
         true => failed(why, Some(FailureLimit::MaxFailures)),
         false => failed(why, Some(FailureLimit::MaxStagingFailures)),
     }
 }
 
-fn by_soak(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
-    let soak = inputs.soak.get();
-    let released = progress.state.released.as_ref().filter(|_| progress.has_attempted());
-    let start = released.map(|released| released.at).or(progress.state.soaks_from);
-    match start.map(|start| after(start, soak)) {
-        Some(until) if !soak.is_zero() && inputs.now < until => NodeState::Soaking { until },
-        _ => NodeState::Done,
-    }
+/// A soak lasts past its time until the controller has checked that the node stayed up.
+fn soaking(progress: &NodeProgress, soak: Duration, now: Timestamp) -> Option<NodeState> {
+    let until = after(progress.soak_start()?, soak.get());
+    let is_running = !soak.get().is_zero() && now < until;
+    (is_running || progress.state.soak_baseline.is_some()).then_some(NodeState::Soaking { until })
 }
 
 fn failed(why: ReasonAndMessage, limit: Option<FailureLimit>) -> NodeState {
@@ -196,6 +231,27 @@ pub(super) fn on_path(
     }
 }
 
+/// Corrects the state of a node that runs the current hop and was not rebooted for it. This
+/// OSUpgrade has not seen it soak, as after a restore from a backup. So it soaks now, if nodes of
+/// later groups are to follow it.
+pub(super) fn with_owed_soak(
+    state: &NodeState,
+    progress: &NodeProgress,
+    soak: Duration,
+    is_followed: bool,
+    now: Timestamp,
+) -> NodeState {
+    let owes = matches!(state, NodeState::Done | NodeState::Ahead)
+        && !progress.has_attempted()
+        && !soak.get().is_zero();
+    let soaking = match progress.soak_start() {
+        _ if !owes => None,
+        None => is_followed.then(|| NodeState::Soaking { until: after(now, soak.get()) }),
+        Some(_) => soaking(progress, soak, now),
+    };
+    soaking.unwrap_or_else(|| state.clone())
+}
+
 /// Whether this `retryNonce` was set before any failure that the node has now, and so asks for no retry.
 pub(super) fn has_seen_nonce(
     progress: Option<&NodeProgress>,
@@ -203,5 +259,6 @@ pub(super) fn has_seen_nonce(
     nonce: &str,
 ) -> bool {
     progress.is_some_and(|progress| progress.state.nonce == nonce)
-        || lock.is_some_and(|lock| lock.nonce.as_deref() == Some(nonce))
+        || (lock.and_then(|lock| lock.nonce.as_deref()))
+            .is_some_and(|kept| kept == nonce || kept == names::digest(nonce))
 }

@@ -1,8 +1,11 @@
 //! Whose turn it is: which group, and which of its nodes.
 
+use jiff::Timestamp;
+
 use super::blocker::Blocker;
 use super::node::RolloutNode;
 use super::node_state::NodeState;
+use super::pods;
 use super::state::RolloutState;
 use crate::snapshot::{ClusterSnapshot, Health};
 
@@ -48,32 +51,26 @@ pub(crate) fn queue<'r, 'a>(
 /// the controller's node stalls all others until a new leader takes over.
 pub(crate) fn yields_to_others(
     cluster: &ClusterSnapshot,
+    rollout: &RolloutState<'_>,
     RolloutNode { node, .. }: &RolloutNode<'_>,
     queue: &[&RolloutNode<'_>],
+    now: Timestamp,
 ) -> bool {
+    let is_held_by_a_pod = |other: &RolloutNode<'_>| {
+        let listed = cluster.pods.get(other.name());
+        listed.is_some_and(|l| {
+            !pods::objections(cluster, &rollout.spec.drain, &l.items, now).is_empty()
+        })
+    };
     let can_go_first = |other: &&RolloutNode<'_>| {
         other.node.uid != node.uid
             && other.node.health != Health::Unreachable
             && other.node.is_control_plane() == node.is_control_plane()
+            && other.may_be_moved()
+            && !is_held_by_a_pod(other)
     };
     cluster.own_node.as_ref() == Some(&node.name)
         && node.is_ready()
         && !node.managed.unschedulable
         && queue.iter().any(can_go_first)
-}
-
-/// What a group waits for when none of its nodes is ready to go.
-pub(crate) fn waiting_for(rollout: &RolloutState<'_>, group: usize) -> Option<Blocker> {
-    let nodes = rollout.nodes_of(group);
-    let unstaged =
-        |n: &&RolloutNode<'_>| matches!(n.state, NodeState::Checking | NodeState::Staging);
-    if let Some(node) = nodes.clone().find(unstaged) {
-        let (node, cause) = (node.name().into(), node.agent_message().into());
-        return Some(Blocker::NodeNotStaged { node, cause });
-    }
-    let soaks = nodes.filter_map(|node| match node.state {
-        NodeState::Soaking { until } => Some(until),
-        _ => None,
-    });
-    soaks.max().map(|until| Blocker::Soak { group: rollout.groups[group].name.into(), until })
 }

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use crate::snapshot::{ClusterSnapshot, Node};
+use crate::snapshot::{ClusterSnapshot, Node, NodeLock};
 
 pub(crate) struct Outages<'a> {
     cluster: &'a ClusterSnapshot,
     /// The nodes that an OSUpgradeProgress, ours or written by hand, may reboot at any moment.
     may_reboot: HashSet<&'a str>,
     pub(crate) control_plane: Vec<&'a Node>,
+    /// The locks whose Node has been deleted.
+    pub(super) of_deleted_nodes: Vec<&'a NodeLock>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,26 +39,38 @@ impl<'a> Outages<'a> {
             let uid = &progress.spec.node_uid;
             (uid.is_empty() || *uid == node.uid).then_some(node.name.as_str())
         });
-        let control_plane = cluster.nodes.values().filter(|node| node.is_control_plane()).collect();
-        Self { cluster, may_reboot: may_reboot.collect(), control_plane }
+        let locks = &cluster.locks.by_node;
+        // A locked node keeps the role that it had, whatever becomes of its labels.
+        let is_control_plane = |node: &&Node| {
+            node.is_control_plane() || locks.get(&node.uid).is_some_and(|lock| lock.control_plane)
+        };
+        let deleted = locks.iter().filter(|(uid, lock)| cluster.node(&lock.node, uid).is_none());
+        Self {
+            cluster,
+            may_reboot: may_reboot.collect(),
+            control_plane: cluster.nodes.values().filter(is_control_plane).collect(),
+            of_deleted_nodes: deleted.map(|(_, lock)| lock).collect(),
+        }
     }
 
     pub(super) fn is_locked(&self, node: &Node) -> bool {
         self.cluster.locks.by_node.contains_key(&node.uid)
     }
 
-    /// Why a node is unavailable, if it would be so even without a lock.
-    pub(super) fn apart_from_lock(&self, node: &Node) -> Option<Outage> {
-        if !node.is_ready() {
-            Some(Outage::NotReady)
-        } else if self.may_reboot.contains(node.name.as_str()) {
-            Some(Outage::BeingUpgraded)
-        } else {
-            node.managed.unschedulable.then_some(Outage::Cordoned)
-        }
+    /// Whether a node would be unavailable even without a lock.
+    pub(super) fn is_out_anyway(&self, node: &Node) -> bool {
+        !node.is_ready()
+            || node.managed.unschedulable
+            || self.may_reboot.contains(node.name.as_str())
     }
 
     pub(super) fn of_node(&self, node: &Node) -> Option<Outage> {
-        if self.is_locked(node) { Some(Outage::BeingUpgraded) } else { self.apart_from_lock(node) }
+        if self.is_locked(node) || self.may_reboot.contains(node.name.as_str()) {
+            Some(Outage::BeingUpgraded)
+        } else if !node.is_ready() {
+            Some(Outage::NotReady)
+        } else {
+            node.managed.unschedulable.then_some(Outage::Cordoned)
+        }
     }
 }

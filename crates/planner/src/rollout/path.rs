@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use osupgrade_api::OSUpgradeSpec;
 use osupgrade_catalog::{
-    Catalog, Image, KubernetesVersion, NoPath, Platform, Risk, Skew, Standing, Version,
+    Catalog, Image, KubernetesVersion, NoPath, Platform, Risk, Standing, Version,
 };
 
 use super::blocker::Blocker;
@@ -42,8 +42,9 @@ impl<'a> UpgradePath<'a> {
     /// Blocks on a node that has not reported its version, since it might need an earlier hop.
     pub(super) fn unknown_start(&self, nodes: &[RolloutNode<'_>]) -> Option<Blocker> {
         let has_conditions = |i: &Image| i.min_version.is_some() || i.kubernetes_version.is_some();
-        let mut unknown =
-            nodes.iter().filter(|n| n.running_version().is_none() && !n.is_finished());
+        let mut unknown = nodes
+            .iter()
+            .filter(|n| n.running_version().is_none() && n.may_be_moved() && !n.is_finished());
         let node = unknown.find(|node| self.image(node.node).is_some_and(has_conditions))?;
         let cause = "its version is not known yet, and the path depends on it".into();
         Some(Blocker::NodeNotStaged { node: node.name().into(), cause })
@@ -70,12 +71,14 @@ pub(super) fn find<'a>(
     let (Some(goal), Ok(catalog)) = (&target.version, &target.catalog) else {
         return UpgradePath::default();
     };
-    let routes = routes(catalog, goal, target.allows_downgrade, skew::rule(cluster, nodes), nodes);
+    let routes = routes(cluster, catalog, goal, target.allows_downgrade, nodes);
     let owned = nodes.iter().filter(|node| node.is_owned());
-    let paths: Vec<_> = owned.map(|node| (node.node, node_path(node, goal, &routes))).collect();
+    let paths: Vec<_> =
+        owned.map(|node| (node.node, node_path(cluster, node, goal, &routes))).collect();
 
     let hops = hops(&paths, goal);
-    let obstacle = skew::left_behind(cluster, target, nodes).or_else(|| obstacle(spec, &paths));
+    let obstacle =
+        skew::left_behind(cluster, target, nodes).or_else(|| obstacle(spec, target, &paths));
     let mut looked_up = HashMap::new();
     let next = paths.iter().filter_map(|(node, path)| {
         let image = match *path {
@@ -97,26 +100,33 @@ pub(super) fn find<'a>(
 type Start<'a> = (&'a Version, Option<KubernetesVersion>, &'a Platform);
 type Routes<'a> = HashMap<Start<'a>, Result<Vec<&'a Image>, NoPath>>;
 
-fn start<'a>(node: &RolloutNode<'a>) -> Option<Start<'a>> {
-    Some((node.running_version()?, node.node.kubelet, &node.node.platform))
+fn start<'a>(cluster: &ClusterSnapshot, node: &RolloutNode<'a>) -> Option<Start<'a>> {
+    Some((
+        node.running_version()?,
+        skew::supported_kubelet(cluster, node.node),
+        &node.node.platform,
+    ))
 }
 
 fn routes<'a>(
+    cluster: &ClusterSnapshot,
     catalog: &'a Catalog,
     goal: &Version,
     allows_downgrade: bool,
-    skew: Skew,
     nodes: &[RolloutNode<'a>],
 ) -> Routes<'a> {
-    let starts: HashSet<Start<'a>> =
-        nodes.iter().filter(|node| node.is_owned()).filter_map(start).collect();
+    let starts: HashSet<Start<'a>> = nodes
+        .iter()
+        .filter(|node| node.is_owned())
+        .filter_map(|node| start(cluster, node))
+        .collect();
     let standing = |&(version, kubelet, platform): &Start<'_>| Standing {
         version: version.clone(),
         kubelet,
         platform: platform.clone(),
     };
     let standings: Vec<Standing> = starts.iter().map(standing).collect();
-    let mut found = catalog.route(&standings, goal, skew).paths;
+    let mut found = catalog.route(&standings, goal, skew::rule(cluster, nodes)).paths;
     // A node on a later version gets the target as it is. Its agent refuses that, and so it is skipped.
     let is_refused = |start: &Start<'_>| start.0 > goal && !allows_downgrade;
     let starts = starts.into_iter().filter(|start| !is_refused(start));
@@ -124,16 +134,18 @@ fn routes<'a>(
 }
 
 fn node_path<'p, 'a>(
+    cluster: &ClusterSnapshot,
     node: &RolloutNode<'a>,
     goal: &'p Version,
     routes: &'p Routes<'a>,
 ) -> NodePath<'p, 'a> {
-    use NodeState::{Done, Failed, PostBoot, Rebooting, Soaking};
+    use NodeState::{Done, Failed, PostBoot, Rebooting, Skipped, Soaking};
     let assigned = node.assigned_version().unwrap_or(goal);
     let is_for_goal = node.progress.is_some_and(|p| p.state.goal.as_ref() == Some(goal));
-    match (&node.state, start(node).and_then(|start| routes.get(&start))) {
+    match (&node.state, start(cluster, node).and_then(|start| routes.get(&start))) {
         (Rebooting | PostBoot | Soaking { .. }, _) if is_for_goal => NodePath::Booting(assigned),
         (Rebooting | Failed(_), _) => NodePath::Fixed(assigned),
+        (Skipped(_), _) => NodePath::Fixed(goal),
         (Done, _) if assigned == goal => NodePath::Fixed(goal),
         (_, Some(Ok(images))) if !images.is_empty() => NodePath::Hops(images),
         (_, Some(Err(error))) => NodePath::Impossible(error),
@@ -155,9 +167,17 @@ fn hops(paths: &[(&Node, NodePath<'_, '_>)], goal: &Version) -> Vec<Version> {
     hops
 }
 
-fn obstacle(spec: &OSUpgradeSpec, paths: &[(&Node, NodePath<'_, '_>)]) -> Option<Blocker> {
+fn obstacle(
+    spec: &OSUpgradeSpec,
+    target: &Target<'_>,
+    paths: &[(&Node, NodePath<'_, '_>)],
+) -> Option<Blocker> {
     let impossible = paths.iter().find_map(|(node, path)| match path {
         NodePath::Impossible(error) => Some(Blocker::NoPath(format!("{}: {error}", node.name))),
+        // A node for which the target itself has an older Kubernetes is skipped, and needs no hop.
+        NodePath::Hops([on_the_way @ .., _]) if !target.allows_downgrade => {
+            on_the_way.iter().find_map(|image| skew::detour(node, image))
+        }
         _ => None,
     });
     impossible.or_else(|| {

@@ -1,10 +1,11 @@
 use jiff::Timestamp;
-use osupgrade_api::OSUpgradeSpec;
+use osupgrade_api::{Hold, OSUpgradeSpec};
 
 use super::blocker::Blocker;
 use super::budget::Budget;
 use super::groups::Group;
 use super::node::{self, RolloutNode};
+use super::node_state::NodeState;
 use super::path::UpgradePath;
 use super::target::Target;
 use crate::snapshot::{Node, Upgrade};
@@ -22,6 +23,8 @@ pub(crate) struct RolloutState<'a> {
     pub(crate) budget: Budget<'a>,
     /// Why nothing may start, not even a download.
     pub(crate) stop: Option<Blocker>,
+    /// A kubelet that does not fit the API server. It is also in `stop`, unless something comes first.
+    pub(crate) skew: Option<Blocker>,
     /// The next maintenance window, while none is open. Downloads go on meanwhile.
     pub(crate) closed_window: Option<Blocker>,
     /// When time alone will change any of this: a window, a freeze, a soak or a deadline.
@@ -35,6 +38,26 @@ impl<'a> RolloutState<'a> {
 
     pub(crate) fn nodes_of(&self, group: usize) -> impl Iterator<Item = &RolloutNode<'a>> + Clone {
         self.nodes.iter().filter(move |node| node.group == group)
+    }
+
+    /// Whether the node's OSUpgradeProgress may yet be written from the catalog's entry, or its agent
+    /// may yet download that.
+    pub(crate) fn needs_image(&self, node: &RolloutNode<'_>) -> bool {
+        node.awaits_turn()
+            || node.state == NodeState::Staged
+            || !node.has_seen_nonce(&self.spec.retry_nonce)
+    }
+
+    /// The nodes that began to download another image than the catalog now has for their version.
+    pub(crate) fn on_replaced_image(&self) -> Vec<&'a str> {
+        let has_replaced = |node: &RolloutNode<'_>| {
+            let (progress, image) = (node.progress?, self.path.image(node.node)?);
+            let has_begun =
+                progress.spec.hold_at != Some(Hold::Download) && node.failure().is_none();
+            let checksum = progress.spec.image.as_ref().filter(|_| has_begun)?.checksum.parse();
+            Some(progress.target.as_ref() == Some(&image.version) && checksum != Ok(image.checksum))
+        };
+        self.nodes.iter().filter(|n| has_replaced(n) == Some(true)).map(RolloutNode::name).collect()
     }
 
     /// Blocks on a listed group that has no nodes: a mistyped selector must not skip the canary.

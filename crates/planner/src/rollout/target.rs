@@ -1,11 +1,15 @@
 //! Which version an OSUpgrade aims at, and whether its catalog offers it.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
-use osupgrade_catalog::{Catalog, LookupError, Version};
+use osupgrade_catalog::{Catalog, KubernetesVersion, LookupError, Version};
 
 use super::blocker::Blocker;
 use crate::snapshot::{CatalogState, Node, ReasonAndMessage, Upgrade};
+
+/// The reason in the status while the catalog blocks the target.
+pub const VERSION_BLOCKED: &str = "VersionBlocked";
 
 pub(crate) struct Target<'a> {
     /// Unknown only for a channel that has never been read.
@@ -37,6 +41,19 @@ pub(super) fn resolve(upgrade: &Upgrade) -> Target<'_> {
 }
 
 impl Target<'_> {
+    /// The release of Kubernetes that the target has for this node, if the catalog says.
+    pub(super) fn kubernetes_for(&self, node: &Node) -> Option<KubernetesVersion> {
+        let catalog = self.catalog.as_ref().ok()?;
+        catalog.image(self.version.as_ref()?, &node.platform).ok()?.kubernetes_version
+    }
+
+    /// Whether a node that runs this version is being rolled back. `allowDowngradeTo` alone does not
+    /// say so: other nodes may reach the same target from an earlier version.
+    pub(crate) fn is_rollback_from(&self, running: Option<&Version>) -> bool {
+        let order = running.zip(self.version.as_ref()).map(|(from, to)| from.partial_cmp(to));
+        self.allows_downgrade && matches!(order, Some(Some(Ordering::Greater) | None))
+    }
+
     /// Refuses the target unless the catalog has an image of it for each of these nodes.
     pub(super) fn for_nodes<'n>(mut self, nodes: impl Iterator<Item = &'n Node>) -> Self {
         let (Ok(catalog), Some(version)) = (&self.catalog, &self.version) else { return self };
@@ -71,7 +88,7 @@ fn reason(error: &LookupError) -> &'static str {
     match error {
         LookupError::NoSuchVersion { .. } => "VersionNotFound",
         LookupError::NoSuchPlatform { .. } => "NoImageForPlatform",
-        LookupError::Blocked { .. } => "VersionBlocked",
+        LookupError::Blocked { .. } => VERSION_BLOCKED,
         LookupError::UnknownFeature { .. } => "FeatureUnsupported",
         LookupError::NoSuchChannel { .. } => "ChannelNotFound",
     }

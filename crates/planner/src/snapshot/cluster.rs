@@ -2,17 +2,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use osupgrade_api::LabelSelector;
 use osupgrade_catalog::KubernetesVersion;
 
 use super::locks::DisruptionLocks;
 use super::node::Node;
-use super::pod::{Eviction, Pdb, PodList};
+use super::pod::{Eviction, Pdb, Pod, PodList};
 use super::progress::NodeProgress;
-use super::query::{GateAnswer, Needs, PromQuery, Query};
+use super::query::{Attachments, GateAnswer, ImageUrls, Needs, PromQuery, Query};
 use super::time::after;
 use super::upgrade::Upgrade;
 
-/// How long lists of pods, and the answers to evictions and gates, are kept.
+/// How long answers are kept that nothing renews.
 const KEEP_ANSWERS: Duration = Duration::from_secs(30);
 
 /// The planner's whole input. Any of it may be out of date, except as `freshly_read` and
@@ -26,6 +27,8 @@ pub struct ClusterSnapshot {
     pub locks: DisruptionLocks,
     /// When this controller last saw a lock freed. Gates are asked again after that.
     pub last_unlock: Option<Timestamp>,
+    /// When it last saw an OSUpgradeProgress go, which is one way to ask for a retry.
+    pub last_progress_removal: Option<Timestamp>,
     /// The nodes whose Node, OSUpgradeProgresses and OSUpgrades were read from the API server while
     /// `locks` stayed as it is here. A name that is in this set and not in `nodes` is really gone.
     pub freshly_read: BTreeSet<String>,
@@ -33,39 +36,67 @@ pub struct ClusterSnapshot {
     /// delivers in order, so once it has delivered our own write, `nodes` has everything that
     /// happened to any Node before that write.
     pub watch_confirmed_locks: BTreeMap<String, String>,
-    /// By node, for those that the planner asked about. A list is never older than the fresh read
-    /// of its node.
+    /// By node, for those that the planner asked about.
     pub pods: BTreeMap<String, PodList>,
     /// The last attempt to evict each pod, by the pod's UID.
     pub evictions: BTreeMap<String, Eviction>,
     /// Every PodDisruptionBudget, if the planner asked in this pass.
     pub pdbs: Option<Vec<Pdb>>,
+    /// By node.
+    pub attachments: BTreeMap<String, Attachments>,
+    /// For each DaemonSet that the planner asked about in this pass, the nodes that it wants a pod
+    /// on: those that match any of these selectors. One that does not exist has no selector.
+    pub daemon_sets: BTreeMap<String, Vec<LabelSelector>>,
     pub gates: BTreeMap<PromQuery, GateAnswer>,
     pub api_server: Option<KubernetesVersion>,
+    /// When `api_server` was read.
+    pub api_server_read: Timestamp,
+    /// The Secret, and when it was last read or written.
+    pub image_urls: Option<(ImageUrls, Timestamp)>,
+    /// The queries that have failed, each with its error.
+    pub failed_queries: BTreeMap<Query, String>,
     /// The node that this controller runs on.
     pub own_node: Option<String>,
-    /// Why the controller's calls keep failing, if they do.
-    pub sync_error: Option<String>,
+    /// By the name of an OSUpgrade, why the controller's calls for it keep failing.
+    pub sync_errors: BTreeMap<String, String>,
 }
 
 impl ClusterSnapshot {
     /// Forgets the answers that held only for the last pass, and those that nothing has renewed.
     pub fn begin_pass(&mut self, now: Timestamp) {
         self.freshly_read.clear();
+        self.failed_queries.clear();
+        self.daemon_sets.clear();
         self.pdbs = None;
         self.watch_confirmed_locks.retain(|node, _| self.nodes.contains_key(node));
-        let is_recent = |at| now < after(at, KEEP_ANSWERS);
-        self.pods.retain(|_, pods| is_recent(pods.at));
-        self.evictions.retain(|_, eviction| is_recent(eviction.at));
-        self.gates.retain(|_, answer| is_recent(answer.answered));
+        let keep_pods = KEEP_ANSWERS + self.pause_while_held();
+        self.pods.retain(|_, pods| now < after(pods.at, keep_pods));
+        self.attachments.retain(|_, attachments| now < after(attachments.at, KEEP_ANSWERS));
+        self.gates.retain(|_, answer| now < after(answer.answered, KEEP_ANSWERS));
+        let locked: BTreeSet<_> = self.locks.by_node.values().map(|lock| &lock.node).collect();
+        self.evictions.retain(|_, eviction| locked.contains(&eviction.node));
     }
 
     /// Stores the locks as they were read or written at `now`.
     pub fn set_locks(&mut self, locks: DisruptionLocks, now: Timestamp) {
-        if self.locks.by_node.keys().any(|uid| !locks.by_node.contains_key(uid)) {
-            self.last_unlock = Some(now);
+        for (uid, freed) in &self.locks.by_node {
+            if !locks.by_node.contains_key(uid) {
+                self.last_unlock = Some(now);
+                self.pods.remove(&freed.node);
+            }
         }
         self.locks = locks;
+    }
+
+    /// Stores a node's pods as they were listed `at` this time, and notes which of them are new.
+    pub fn set_pods(&mut self, node: String, mut items: Vec<Pod>, at: Timestamp) {
+        if let Some(earlier) = self.pods.get(&node) {
+            for pod in &mut items {
+                let known = earlier.items.iter().find(|known| known.uid == pod.uid);
+                pod.last_absent = known.map_or(Some(earlier.at), |known| known.last_absent);
+            }
+        }
+        self.pods.insert(node, PodList { at, items, is_outdated: false });
     }
 
     /// The pods of a node that has been waited for `since` then, and when that list expires.
@@ -79,12 +110,51 @@ impl ClusterSnapshot {
             let waited = Duration::try_from(pods.at.duration_since(since)).unwrap_or_default();
             after(pods.at, pause_between_lists(waited, self.locks.by_node.len()))
         };
-        let pods = self.pods.get(node).map(|pods| (pods, with_expiry(pods)));
+        let pods = self.pods.get(node).filter(|pods| !pods.is_outdated);
+        let pods = pods.map(|pods| (pods, with_expiry(pods)));
         pods.filter(|(_, expires)| now < *expires).ok_or_else(|| Query::Pods(node.into()).into())
     }
 
+    /// Looks among a node's pods for something that holds up a rollout, and also returns when to look
+    /// again. Such a thing may last for days, so a finding is believed for seconds. That there is none
+    /// takes a current list.
+    pub(crate) fn find_in_pods<T>(
+        &self,
+        node: &str,
+        now: Timestamp,
+        find: impl Fn(&[Pod]) -> Option<T>,
+    ) -> Result<Option<(T, Timestamp)>, Needs> {
+        let finding =
+            |pods: &PodList| Some((find(&pods.items)?, after(pods.at, self.pause_while_held())));
+        match self.pods.get(node).and_then(finding) {
+            Some((found, expires)) if now < expires => Ok(Some((found, expires))),
+            _ => self.pods_on(node, now, now).map(|(pods, _)| finding(pods)),
+        }
+    }
+
+    /// Keeps the lists for nodes that are held up at ten a second, however many there are.
+    fn pause_while_held(&self) -> Duration {
+        Duration::from_millis(100 * self.pods.len() as u64).max(Duration::from_secs(5))
+    }
+
+    /// They only decide the order of the nodes, so if they cannot be listed, there are taken to be none.
     pub(crate) fn pdbs(&self) -> Result<&[Pdb], Needs> {
-        self.pdbs.as_deref().ok_or_else(|| Query::Pdbs.into())
+        match &self.pdbs {
+            Some(pdbs) => Ok(pdbs),
+            None if self.failed_queries.contains_key(&Query::Pdbs) => Ok(&[]),
+            None => Err(Query::Pdbs.into()),
+        }
+    }
+
+    /// Requires that `api_server` was read in the last few seconds, and returns when that ends.
+    pub(crate) fn recent_api_server(&self, now: Timestamp) -> Result<Timestamp, Needs> {
+        let expires = after(self.api_server_read, Duration::from_secs(5));
+        if now < expires { Ok(expires) } else { Err(Query::ApiServerVersion.into()) }
+    }
+
+    /// The Node of this name, if it is the one with this UID.
+    pub(crate) fn node(&self, name: &str, uid: &str) -> Option<&Node> {
+        self.nodes.get(name).filter(|node| node.uid == uid)
     }
 }
 

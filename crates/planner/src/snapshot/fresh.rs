@@ -49,15 +49,10 @@ impl ClusterSnapshot {
         self.require_fresh_read(&node.name).map(|()| Fresh(node))
     }
 
-    /// The Node with this name and UID. `Err` is for when there seems to be none, and holds the
-    /// proof of that, or the read that would give it.
-    pub(crate) fn node_or_gone<'a>(
-        &'a self,
-        name: &str,
-        uid: &'a str,
-    ) -> Result<&'a Node, Result<Gone<'a>, Needs>> {
-        let node = self.nodes.get(name).filter(|node| node.uid == uid);
-        node.ok_or_else(|| self.require_fresh_read(name).map(|()| Gone(uid)))
+    /// For a Node that [`Self::node`] does not find: the proof that the cache is right about that.
+    pub(crate) fn gone<'a>(&self, name: &str, uid: &'a str) -> Result<Gone<'a>, Needs> {
+        debug_assert!(self.node(name, uid).is_none());
+        self.require_fresh_read(name).map(|()| Gone(uid))
     }
 
     /// `None` until the watch has caught up. There is nothing to ask for: its delivery starts a plan.

@@ -1,7 +1,9 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::node::DisruptionProtection;
 
 /// The nodes that are out of service for an upgrade. They are in one ConfigMap for the whole
 /// cluster, which is only written by compare-and-swap, so two controllers cannot both take the last
@@ -15,8 +17,10 @@ pub struct DisruptionLocks {
 }
 
 impl DisruptionLocks {
-    /// How many locks fit in a ConfigMap, even with the longest names.
+    /// How many nodes may be locked at once. With very long names, [`Self::MAX_BYTES`] allows fewer.
     pub const CAPACITY: usize = 1000;
+    /// A ConfigMap holds 1 MiB. The rest is left for locks that have to be rebuilt.
+    pub(crate) const MAX_BYTES: usize = 1_000_000;
 }
 
 /// The right to take one node out of service. Its JSON is a stored format.
@@ -34,24 +38,49 @@ pub struct NodeLock {
     pub step: LockStep,
     /// When the step began. Deadlines count from here, so a new leader does not restart them.
     pub since: Timestamp,
-    /// When the lock was taken.
+    /// When the node was cordoned, or until then when the lock was taken.
     pub started: Timestamp,
-    /// The node's boot id at that time.
+    /// The node's boot id when the lock was taken.
     #[serde(rename = "bootID")]
     pub boot_id: String,
-    /// The DaemonSets whose pod was not Ready at that time, and is not waited for after the reboot.
+    /// The node's group, topology domain and role at that time. It counts there until it is
+    /// released, even if its labels change or its Node is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub control_plane: bool,
+    /// The protections that the cordon adds. The Node's annotation says so too, but someone may
+    /// remove that.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub adds: BTreeSet<DisruptionProtection>,
+    /// When the Node was first found deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_since: Option<Timestamp>,
+    /// DaemonSets that are not waited for after the reboot. Only a lock that 0.1 stored has any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unready: Vec<String>,
-    /// A `retryNonce` that was set while this node was draining or rebooting. Kept so that the old
-    /// nonce does not retry a later failure.
+    /// A `retryNonce` that was set while this node was draining or rebooting, or its digest. Kept so
+    /// that the old nonce does not retry a later failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nonce: Option<String>,
+}
+
+impl NodeLock {
+    /// The most bytes that this lock can come to take in the ConfigMap, with its key.
+    pub(crate) fn largest_size(&self) -> usize {
+        const KEYS_UIDS_AND_TIMES: usize = 450;
+        let texts = [&self.node, &self.upgrade, &self.boot_id].into_iter();
+        let texts = texts.chain(&self.group).chain(&self.domain).chain(&self.unready);
+        KEYS_UIDS_AND_TIMES + texts.map(String::len).sum::<usize>()
+    }
 }
 
 /// How far a locked node has come. It goes down this list, and ends with one of the last two.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LockStep {
-    /// The Node gets the lock's annotation, and then its cordon.
+    /// The Node gets the lock's annotation, its agent reads the slot back, and it is cordoned.
     #[default]
     #[serde(rename = "Claimed")]
     Locked,
@@ -60,7 +89,7 @@ pub enum LockStep {
     Draining,
     /// The agent has been allowed to reboot, and has not reported the outcome.
     Rebooting,
-    /// The agent has reported. The Node and its DaemonSet pods have yet to be Ready.
+    /// The agent has reported. The Node and its DaemonSet and static pods have yet to be Ready.
     #[serde(rename = "Settling")]
     PostBoot,
     /// The node is being put back in service after its reboot.

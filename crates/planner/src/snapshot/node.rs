@@ -1,14 +1,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use osupgrade_api::label;
 use osupgrade_catalog::{KubernetesVersion, Platform};
 use serde::{Deserialize, Serialize};
 
-const CONTROL_PLANE_LABELS: [&str; 3] = [
+const CONTROL_PLANE_LABELS: [&str; 4] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/etcd",
+    "node.kubernetes.io/microk8s-controlplane",
 ];
 
 /// A Node.
@@ -20,8 +22,13 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     pub platform: Platform,
     pub health: Health,
+    /// When `health` last changed. It may be by the node's clock, so it is only compared with itself.
+    pub health_since: Option<Timestamp>,
     pub boot_id: String,
     pub kubelet: Option<KubernetesVersion>,
+    /// Whether its kubelet comes from a distribution that has the API server in the same program or
+    /// package, as k3s, RKE2 and k0s do. A new image then brings a new API server too.
+    pub bundles_api_server: bool,
     pub managed: ManagedNodeFields,
     /// The taints that others have set. A patch replaces the whole list, so it must repeat them.
     pub taints: Vec<Taint>,
@@ -47,8 +54,8 @@ pub struct ManagedNodeFields {
     pub unschedulable: bool,
     /// The OSUpgrade that set `unschedulable`, if one did.
     pub cordoned_by: Option<String>,
-    /// The protections that the Node has, whoever set them.
-    pub protections: BTreeSet<DisruptionProtection>,
+    /// The value of each such label or annotation that the Node has, whoever set it.
+    pub protections: BTreeMap<DisruptionProtection, String>,
     /// Whether it has the `PreferNoSchedule` taint that sends evicted pods to upgraded nodes.
     pub outdated: bool,
 }
@@ -60,6 +67,9 @@ pub struct LockAnnotation {
     /// The protections that the controller added, and so has to remove.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub added: BTreeSet<DisruptionProtection>,
+    /// Where one of those replaced a value such as "false", that value, to be put back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replaced: BTreeMap<DisruptionProtection, String>,
 }
 
 /// A label or annotation that keeps a load balancer or an autoscaler away from a node.
@@ -85,6 +95,10 @@ impl Node {
 
     pub(crate) fn has_skip_label(&self) -> bool {
         self.has_label(label::SKIP)
+    }
+
+    pub(crate) fn runs_linux(&self) -> bool {
+        self.labels.get("kubernetes.io/os").is_none_or(|os| os == "linux")
     }
 
     fn has_label(&self, key: &str) -> bool {

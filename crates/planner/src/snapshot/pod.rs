@@ -3,13 +3,16 @@ use std::fmt;
 
 use jiff::Timestamp;
 use osupgrade_api::LabelSelector;
+use serde::{Deserialize, Serialize};
 
-/// The pods of one node that have not finished.
+/// The pods of one node. Finished ones are left out, except those of a [`Workload`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodList {
     /// When they were listed.
     pub at: Timestamp,
     pub items: Vec<Pod>,
+    /// Whether the node has been freshly read since, so that it has to be listed again.
+    pub is_outdated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,10 +22,23 @@ pub struct Pod {
     pub uid: String,
     pub labels: BTreeMap<String, String>,
     pub kind: PodKind,
+    pub owner: PodOwner,
     pub ready: bool,
-    pub terminating: bool,
-    /// How many persistent volumes it uses.
-    pub volumes: usize,
+    /// Whether its phase is `Pending`.
+    pub pending: bool,
+    /// Its `deletionTimestamp`.
+    pub deleted: Option<Timestamp>,
+    /// Its PersistentVolumeClaims, each as `namespace/name`.
+    pub claims: Vec<String>,
+    /// The name of an `emptyDir` volume on disk that its annotations do not declare safe to lose.
+    pub empty_dir: Option<String>,
+    /// The cluster autoscaler's annotation `safe-to-evict`.
+    pub safe_to_evict: Option<bool>,
+    pub tolerates_cordon: bool,
+    /// The id of its first running container, or empty. A reboot always changes it.
+    pub container_id: String,
+    /// When this controller last listed the node's pods and did not find this one, if it ever did.
+    pub last_absent: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,9 +47,41 @@ pub enum PodKind {
     Ordinary,
     /// A pod of this DaemonSet, given as `namespace/name`.
     Daemon(String),
-    Static,
+    /// `control_plane` is for etcd, the API server, the controller manager and the scheduler.
+    Static { control_plane: bool },
     /// A replica of this controller.
     Controller,
+}
+
+/// What would create the pod again after its eviction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum PodOwner {
+    #[default]
+    ReplicaSet,
+    Other,
+    None,
+}
+
+/// Something that keeps a pod on one node through its reboot, as `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Workload {
+    DaemonSet(String),
+    StaticPod(String),
+}
+
+impl Pod {
+    pub fn is_terminating(&self) -> bool {
+        self.deleted.is_some()
+    }
+
+    pub(crate) fn workload(&self) -> Option<Workload> {
+        match &self.kind {
+            PodKind::Daemon(set) => Some(Workload::DaemonSet(set.clone())),
+            PodKind::Static { .. } => Some(Workload::StaticPod(self.to_string())),
+            PodKind::Ordinary | PodKind::Controller => None,
+        }
+    }
 }
 
 impl fmt::Display for Pod {
@@ -45,6 +93,7 @@ impl fmt::Display for Pod {
 /// An attempt to evict a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Eviction {
+    pub node: String,
     pub at: Timestamp,
     /// Why the API server refused, if it did.
     pub refusal: Option<String>,
@@ -58,6 +107,10 @@ pub struct Pdb {
     /// `None` selects no pod.
     pub selector: Option<LabelSelector>,
     pub disruptions_allowed: i32,
+    pub current_healthy: i32,
+    pub desired_healthy: i32,
+    /// Whether `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
+    pub always_allows_unhealthy: bool,
 }
 
 impl Pdb {

@@ -1,8 +1,10 @@
 use jiff::Timestamp;
-use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, Phase, condition, label};
+use osupgrade_api::{Hold, OSUpgradeProgress, OSUpgradeProgressSpec, Phase, condition, label};
 use osupgrade_catalog::Version;
 use serde::{Deserialize, Serialize};
 
+use super::node::Node;
+use super::pod::Workload;
 use super::reason::ReasonAndMessage;
 
 /// A node's OSUpgradeProgress.
@@ -14,6 +16,8 @@ pub struct NodeProgress {
     pub generation: i64,
     /// The UID of the OSUpgrade for which the controller made it.
     pub owner: Option<String>,
+    /// Whether the controller made it and it has no owner, as after a restore from a backup.
+    pub is_orphan: bool,
     pub deleting: bool,
     pub finalizers: Vec<String>,
     pub spec: OSUpgradeProgressSpec,
@@ -29,6 +33,8 @@ pub struct NodeProgress {
     /// When it last showed progress, by the controller's clock: a node's own may be far off. It is
     /// not stored, so a new leader gives every node its whole `progressDeadline` again.
     pub progressed: Timestamp,
+    /// The furthest that its agent had come by then, as the rank of the phase and its bytes done.
+    pub furthest: (u8, u64),
 }
 
 /// The parts of an OSUpgradeProgress's status that the planner uses.
@@ -38,6 +44,7 @@ pub struct AgentReport {
     pub why: ReasonAndMessage,
     pub generation: i64,
     pub bytes_done: u64,
+    pub bytes_total: Option<u64>,
     /// Whether the agent began a reboot.
     pub attempted: bool,
     /// Whether the preflight passed, at the current generation.
@@ -66,10 +73,41 @@ pub struct ControllerState {
     pub failure: Option<ReasonAndMessage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Unlocked>,
-    /// Start of the soak for a node retried after `SoakFailed`. It does not reboot again, so there is
-    /// no uncordon to count from.
+    /// Start of the soak for a node that already ran the target, as when it is retried after
+    /// `SoakFailed`. It does not reboot, so there is no uncordon to count from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soaks_from: Option<Timestamp>,
+    /// Present from the start of the soak until the controller has seen it pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_baseline: Option<SoakBaseline>,
+    /// What was Ready on the node when its reboot was allowed, until the node is released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_before_reboot: Option<Vec<ReadyPod>>,
+}
+
+/// What must stay the same through a node's soak. It is stored, so that a restart or a spell of
+/// NotReady is found even if it was too short to see, or came while no controller was leading.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SoakBaseline {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    pub ready_since: Option<Timestamp>,
+}
+
+impl From<&Node> for SoakBaseline {
+    fn from(node: &Node) -> Self {
+        Self { boot_id: node.boot_id.clone(), ready_since: node.health_since }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReadyPod {
+    pub of: Workload,
+    /// While a pod's status still has this id, that status is from before the reboot.
+    #[serde(rename = "containerID")]
+    pub container_id: String,
 }
 
 /// Records that a lock on the node has ended. It differs for each lock, so writing it always gives
@@ -88,16 +126,18 @@ impl NodeProgress {
         let rebooting = object.is_rebooting();
         // One that was written by hand may name an owner too, to be deleted with it.
         let owner = object.owner_uid().filter(|_| object.is_made_by_controller()).map(Into::into);
+        let is_orphan = object.is_made_by_controller() && owner.is_none();
         let OSUpgradeProgress { metadata, spec, status } = object;
         let status = status.unwrap_or_default();
         let state = metadata.annotations.as_ref().and_then(|all| all.get(label::CONTROLLER_NOTES));
         let state = state.and_then(|text| serde_json::from_str(text).ok());
-        Self {
+        let progress = Self {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
             owner,
+            is_orphan,
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers.unwrap_or_default(),
             state: state.unwrap_or_else(|| ControllerState {
@@ -112,19 +152,40 @@ impl NodeProgress {
             boot_id: status.boot_id,
             report,
             progressed: now,
-        }
+            furthest: (0, 0),
+        };
+        Self { furthest: progress.position(), ..progress }
     }
 
-    /// Keeps the time of the last progress, if there was none since the `earlier` copy.
+    /// Keeps the time of the last progress, unless the agent has got further than ever before in this
+    /// generation. A download that trickles, or that starts over again and again, then times out.
     pub fn following(mut self, earlier: &Self) -> Self {
-        let position = |progress: &Self| {
-            let report = progress.report.as_ref().map(|r| (r.phase, r.generation, r.bytes_done));
-            (progress.generation, report)
-        };
-        if self.uid == earlier.uid && position(&self) == position(earlier) {
-            self.progressed = earlier.progressed;
+        const LEAST_BYTES: u64 = 1 << 20;
+        let (phase, bytes) = self.position();
+        let total = self.report.as_ref().and_then(|report| report.bytes_total);
+        let least = total.map_or(LEAST_BYTES, |total| (total / 100).clamp(1, LEAST_BYTES));
+        let is_further = (phase, bytes.saturating_sub(least - 1)) > earlier.furthest;
+        let is_new_work = (&self.uid, self.generation) != (&earlier.uid, earlier.generation)
+            || earlier.awaits_its_turn() != self.awaits_its_turn();
+        match is_further || is_new_work {
+            true => self.furthest = (phase, bytes),
+            false => (self.progressed, self.furthest) = (earlier.progressed, earlier.furthest),
         }
         self
+    }
+
+    fn position(&self) -> (u8, u64) {
+        let order = [Phase::Pending, Phase::Downloading, Phase::Writing, Phase::Verifying];
+        let Some(report) = &self.report else { return (0, 0) };
+        let rank = order.iter().take_while(|phase| **phase != report.phase).count();
+        (rank as u8 + 1, report.bytes_done)
+    }
+
+    /// No deadline runs in such a wait, so none may count from before its end.
+    fn awaits_its_turn(&self) -> bool {
+        let is_checked = self.report.as_ref().is_some_and(|report| report.checked);
+        self.phase() == Some(Phase::Staged)
+            || (is_checked && self.spec.hold_at == Some(Hold::Download))
     }
 
     pub fn phase(&self) -> Option<Phase> {
@@ -144,9 +205,23 @@ impl NodeProgress {
         self.rebooting || self.report.as_ref().is_some_and(|report| report.attempted)
     }
 
-    /// Whether the node is rebooting, or nothing holds its agent back from starting to.
+    /// When its soak began: at the release after its reboot, unless it had none.
+    pub(crate) fn soak_start(&self) -> Option<Timestamp> {
+        let released = self.state.released.as_ref().filter(|_| self.has_attempted());
+        released.map(|released| released.at).or(self.state.soaks_from)
+    }
+
+    /// Whether it completed, and something else has moved the node to another version since.
+    pub(crate) fn has_left_its_target(&self) -> bool {
+        self.phase() == Some(Phase::Completed)
+            && self.current_version.is_some()
+            && self.current_version != self.target
+    }
+
+    /// Whether the node is rebooting, or nothing holds its agent back from starting to. An agent
+    /// starts nothing for an orphan.
     pub(crate) fn may_reboot_now(&self) -> bool {
-        self.rebooting || (self.spec.hold_at.is_none() && !self.is_finished())
+        self.rebooting || (self.spec.hold_at.is_none() && !self.is_finished() && !self.is_orphan)
     }
 
     /// How it has failed: as its agent reports, or else as the controller wrote into `spec.abort`.
@@ -180,6 +255,7 @@ impl AgentReport {
             why: ReasonAndMessage::from_agent(&status.reason, &status.message),
             generation: status.observed_generation.unwrap_or_default(),
             bytes_done: status.bytes_done.unwrap_or_default(),
+            bytes_total: status.bytes_total,
             attempted: status.attempt.is_some(),
             checked: condition(condition::UPGRADEABLE, true)
                 .is_some_and(|c| c.observed_generation == object.metadata.generation),

@@ -1,6 +1,6 @@
 //! What the planner can ask for. No watch covers these things, so they are read when needed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use osupgrade_api::Duration;
@@ -15,6 +15,16 @@ pub enum Query {
     Pods(String),
     /// `pdbs`: list all PodDisruptionBudgets.
     Pdbs,
+    /// `attachments`: list the VolumeAttachments of this node.
+    Attachments(String),
+    /// `daemon_sets`: read the DaemonSet of this `namespace/name`.
+    DaemonSet(String),
+    /// `api_server`: read its version.
+    ApiServerVersion,
+    /// `image_urls`: read their Secret.
+    ImageUrls,
+    /// `catalog` of the OSUpgrade of this name: read it anew, in the background.
+    Catalog(String),
     /// `gates`: ask Prometheus. The answer comes in the background, to a later plan.
     PromQl(PromQuery),
 }
@@ -32,6 +42,35 @@ pub struct GateAnswer {
     pub answered: Timestamp,
     /// `Err` is why Prometheus could not say.
     pub passes: Result<bool, String>,
+}
+
+/// The volumes that a CSI driver still has attached to one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attachments {
+    pub at: Timestamp,
+    pub items: Vec<Attachment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attachment {
+    /// The name of the PersistentVolume.
+    pub volume: String,
+    /// The PersistentVolumeClaim that it is bound to, as `namespace/name`.
+    pub claim: Option<String>,
+}
+
+/// The Secret with the image URLs that have a password or a query.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct ImageUrls {
+    pub resource_version: String,
+    pub by_key: BTreeMap<String, String>,
+}
+
+/// Shows only the keys, so that no log can get a URL.
+impl std::fmt::Debug for ImageUrls {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.by_key.keys()).finish()
+    }
 }
 
 /// The queries that must be answered before a question about the snapshot can be. It is the `Err`

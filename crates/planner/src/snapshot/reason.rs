@@ -18,6 +18,16 @@ impl ReasonAndMessage {
         let is_word =
             (1..=128).contains(&reason.len()) && reason.bytes().all(|b| b.is_ascii_alphanumeric());
         let reason = if is_word { reason } else { osupgrade_api::reason::STATUS_UNKNOWN };
-        Self::new(reason, message[..message.floor_char_boundary(1024)].replace('\n', " "))
+        Self::new(reason, one_line(message, 1024))
+    }
+}
+
+/// At most `limit` bytes of someone else's text, with no control character that could start a line
+/// of its own in a log or move a terminal's cursor.
+pub(crate) fn one_line(text: &str, limit: usize) -> String {
+    let line = text.replace(char::is_control, " ");
+    match line.len() <= limit {
+        true => line,
+        false => format!("{}...", &line[..line.floor_char_boundary(limit - 3)]),
     }
 }

@@ -1,8 +1,15 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use osupgrade_api::{OSUpgrade, OSUpgradeSpec, OSUpgradeStatus, label};
 use osupgrade_catalog::Catalog;
+
+use super::query::{Needs, Query};
+use super::time::after;
+
+/// How old a catalog may be when work starts on its word.
+const RECENT: Duration = Duration::from_secs(10);
 
 /// An OSUpgrade, with its catalog.
 #[derive(Clone, Debug, Default)]
@@ -11,14 +18,22 @@ pub struct Upgrade {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
-    pub created: Timestamp,
     pub deleting: bool,
     pub finalizers: Vec<String>,
     pub spec: OSUpgradeSpec,
-    /// Why the spec cannot be decoded. `spec` then holds defaults, which nothing may act on.
+    /// Why the spec cannot be decoded. `spec` then has only its `nodeSelector` and `priority`, so
+    /// that the OSUpgrade keeps its nodes. The rest are defaults, which nothing may act on.
     pub undecodable: Option<String>,
     pub status: OSUpgradeStatus,
     pub catalog: CatalogState,
+    /// When the catalog was read. It is `None` for an inline one, which is always current.
+    pub catalog_read: Option<CatalogRead>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CatalogRead {
+    pub started: Timestamp,
+    pub ended: Timestamp,
 }
 
 /// The result of reading `spec.catalog`.
@@ -34,6 +49,24 @@ pub enum CatalogState {
 }
 
 impl Upgrade {
+    /// When the catalog stops being recent enough to start work on. An inline one never does.
+    pub(crate) fn catalog_expires(&self) -> Option<Timestamp> {
+        self.catalog_read.map(|read| after(read.ended, RECENT))
+    }
+
+    /// Requires a recent catalog, whose read also began no earlier than `since`.
+    pub(crate) fn require_recent_catalog(
+        &self,
+        since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), Needs> {
+        let is_too_early = self.catalog_read.is_some_and(|read| Some(read.started) < since);
+        match is_too_early || self.catalog_expires().is_some_and(|expires| now >= expires) {
+            true => Err(Query::Catalog(self.name.clone()).into()),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == label::FINALIZER)
     }
@@ -46,7 +79,6 @@ impl From<OSUpgrade> for Upgrade {
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
-            created: metadata.creation_timestamp.map_or(Timestamp::MAX, |time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers.unwrap_or_default(),
             spec,

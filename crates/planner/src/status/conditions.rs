@@ -72,7 +72,10 @@ fn release_accepted(overview: &Overview<'_>) -> Statement {
                 if let Some(warning) = catalog.warnings().first() {
                     message += &format!("; warning: {warning}");
                 }
-                Statement::new(true, "Accepted", message)
+                match &overview.changed_entry {
+                    Some(notice) => Statement::new(true, "EntryChanged", notice),
+                    None => Statement::new(true, "Accepted", message),
+                }
             };
             let refusal = first_refusal(overview, |report| &report.release_refused);
             refusal.or_else(|| no_report_yet(overview)).unwrap_or_else(accepted)
@@ -81,9 +84,14 @@ fn release_accepted(overview: &Overview<'_>) -> Statement {
 }
 
 fn upgradeable(overview: &Overview<'_>) -> Statement {
-    (overview.rollout.path.obstacle.as_ref().map(refused))
-        .or_else(|| first_refusal(overview, |report| &report.not_upgradeable))
-        .unwrap_or_else(|| Statement::new(true, "NoObjection", "nothing forbids the upgrade"))
+    let rollout = overview.rollout;
+    ([&overview.tie, &rollout.skew, &rollout.path.obstacle]
+        .into_iter()
+        .flatten()
+        .next()
+        .map(refused))
+    .or_else(|| first_refusal(overview, |report| &report.not_upgradeable))
+    .unwrap_or_else(|| Statement::new(true, "NoObjection", "nothing forbids the upgrade"))
 }
 
 fn available(budget: &Budget<'_>) -> Statement {

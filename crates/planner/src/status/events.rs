@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use osupgrade_api::{Failure, OSUpgradeStatus, UpgradePhase};
 
+use super::bounds;
 use crate::rollout::listing;
 use crate::snapshot::{LockStep, NodeLock};
 
@@ -49,7 +50,7 @@ pub fn of_failure(upgrade: &str, Failure { node, reason, message }: &Failure) ->
         node: Some(node.clone()),
         warning: true,
         reason: reason.clone(),
-        note: format!("{node}: {message}"),
+        note: bounds::message(&format!("{node}: {message}")),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Describes each rollout in its OSUpgrade's status. The same snapshot gives an equal status, so
 //! nothing is written while nothing changes.
 
+mod bounds;
 mod conditions;
 mod counts;
 pub mod events;
@@ -11,7 +12,7 @@ mod versions;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use osupgrade_api::{Failure, GroupStatus, OSUpgradeStatus, condition};
+use osupgrade_api::{Failure, GroupStatus, OSUpgradeStatus, SkippedNode, condition};
 
 use self::overview::Overview;
 use self::summary::Summary;
@@ -46,7 +47,10 @@ fn report(overview: &Overview<'_>) -> UpgradeReport {
     let last_good = &rollout.upgrade.status.last_known_good_version;
     let summary = Summary::of(overview);
     let failures: Vec<_> = rollout.nodes.iter().filter_map(RolloutNode::failure_entry).collect();
-    let status = OSUpgradeStatus {
+    let skipped = rollout.nodes.iter().filter_map(|node| {
+        Some(SkippedNode { message: node.skip_reason()?, node: node.name().into() })
+    });
+    let mut status = OSUpgradeStatus {
         observed_generation: Some(rollout.upgrade.generation),
         summary: format!("{}/{}", counts.done, counts.configured),
         conditions: conditions::all(overview, &summary),
@@ -56,10 +60,11 @@ fn report(overview: &Overview<'_>) -> UpgradeReport {
         groups: groups(overview),
         disrupted: overview.disrupted.iter().take(NODES_LISTED).map(|(d, _)| d.clone()).collect(),
         failures: failures.iter().take(FAILURES_LISTED).cloned().collect(),
-        skipped: Vec::new(),
+        skipped: skipped.take(NODES_LISTED).collect(),
         version: versions::status(overview),
         last_known_good_version: overview.last_reached(is_complete, last_good),
     };
+    bounds::apply(&mut status);
     UpgradeReport { status, failures }
 }
 
@@ -77,6 +82,9 @@ pub fn is_routine_change(old: &OSUpgradeStatus, new: &OSUpgradeStatus) -> bool {
 
 fn groups(overview: &Overview<'_>) -> Vec<GroupStatus> {
     let Overview { rollout, now, .. } = *overview;
+    if overview.is_being_dismantled {
+        return rollout.upgrade.status.groups.clone();
+    }
     let status = |(index, group): (usize, &Group<'_>)| {
         let nodes = counts::tally(rollout.nodes_of(index));
         let old = rollout.upgrade.status.groups.iter().find(|old| old.name == group.name);

@@ -3,7 +3,7 @@ use osupgrade_api::{Disruption, DisruptionStep, NodeCounts, UpgradePhase, condit
 
 use super::counts;
 use crate::decide::{Decisions, WaitMessage};
-use crate::rollout::{Blocker, RolloutState};
+use crate::rollout::{Blocker, RolloutNode, RolloutState, listing};
 use crate::snapshot::{ClusterSnapshot, LockStep, NodeLock};
 
 /// What every part of one OSUpgrade's status is worked out from.
@@ -17,6 +17,13 @@ pub(super) struct Overview<'a> {
     pub(super) sync_error: Option<&'a String>,
     /// Whether every configured node is done and released.
     pub(super) is_complete: bool,
+    /// Whether the OSUpgrade is being deleted and has no node out. Its OSUpgradeProgresses are then
+    /// being removed, so the counts stay as they last were.
+    pub(super) is_being_dismantled: bool,
+    /// A node that another OSUpgrade selects at the same priority.
+    pub(super) tie: Option<Blocker>,
+    /// Says that the catalog's entry has changed under some nodes.
+    pub(super) changed_entry: Option<String>,
     pub(super) now: Timestamp,
 }
 
@@ -32,13 +39,22 @@ impl<'a> Overview<'a> {
         let mut disrupted: Vec<_> =
             locks.map(|(uid, lock)| disruption(lock, decisions.waits.get(uid))).collect();
         disrupted.sort_by(|(a, _), (b, _)| a.node.cmp(&b.node));
-        let counts = counts::tally(rollout.nodes.iter());
+        let old = &rollout.upgrade.status;
+        let is_being_dismantled = rollout.upgrade.deleting && disrupted.is_empty();
+        let counts =
+            if is_being_dismantled { old.nodes } else { counts::tally(rollout.nodes.iter()) };
+        // An API server that changes later does not undo a rollout that was complete.
+        let was_reached = old.last_known_good_version.parse().ok() == rollout.target.version;
         Self {
             is_complete: counts::is_done(&counts)
                 && disrupted.is_empty()
-                && is_target_sure(rollout),
+                && is_target_sure(rollout)
+                && (rollout.skew.is_none() || was_reached),
+            is_being_dismantled,
+            tie: rollout.nodes.iter().find_map(RolloutNode::tie),
+            changed_entry: changed_entry(rollout),
             blocker: decisions.blockers.get(name),
-            sync_error: cluster.sync_error.as_ref(),
+            sync_error: cluster.sync_errors.get(name),
             rollout,
             counts,
             disrupted,
@@ -63,6 +79,15 @@ fn is_target_sure(rollout: &RolloutState<'_>) -> bool {
     let was_complete = status.phase == Some(UpgradePhase::Completed)
         && status.observed_generation == Some(generation);
     rollout.target.catalog.is_ok() || !rollout.spec.desired_version.is_empty() || was_complete
+}
+
+fn changed_entry(rollout: &RolloutState<'_>) -> Option<String> {
+    let nodes = Some(rollout.on_replaced_image()).filter(|nodes| !nodes.is_empty())?;
+    Some(format!(
+        "the catalog's entry has changed since {} began to download it; change spec.retryNonce to \
+         stage the new image on those that have not rebooted",
+        listing(&nodes)
+    ))
 }
 
 fn disruption(lock: &NodeLock, wait: Option<&WaitMessage>) -> (Disruption, bool) {

@@ -12,12 +12,23 @@ pub(super) struct Summary {
 }
 
 impl Summary {
+    /// The main thing that is going on, and after it what an admin must not miss meanwhile.
     pub(super) fn of(overview: &Overview<'_>) -> Self {
+        let mut summary = Self::main(overview);
+        let tie = overview.tie.as_ref().filter(|tie| tie.reason() != summary.reason);
+        for notice in tie.map(Blocker::to_string).iter().chain(&overview.changed_entry) {
+            summary.message += &format!("; {notice}");
+        }
+        summary
+    }
+
+    fn main(overview: &Overview<'_>) -> Self {
         use UpgradePhase::{Completed, Halted, Paused, Pending, Waiting};
         let blocker = overview.blocker;
         let counts = &overview.counts;
         let has_started = counts.pending < counts.configured;
         match (blocker, overview.sync_error) {
+            _ if overview.rollout.upgrade.deleting => Self::deleting(overview),
             _ if overview.is_complete => {
                 let nodes = match counts.done {
                     1 => "1 node runs".into(),
@@ -37,6 +48,15 @@ impl Summary {
                 None if has_started => Self::progressing("choosing the next node".into()),
                 None => Self::new(Pending, "Checking", "checking the nodes"),
             }),
+        }
+    }
+
+    fn deleting(overview: &Overview<'_>) -> Self {
+        let deleting = Self::waiting(UpgradePhase::Progressing, &Blocker::Deleting);
+        let work = Self::in_progress(overview, None).map(|work| work.message);
+        match overview.sync_error.cloned().or(work) {
+            Some(more) => Self { message: format!("{}; {more}", deleting.message), ..deleting },
+            None => deleting,
         }
     }
 

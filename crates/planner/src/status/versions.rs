@@ -26,10 +26,17 @@ pub(super) fn status(overview: &Overview<'_>) -> VersionStatus {
     status.path = rollout.path.hops.iter().map(ToString::to_string).collect();
     record(&mut status.history, target, overview);
 
-    let platforms: HashSet<_> = (rollout.nodes.iter().filter(|node| node.is_owned()))
-        .map(|node| &node.node.platform)
-        .collect();
-    let fits_all = |version: &&Version| platforms.iter().all(|p| catalog.image(version, p).is_ok());
+    let owned = rollout.nodes.iter().filter(|node| node.is_owned());
+    let kinds: HashSet<_> = owned.map(|node| (&node.node.platform, node.node.kubelet)).collect();
+    // A later version with an older Kubernetes would be a downgrade, so it is not offered.
+    let fits_all = |version: &&Version| {
+        kinds.iter().all(|(platform, kubelet)| {
+            let image = catalog.image(version, platform);
+            image.is_ok_and(|image| {
+                image.kubernetes_version.is_none_or(|next| Some(next) >= *kubelet)
+            })
+        })
+    };
     let later = catalog.newer_than(target).filter(fits_all).take(LISTED);
     for version in later.chain((!overview.is_complete).then_some(target)) {
         let risks = risks(rollout, catalog, version);
@@ -57,7 +64,9 @@ fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview
         );
         history.truncate(LISTED);
     }
-    if overview.is_complete {
+    if overview.is_complete && history[0].state != HistoryState::Completed {
+        let mut progresses = overview.rollout.nodes.iter().filter_map(|node| node.progress);
+        history[0].already_at_version = !progresses.any(|progress| progress.has_attempted());
         history[0].state = HistoryState::Completed;
         history[0].completion_time.get_or_insert(now);
     }

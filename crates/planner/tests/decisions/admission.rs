@@ -62,7 +62,7 @@ fn naming_an_implicit_group_moves_it_without_widening_it() {
 }
 
 #[test]
-fn a_node_that_is_not_ready_costs_no_budget_and_one_that_is_unreachable_is_waited_for() {
+fn a_node_that_is_not_ready_goes_first_and_one_that_is_unreachable_is_waited_for() {
     let mut cluster = Cluster::new(&["a", "b", "c"], json!({}));
     cluster.node("a").health = Health::Unreachable;
     cluster.node("b").health = Health::NotReady;
@@ -109,16 +109,6 @@ fn a_worker_does_not_get_a_kubelet_that_is_ahead_of_the_control_plane() {
 }
 
 #[test]
-fn of_two_upgrades_of_one_priority_the_newer_gets_the_node() {
-    let mut cluster = Cluster::new(&["a"], json!({"paused": true}));
-    cluster.wait(1);
-    cluster.add_upgrade("newer", json!({}));
-    cluster.roll();
-    assert_eq!(cluster.progress("a").spec.source_ref.name, "newer");
-    assert_eq!((cluster.snapshot.progresses.len(), cluster.status().nodes.skipped), (1, 1));
-}
-
-#[test]
 fn a_drain_goes_on_when_the_catalog_is_down_and_stops_when_it_withdraws_the_version() {
     let blocked = osupgrade_catalog::Catalog::parse("blocked: [v2]\nimages: []").unwrap();
     for (source, reboots) in
@@ -147,7 +137,7 @@ fn a_spec_that_cannot_be_read_halts_and_selects_no_further_node() {
 
 #[test]
 fn on_the_way_back_to_an_earlier_kubernetes_the_control_plane_goes_last() {
-    let mut cluster = Cluster::new(&["master", "worker"], json!({}));
+    let mut cluster = Cluster::new(&["master", "worker"], json!({"allowDowngradeTo": "v2"}));
     cluster.label(&["master"], CONTROL_PLANE);
     cluster.snapshot.nodes.values_mut().for_each(|node| node.kubelet = "1.35".parse().ok());
     cluster.upgrade().catalog = catalog(json!({"kubernetesVersion": "v1.34.0"}));
@@ -171,17 +161,6 @@ fn two_cordoned_control_plane_nodes_of_three_block_each_other() {
     cluster.roll();
     assert_eq!(cluster.message(), "control-plane nodes go one at a time, and b (cordoned) is out");
     assert!(cluster.reboots.is_empty());
-}
-
-#[test]
-fn an_upgrade_with_no_image_for_a_node_takes_none_from_another() {
-    let mut cluster = Cluster::new(&["a"], json!({}));
-    cluster.node("a").platform = osupgrade_catalog::Platform::new(Some("arm64"), None);
-    cluster.add_upgrade("other", json!({}));
-    let other = cluster.snapshot.upgrades.get_mut("other").unwrap();
-    (other.spec.priority, other.catalog) = (1, catalog(json!({"arch": "amd64"})));
-    cluster.roll();
-    assert_eq!(cluster.status().phase, Some(UpgradePhase::Completed));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Never more nodes out of service than allowed.
 
 use osupgrade_api::UpgradePhase::Completed;
-use osupgrade_planner::snapshot::Health;
+use osupgrade_planner::snapshot::{DisruptionLocks, Health};
 use serde_json::json;
 
 use crate::cluster::{CONTROL_PLANE, Cluster, SKIP, having};
@@ -82,4 +82,118 @@ fn no_more_nodes_than_max_staging_download_at_once() {
     cluster.machines.values_mut().for_each(|machine| machine.download_hangs = false);
     cluster.roll();
     assert_eq!(cluster.phase(), Completed);
+}
+
+#[test]
+fn nodes_that_are_unavailable_anyway_go_first_but_within_the_limit() {
+    let slow = json!({"name": "slow", "maxUnavailable": 1});
+    for rollout in [json!({"maxUnavailable": 1}), json!({"maxUnavailable": 9, "groups": [slow]})] {
+        let mut cluster = Cluster::new(&["a", "b", "c", "d", "e"], json!({"rollout": rollout}));
+        ["b", "c"].into_iter().for_each(|name| cluster.node(name).health = Health::NotReady);
+        ["d", "e"].into_iter().for_each(|name| cluster.node(name).managed.unschedulable = true);
+        cluster.run();
+        assert_eq!(cluster.reboots, ["b"]);
+
+        cluster.node("b").health = Health::Ready;
+        cluster.end_reboots();
+        assert_eq!(cluster.reboots, ["b", "c"]);
+    }
+}
+
+#[test]
+fn a_rebooting_node_counts_until_it_is_released_though_it_is_no_longer_selected() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({"nodeSelector": having("x")}));
+    cluster.label(&["a", "b"], "x");
+    cluster.run();
+
+    cluster.node("a").labels.clear();
+    cluster.node("a").health = Health::NotReady;
+    cluster.end_reboots();
+    assert_eq!(cluster.reboots, ["a"]);
+
+    cluster.node("a").health = Health::Ready;
+    cluster.roll();
+    assert_eq!((cluster.reboots.len(), &*cluster.status().summary), (2, "1/1"));
+}
+
+#[test]
+fn a_rebooting_node_counts_in_the_group_the_zone_and_the_role_that_it_had() {
+    let group = json!({"name": "x", "nodeSelector": having("x"), "maxUnavailable": 1});
+    for (label, rollout) in [
+        ("x", json!({"maxUnavailable": 3, "groups": [group]})),
+        (CONTROL_PLANE, json!({"maxUnavailable": 3})),
+    ] {
+        let mut cluster = Cluster::new(&["a", "b"], json!({"rollout": rollout}));
+        cluster.label(&["a", "b"], label);
+        cluster.run();
+        cluster.node("a").labels.clear();
+        cluster.run();
+        assert_eq!(cluster.reboots, ["a"], "{label}");
+    }
+
+    let rollout = json!({"maxUnavailable": 3, "topologyKey": "zone"});
+    let mut cluster = Cluster::new(&["a", "b"], json!({"rollout": rollout}));
+    cluster.node("b").labels.insert("zone".into(), "west".into());
+    cluster.run();
+    cluster.node("a").labels.insert("zone".into(), "west".into());
+    cluster.run();
+    assert_eq!(cluster.reboots, ["a"]);
+}
+
+#[test]
+fn a_node_whose_node_is_deleted_in_its_reboot_counts_for_two_minutes_more() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.run();
+
+    cluster.snapshot.nodes.remove("a");
+    cluster.wait_seconds(119);
+    assert_eq!(cluster.reboots, ["a"]);
+    assert!(
+        cluster
+            .message()
+            .ends_with("its Node is deleted; it is written off at 2027-01-01T12:02:00Z")
+    );
+
+    cluster.wait_seconds(2);
+    assert_eq!(cluster.reboots, ["a", "b"]);
+}
+
+#[test]
+fn a_node_that_registers_anew_after_its_reboot_is_waited_for_only_until_it_is_ready() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.run();
+    (cluster.node("a").uid, cluster.node("a").managed) = ("new".into(), Default::default());
+    cluster.machine("a").agent_is_down = true;
+    cluster.run();
+    assert_eq!(cluster.reboots, ["a"]);
+
+    cluster.machine("a").agent_is_down = false;
+    cluster.end_reboots();
+    assert_eq!(cluster.reboots, ["a", "b"]);
+}
+
+#[test]
+fn the_largest_locks_fit_their_config_map() {
+    let long = |stem: String, length: usize| format!("{stem:x<length$}");
+    let names: Vec<_> = (0..DisruptionLocks::CAPACITY).map(|n| long(n.to_string(), 253)).collect();
+    let mut cluster = Cluster::new(&Vec::from_iter(names.iter().map(String::as_str)), json!({}));
+    for node in cluster.snapshot.nodes.values_mut() {
+        node.labels.insert("zone".into(), long("z".into(), 63));
+        (node.uid, node.boot_id) = (node.name[..36].into(), long("b".into(), 36));
+    }
+    let group = json!({"name": long("g".into(), 63)});
+    let rollout = json!({"maxUnavailable": "100%", "maxStaging": 1000, "topologyKey": "zone", "groups": [group]});
+    cluster.snapshot.upgrades.clear();
+    let name = long("u".into(), 253);
+    cluster.add_upgrade(&name, json!({"rollout": rollout}));
+    cluster.run();
+    cluster.snapshot.upgrades.get_mut(&name).unwrap().spec.retry_nonce = "\u{1}".repeat(128);
+    cluster.run();
+    cluster.snapshot.nodes.clear();
+    cluster.run();
+
+    let locks = &cluster.snapshot.locks.by_node;
+    let size: usize =
+        locks.iter().map(|(uid, lock)| uid.len() + json!(lock).to_string().len()).sum();
+    assert!(locks.len() > 800 && size < 1 << 20, "{} locks take {size} bytes", locks.len());
 }

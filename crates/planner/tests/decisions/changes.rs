@@ -88,3 +88,25 @@ fn deleting_an_upgrade_releases_a_draining_node() {
     assert!(cluster.snapshot.upgrades.is_empty() && cluster.snapshot.progresses.is_empty());
     assert!(cluster.is_clean() && cluster.reboots.is_empty());
 }
+
+#[test]
+fn an_upgrade_that_is_being_deleted_says_so_with_true_counts() {
+    let mut cluster = Cluster::new(&["a", "b", "c"], json!({}));
+    cluster.run();
+    cluster.end_reboots();
+
+    cluster.upgrade().deleting = true;
+    cluster.run();
+
+    assert_eq!(
+        (&*cluster.status().summary, &*cluster.condition("Reconciling")),
+        ("1/3", "True/Deleting")
+    );
+    assert!(
+        cluster
+            .message()
+            .starts_with("being deleted, once its nodes are back in service; b is rebooting")
+    );
+    cluster.roll();
+    assert!(cluster.snapshot.upgrades.is_empty() && cluster.snapshot.progresses.is_empty());
+}

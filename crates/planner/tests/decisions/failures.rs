@@ -1,6 +1,7 @@
-//! Nodes that stay silent.
+//! Nodes that stay silent, stall or report a hazard.
 
 use osupgrade_api::UpgradePhase::{Completed, Halted};
+use osupgrade_planner::snapshot::{NodeProgress, ReasonAndMessage};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -50,4 +51,45 @@ fn a_drained_node_whose_agent_has_died_is_put_back_in_service() {
     cluster.machine("a").agent_is_down = false;
     cluster.run();
     assert!(cluster.reboots.is_empty());
+}
+
+#[test]
+fn only_new_ground_counts_as_progress() {
+    const MIB: u64 = 1 << 20;
+    type BytesAtMinute = fn(u64) -> u64;
+    let cases: [(BytesAtMinute, usize); 3] = [
+        (|minute| minute * 120, 1),
+        (|minute| minute % 20 * MIB, 1),
+        (|minute| minute * MIB / 10, 0),
+    ];
+    for (bytes_done, timed_out) in cases {
+        let mut cluster = Cluster::new(&["a"], json!({}));
+        cluster.machine("a").download_hangs = true;
+        for minute in 0..60 {
+            cluster.wait(1);
+            let earlier = cluster.progress("a").clone();
+            let mut next = NodeProgress { progressed: cluster.now, ..earlier.clone() };
+            let report = next.report.as_mut().unwrap();
+            (report.bytes_done, report.bytes_total) = (bytes_done(minute), Some(1024 * MIB));
+            *cluster.progress("a") = next.following(&earlier);
+        }
+        assert_eq!(cluster.status().nodes.timed_out, timed_out);
+    }
+}
+
+#[test]
+fn after_a_trial_with_no_fallback_that_node_finishes_and_no_other_reboots() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.run();
+    cluster.boot_machines();
+    let hazard = ReasonAndMessage::new("NoFallback", "its try was not spent");
+    cluster.progress("a").report.as_mut().unwrap().not_upgradeable = Some(hazard);
+    cluster.roll();
+    cluster.end_reboots();
+    assert_eq!((cluster.phase(), &*cluster.status().summary), (Halted, "1/2"));
+    assert!(cluster.message().starts_with("a: its try was not spent") && cluster.is_clean());
+
+    cluster.progress("a").report.as_mut().unwrap().not_upgradeable = None;
+    cluster.roll();
+    assert_eq!(cluster.phase(), Completed);
 }

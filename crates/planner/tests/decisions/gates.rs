@@ -1,6 +1,7 @@
 //! Gates. The end-to-end suite has the queries themselves, against a real Prometheus.
 
 use osupgrade_api::UpgradePhase::Completed;
+use osupgrade_planner::snapshot::Health;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, having};
@@ -66,4 +67,72 @@ fn a_gate_that_is_slow_to_answer_holds_up_no_other_upgrade() {
 
     assert_eq!(cluster.reboots, ["b"]);
     assert_eq!(cluster.status_of("other").phase, Some(Completed));
+}
+
+/// `a` and `b` have reached v2, and are to go back to v1 while both gates are closed.
+fn rolled_back(fields: Value) -> Cluster {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.roll();
+    cluster.reboots.clear();
+    roll_back(&mut cluster, fields);
+    cluster
+}
+
+fn roll_back(cluster: &mut Cluster, fields: Value) {
+    let alerts = json!({"name": "alerts", "promQL": "alerts", "skipOnRollback": true});
+    let rollout = json!({"gates": [alerts, gate("storage")]});
+    cluster.prometheus.extend([("alerts", Ok(false)), ("storage", Ok(false))]);
+    cluster.edit(json!({"desiredVersion": "v1", "allowDowngradeTo": "v1", "rollout": rollout}));
+    cluster.edit(fields);
+    cluster.roll();
+}
+
+#[test]
+fn gates_hold_on_the_way_back_unless_they_are_exempt() {
+    let mut cluster = rolled_back(json!({}));
+    assert_eq!(cluster.message(), "gate storage is closed: its query returns nothing");
+
+    cluster.prometheus.insert("storage", Ok(true));
+    cluster.wait(1);
+    cluster.roll();
+    assert_eq!((cluster.phase(), cluster.reboots.len()), (Completed, 2));
+}
+
+#[test]
+fn all_gates_can_be_skipped_for_one_rollback() {
+    assert_eq!(rolled_back(json!({"skipGatesOnRollbackTo": "v1"})).reboots.len(), 2);
+    assert_eq!(rolled_back(json!({"skipGatesOnRollbackTo": "v0"})).reboots.len(), 0);
+}
+
+#[test]
+fn a_node_that_failed_on_the_bad_release_goes_back_whatever_the_gates() {
+    for fails_its_soak in [true, false] {
+        let rollout = json!({"groups": [{"name": "all", "soak": "1h"}]});
+        let mut cluster = Cluster::new(&["a", "b"], json!({"rollout": rollout}));
+        cluster.run();
+        cluster.end_reboots();
+        if fails_its_soak {
+            cluster.end_reboots();
+        }
+        cluster.node("b").health = Health::NotReady;
+        cluster.end_reboots();
+        cluster.reboots.clear();
+
+        roll_back(&mut cluster, json!({}));
+        cluster.node("b").health = Health::Ready;
+        cluster.roll();
+
+        assert_eq!(cluster.reboots, ["b"]);
+    }
+}
+
+#[test]
+fn only_a_node_that_is_going_back_skips_a_gate() {
+    let alerts = json!({"name": "alerts", "promQL": "alerts", "skipOnRollback": true});
+    let spec = json!({"allowDowngradeTo": "v2", "skipGatesOnRollbackTo": "v2", "rollout": {"gates": [alerts]}});
+    let mut cluster = Cluster::new(&["a", "b"], spec);
+    cluster.add_node("newer", "v3");
+    cluster.prometheus.insert("alerts", Ok(false));
+    cluster.roll();
+    assert_eq!(cluster.reboots, ["newer"]);
 }

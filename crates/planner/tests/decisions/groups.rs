@@ -60,3 +60,49 @@ fn a_mistyped_canary_selector_holds_up_the_rest() {
         cluster.message().starts_with("group canary has no node") && cluster.reboots.is_empty()
     );
 }
+
+#[test]
+fn a_restart_or_a_flap_that_nobody_saw_fails_the_soak() {
+    let restart = |cluster: &mut Cluster| cluster.node("canary").boot_id = "boot-3".into();
+    let flap = |cluster: &mut Cluster| cluster.node("canary").health_since = Some(cluster.now);
+    for mishap in [restart, flap] as [fn(&mut Cluster); 2] {
+        for hours_without_a_leader in [0, 2] {
+            let mut cluster = node_and_canary(&[]);
+            cluster.roll();
+
+            mishap(&mut cluster);
+            cluster.now += jiff::SignedDuration::from_hours(hours_without_a_leader);
+            cluster.wait(90);
+
+            assert_eq!(
+                (&*cluster.condition("Failing"), cluster.reboots.len()),
+                ("True/SoakFailed", 1)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_restart_after_the_soak_fails_nothing() {
+    let mut cluster = node_and_canary(&[]);
+    cluster.roll();
+    cluster.wait(61);
+    cluster.node("canary").health_since = Some(cluster.now);
+    cluster.roll();
+    assert_eq!(cluster.phase(), Completed);
+}
+
+#[test]
+fn a_canary_that_is_retried_by_deleting_its_progress_soaks_again() {
+    let mut cluster = node_and_canary(&[]);
+    cluster.roll();
+    cluster.node("canary").health = Health::NotReady;
+    cluster.wait(120);
+    cluster.node("canary").health = Health::Ready;
+
+    cluster.progress("canary").deleting = true;
+    cluster.wait(59);
+    assert_eq!(cluster.message(), "group canary soaks until 2027-01-01T15:00:00Z");
+    cluster.wait(2);
+    assert_eq!(cluster.reboots, ["canary", "a"]);
+}

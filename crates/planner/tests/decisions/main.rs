@@ -5,14 +5,20 @@
 
 mod admission;
 mod budget;
+mod catalogs;
 mod changes;
 mod cluster;
+mod control_plane;
 mod drain;
 mod failures;
 mod gates;
 mod groups;
 mod membership;
 mod pace;
+mod pod_data;
+mod restores;
 mod retries;
 mod schedule;
 mod settling;
+mod skew;
+mod status;

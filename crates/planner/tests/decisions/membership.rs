@@ -1,10 +1,10 @@
 //! Nodes that join, leave, are skipped, or are selected twice.
 
 use osupgrade_api::UpgradePhase::{Completed, Pending};
-use osupgrade_planner::snapshot::Health;
+use osupgrade_planner::snapshot::{CatalogState, Health};
 use serde_json::json;
 
-use crate::cluster::{Cluster, SKIP, having};
+use crate::cluster::{Cluster, SKIP, catalog, having, parse_catalog};
 
 #[test]
 fn no_nodes_is_never_completed() {
@@ -80,19 +80,96 @@ fn a_node_that_never_comes_back_is_written_off_by_the_skip_label() {
 }
 
 #[test]
-fn a_node_belongs_to_the_upgrade_of_highest_priority_that_has_a_target() {
+fn a_node_belongs_to_the_upgrade_of_highest_priority() {
     let mut cluster = Cluster::new(&["a", "edge"], json!({}));
     cluster.label(&["edge"], "edge");
     let edge = json!({"priority": 1, "desiredVersion": "v3", "nodeSelector": having("edge")});
     cluster.add_upgrade("edge", edge);
-    cluster.add_upgrade("typo", json!({"priority": 9, "desiredVersion": "v2.O"}));
 
     cluster.roll();
 
     let runs = Vec::from_iter(cluster.machines.values().map(|m| m.version.to_string()));
     assert_eq!((runs, cluster.reboots.len()), (vec!["v2".into(), "v3".into()], 2));
-    assert_eq!(cluster.status().nodes.skipped, 1);
-    assert!(cluster.status_of("typo").message.contains("no version v2.O"));
+    assert_eq!(
+        json!(cluster.status().skipped),
+        json!([{"node": "edge", "message": "belongs to the OSUpgrade edge"}])
+    );
+}
+
+#[test]
+fn an_upgrade_keeps_its_nodes_whatever_is_wrong_with_its_catalog() {
+    let no_image = catalog(json!({"arch": "riscv64"}));
+    let no_version = parse_catalog("images: []");
+    for broken in
+        [CatalogState::Loading, CatalogState::Unavailable("down".into()), no_image, no_version]
+    {
+        let mut cluster = Cluster::new(&["a"], json!({}));
+        cluster.add_upgrade("guard", json!({"priority": 1})).catalog = broken;
+        cluster.roll();
+        assert_eq!(
+            cluster.message(),
+            "every selected node is skipped: a belongs to the OSUpgrade guard"
+        );
+    }
+}
+
+#[test]
+fn in_a_tie_neither_upgrade_moves_the_node_and_both_say_so() {
+    let mut cluster =
+        Cluster::new(&["a", "b"], json!({"paused": true, "nodeSelector": having("x")}));
+    cluster.label(&["a"], "x");
+    cluster.wait(1);
+
+    cluster.add_upgrade("newer", json!({}));
+    cluster.roll();
+    assert_eq!(cluster.reboots, ["b"]);
+    let tie = |other| {
+        format!(
+            "a is also selected by the OSUpgrade {other}, at the same priority, so neither moves it; \
+         change a nodeSelector or a priority"
+        )
+    };
+    assert_eq!(cluster.status_of("newer").message, tie("fleet"));
+    assert_eq!(cluster.message(), format!("paused by spec.paused; {}", tie("newer")));
+    assert_eq!(cluster.condition("Upgradeable"), "False/PriorityTie");
+
+    cluster.edit(json!({"paused": false}));
+    cluster.roll();
+    assert_eq!(cluster.reboots, ["b"]);
+
+    cluster.edit(json!({"priority": 1}));
+    cluster.roll();
+    assert!(cluster.phase() == Completed && cluster.is_clean());
+}
+
+#[test]
+fn a_tie_puts_a_draining_node_back_in_service() {
+    let mut cluster = Cluster::new(&["a"], json!({"drain": {"loadBalancerDelay": "1m"}}));
+    cluster.run();
+    cluster.add_upgrade("newer", json!({}));
+    cluster.wait(2);
+    assert!(cluster.is_clean() && cluster.reboots.is_empty());
+}
+
+#[test]
+fn an_upgrade_that_cannot_be_decoded_keeps_its_nodes_and_no_others() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.label(&["a"], "x");
+    let guard = cluster.add_upgrade("guard", json!({"priority": 100, "nodeSelector": having("x")}));
+    guard.undecodable = Some("rollout.freezes[0].end: out of range".into());
+    cluster.roll();
+    assert_eq!((cluster.phase(), cluster.reboots.join(",")), (Completed, "b".into()));
+}
+
+#[test]
+fn a_windows_node_is_skipped_with_the_reason() {
+    let mut cluster = Cluster::new(&["a", "windows"], json!({}));
+    cluster.node("windows").labels.insert("kubernetes.io/os".into(), "windows".into());
+    cluster.node("windows").health = Health::NotReady;
+    cluster.machine("windows").agent_is_down = true;
+    cluster.roll();
+    assert_eq!((cluster.phase(), &*cluster.status().summary), (Completed, "1/1"));
+    assert_eq!(cluster.status().skipped[0].message, "does not run Linux");
 }
 
 #[test]

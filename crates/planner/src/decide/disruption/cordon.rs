@@ -7,7 +7,7 @@ use crate::snapshot::{LockStep, Needs};
 
 pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
     let fields = &node.node.managed;
-    node_fields::cordoned(fields, node.lock, is_only_node(node)) == *fields
+    node_fields::cordoned(node.cluster, fields, node.lock) == *fields
 }
 
 /// The lock was taken on the word of a cache that may have missed another node's outage. So the
@@ -17,9 +17,5 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
         return node.goto(LockStep::Withdrawing);
     }
     let Some(seen) = node.cluster.seen(node.lock) else { return Ok(StepResult::default()) };
-    Ok(write::cordon(node.fresh()?, seen, is_only_node(node)).into())
-}
-
-fn is_only_node(node: &LockedNode<'_>) -> bool {
-    node.cluster.nodes.len() == 1
+    Ok(write::cordon(node.cluster, node.fresh()?, seen).into())
 }

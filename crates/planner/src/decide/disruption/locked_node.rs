@@ -67,6 +67,7 @@ impl<'a> LockedNode<'a> {
     pub(super) fn owner_wanting_reboot(&self) -> Option<Owner<'a>> {
         self.owner.filter(|Owner { rollout, node, .. }| {
             node.state == NodeState::Staged
+                && node.may_be_moved()
                 && self.is_annotated()
                 && rollout.stop.as_ref().is_none_or(Blocker::lets_drains_finish)
                 && rollout.closed_window.is_none()

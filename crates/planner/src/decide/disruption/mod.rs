@@ -5,6 +5,7 @@
 //! next plan until it asks for a transition. [`step`] below is the table of which one runs when.
 
 mod cordon;
+mod deleted_node;
 mod drain;
 mod lock;
 mod locked_node;
@@ -13,22 +14,24 @@ mod pre_drain;
 mod reboot;
 mod release;
 mod step_result;
+mod verify;
+mod volumes;
 
 use std::collections::HashMap;
-
-pub(super) use post_boot::unready_daemon_sets;
 
 use self::locked_node::{LockedNode, Owner};
 use self::step_result::{StepResult, Transition};
 use super::decisions::Decisions;
 use super::write;
-use crate::rollout::{Blocker, RolloutState};
+use crate::rollout::{Blocker, RolloutState, names};
 use crate::snapshot::{LockStep, Needs, NodeProgress};
 
 /// `Err` is for a step that has to have something read before it can decide.
 fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
     match node.lock.step {
         LockStep::Locked if !node.is_annotated() => lock::step(node),
+        LockStep::Locked if !verify::is_done(node) => before_reboot(node, verify::step),
+        LockStep::Locked if !cordon::is_done(node) => before_reboot(node, cordon::step),
         LockStep::Locked | LockStep::Cordoned => before_reboot(node, pre_drain::step),
         LockStep::Draining => before_reboot(node, drain::step),
         LockStep::Rebooting => reboot::step(node),
@@ -37,8 +40,7 @@ fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
     }
 }
 
-/// What all steps before the reboot share. They run only while the reboot is still wanted, and only
-/// on a cordoned node, so a cordon that someone has lifted is set again.
+/// What all steps before the reboot share: they run only while the reboot is still wanted.
 fn before_reboot<'a>(
     node: &LockedNode<'a>,
     step: fn(&LockedNode<'a>, Owner<'a>) -> Result<StepResult<'a>, Needs>,
@@ -46,15 +48,16 @@ fn before_reboot<'a>(
     if node.progress.is_some_and(|p| p.spec.hold_at.is_none() || p.has_attempted()) {
         return node.goto(LockStep::Rebooting);
     }
-    match node.owner_wanting_reboot() {
-        None => node.goto(LockStep::Withdrawing),
+    let Some(owner) = node.owner_wanting_reboot() else { return node.goto(LockStep::Withdrawing) };
+    if owner.rollout.stop == Some(Blocker::CatalogLoading) {
         // The catalog may turn out to block this version.
-        Some(owner) if owner.rollout.stop == Some(Blocker::CatalogLoading) => {
-            Ok(StepResult::default())
-        }
-        Some(owner) if !cordon::is_done(node) => cordon::step(node, owner),
-        Some(owner) => step(node, owner),
+        return Ok(StepResult::default());
     }
+    if node.lock.step != LockStep::Locked && !cordon::is_done(node) {
+        // Someone has lifted the cordon, and new pods may have come. The drain starts over.
+        return node.goto(LockStep::Locked);
+    }
+    Ok(step(node, owner)?.watching_catalog(owner.rollout.upgrade, node.now))
 }
 
 pub(super) fn advance_all<'a>(decisions: &mut Decisions<'a>, rollouts: &'a [RolloutState<'a>]) {
@@ -65,19 +68,16 @@ pub(super) fn advance_all<'a>(decisions: &mut Decisions<'a>, rollouts: &'a [Roll
     let by_uid: HashMap<&str, &NodeProgress> =
         cluster.progresses.values().map(|progress| (progress.uid.as_str(), progress)).collect();
     for (uid, lock) in &cluster.locks.by_node {
-        match cluster.node_or_gone(&lock.node, uid) {
-            Ok(node) => {
-                let progress = by_uid.get(lock.progress_uid.as_str()).copied();
+        let progress = by_uid.get(lock.progress_uid.as_str()).copied();
+        let outcome = match cluster.node(&lock.node, uid) {
+            Some(node) => {
                 let node = LockedNode::new(cluster, rollouts, lock, node, progress, now);
                 record_nonce(decisions, &node);
-                match step(&node) {
-                    Ok(result) => apply(decisions, &node, result),
-                    Err(needs) => decisions.need(needs),
-                }
+                step(&node).map(|result| apply(decisions, &node, result))
             }
-            Err(Ok(gone)) => drop(decisions.locks.remove(gone.uid())),
-            Err(Err(needs)) => decisions.need(needs),
-        }
+            None => deleted_node::decide(decisions, uid, lock, progress),
+        };
+        outcome.unwrap_or_else(|needs| decisions.need(needs));
     }
 }
 
@@ -85,7 +85,9 @@ pub(super) fn advance_all<'a>(decisions: &mut Decisions<'a>, rollouts: &'a [Roll
 /// OSUpgradeProgress cannot be written. The lock records the new nonce, or it would look like a
 /// request to retry a failure that this node has later.
 fn record_nonce(decisions: &mut Decisions<'_>, node: &LockedNode<'_>) {
-    let Some(owner) = node.owner else { return };
+    let Some(owner) = node.owner.filter(|o| o.rollout.upgrade.undecodable.is_none()) else {
+        return;
+    };
     let nonce = &owner.rollout.spec.retry_nonce;
     if owner.node.has_seen_nonce(nonce) || owner.progress.failure().is_some() {
         return;
@@ -93,15 +95,16 @@ fn record_nonce(decisions: &mut Decisions<'_>, node: &LockedNode<'_>) {
     match node.fresh() {
         Ok(fresh) => {
             let lock = decisions.locks.entry(fresh.uid.clone());
-            lock.and_modify(|lock| lock.nonce = Some(nonce.clone()));
+            lock.and_modify(|lock| lock.nonce = Some(names::digest(nonce)));
         }
         Err(needs) => decisions.need(needs),
     }
 }
 
 fn apply(decisions: &mut Decisions<'_>, node: &LockedNode<'_>, result: StepResult<'_>) {
-    let StepResult { writes, wait, transition, recheck } = result;
+    let StepResult { needs, writes, wait, transition, recheck } = result;
     let uid = &node.node.uid;
+    decisions.need(needs);
     writes.into_iter().for_each(|write| decisions.write(write));
     recheck.into_iter().for_each(|at| decisions.recheck_at(at));
     decisions.waits.extend(wait.map(|wait| (uid.clone(), wait)));
@@ -109,7 +112,11 @@ fn apply(decisions: &mut Decisions<'_>, node: &LockedNode<'_>, result: StepResul
         None => {}
         Some(Transition::Goto(_, step) | Transition::Advance(step)) => {
             let lock = decisions.locks.entry(uid.clone());
-            lock.and_modify(|lock| (lock.step, lock.since) = (step, node.now));
+            lock.and_modify(|lock| {
+                // The node served until its cordon, so its time out of service counts from there.
+                let started = if lock.step == LockStep::Locked { node.now } else { lock.started };
+                (lock.step, lock.since, lock.started) = (step, node.now, started);
+            });
         }
         Some(Transition::Fail(fresh, progress, why)) => {
             decisions.write(write::abort(fresh, progress, why));

@@ -9,7 +9,7 @@ use crate::snapshot::{LockStep, Needs, after};
 pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepResult<'a>, Needs> {
     let spec = &owner.rollout.spec.drain;
     let delay = spec.load_balancer_delay;
-    if delay.get().is_zero() && spec.wait_for_pods.is_none() {
+    if delay.get().is_zero() && !pods::awaits_any(spec) {
         return Ok(Transition::Advance(LockStep::Draining).into());
     }
     if node.lock.step == LockStep::Locked {
@@ -22,7 +22,7 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
         return Ok(StepResult::waiting(message).recheck_at(end));
     }
     let (list, expires) = node.pods()?;
-    Ok(match &pods::awaited(spec, &list.items)[..] {
+    Ok(match &pods::awaited(spec, &list.items, node.now)[..] {
         [] => Transition::Advance(LockStep::Draining).into(),
         awaited => {
             let message = format!("waiting for {} to finish", listing(awaited));

@@ -2,12 +2,16 @@ use jiff::Timestamp;
 
 use crate::decide::decisions::WaitMessage;
 use crate::decide::write::Write;
-use crate::snapshot::{Fresh, LockStep, NodeProgress, ReasonAndMessage};
+use crate::snapshot::{
+    CatalogState, Fresh, LockStep, Needs, NodeProgress, ReasonAndMessage, Upgrade,
+};
 
 /// What a step wants. It can want several things at once: a drain evicts pods and waits for them.
 #[derive(Default)]
 #[must_use]
 pub(super) struct StepResult<'a> {
+    /// What to read for a later plan. A step that cannot decide without a read returns `Err` instead.
+    pub(super) needs: Needs,
     pub(super) writes: Vec<Write>,
     pub(super) wait: Option<WaitMessage>,
     pub(super) transition: Option<Transition<'a>>,
@@ -52,6 +56,14 @@ impl StepResult<'_> {
     pub(super) fn writing(mut self, writes: impl IntoIterator<Item = Write>) -> Self {
         self.writes.extend(writes);
         self
+    }
+
+    /// Keeps the catalog recent, so that a long drain ends if the publisher blocks the target.
+    pub(super) fn watching_catalog(mut self, upgrade: &Upgrade, now: Timestamp) -> Self {
+        let is_readable = matches!(upgrade.catalog, CatalogState::Ready(_));
+        let Some(expires) = upgrade.catalog_expires().filter(|_| is_readable) else { return self };
+        self.needs.0.extend(upgrade.require_recent_catalog(None, now).err().unwrap_or_default().0);
+        if now < expires { self.recheck_at(expires) } else { self }
     }
 
     /// Runs the step again at this time, or at an earlier one that was asked for.

@@ -11,12 +11,20 @@ pub(crate) struct Machine {
     pub(crate) boots: u32,
     pub(crate) agent_is_down: bool,
     pub(crate) download_hangs: bool,
+    /// Whether reading its slot back takes until the test says otherwise.
+    pub(crate) read_back_hangs: bool,
 }
 
 impl Machine {
     pub(super) fn running(version: &str) -> Self {
         let version = version.parse().unwrap();
-        Self { version, boots: 1, agent_is_down: false, download_hangs: false }
+        Self {
+            version,
+            boots: 1,
+            agent_is_down: false,
+            download_hangs: false,
+            read_back_hangs: false,
+        }
     }
 
     pub(super) fn boot_id(&self) -> String {
@@ -36,6 +44,9 @@ impl Machine {
             }
             (_, Some(Hold::Download)) => (Phase::Pending, because("Held")),
             (_, Some(_)) if self.download_hangs => (Phase::Writing, because("Writing")),
+            (_, Some(_)) if self.read_back_hangs && !spec.verify_nonce.is_empty() => {
+                (Phase::Verifying, because("Verifying"))
+            }
             (_, Some(_)) => (Phase::Staged, because("Held")),
             (_, None) => (Phase::Rebooting, because("Rebooting")),
         }
@@ -51,7 +62,10 @@ impl Cluster {
             let Some(machine) = self.machines.get(name).filter(|m| !m.agent_is_down) else {
                 continue;
             };
-            if progress.rebooting || progress.phase().is_some_and(Phase::is_finished) {
+            if progress.is_orphan
+                || progress.rebooting
+                || progress.phase().is_some_and(Phase::is_finished)
+            {
                 continue;
             }
             let (phase, why) = machine.next_phase(progress);

@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use osupgrade_api::{OSUpgradeStatus, Phase, UpgradePhase, condition};
-use osupgrade_catalog::Catalog;
+use osupgrade_api::{LabelSelector, OSUpgradeStatus, Phase, UpgradePhase, condition};
+use osupgrade_catalog::{Catalog, KubernetesVersion};
 use osupgrade_planner::snapshot::{
-    CatalogState, ClusterSnapshot, Health, ManagedNodeFields, Node, NodeProgress, Pdb, Pod,
-    PodKind, PromQuery, ReasonAndMessage, Upgrade,
+    Attachment, CatalogRead, CatalogState, ClusterSnapshot, Health, ImageUrls, ManagedNodeFields,
+    Node, NodeProgress, Pdb, Pod, PodKind, PodOwner, PromQuery, Query, ReasonAndMessage, Upgrade,
 };
+use osupgrade_planner::{Preview, preview};
 use serde_json::{Value, json};
 
 use self::machine::Machine;
@@ -31,7 +32,18 @@ pub(crate) struct Cluster {
     pub(crate) pods: BTreeMap<String, Vec<Pod>>,
     /// The pods that stay Terminating once they are evicted, by name.
     pub(crate) slow_pods: Vec<&'static str>,
+    /// The pods whose replacement lands on the same node, by name.
+    pub(crate) returning_pods: Vec<&'static str>,
     pub(crate) pdbs: Vec<Pdb>,
+    /// By node.
+    pub(crate) attachments: BTreeMap<String, Vec<Attachment>>,
+    /// The DaemonSets that do not want a pod on every node.
+    pub(crate) daemon_sets: BTreeMap<&'static str, Vec<LabelSelector>>,
+    pub(crate) api_server: Option<KubernetesVersion>,
+    pub(crate) image_urls: ImageUrls,
+    /// What the catalog's URL serves, once [`Self::serve_catalog`] has given it one.
+    pub(crate) served_catalog: Option<CatalogState>,
+    pub(crate) failing_queries: Vec<Query>,
     /// What Prometheus answers to each query. It never answers any other.
     pub(crate) prometheus: BTreeMap<&'static str, Result<bool, String>>,
 
@@ -54,6 +66,7 @@ impl Cluster {
     /// Nodes on v1, and the OSUpgrade `fleet` to v2 with these further fields. It is a Friday, at noon.
     pub(crate) fn new(nodes: &[&str], spec: Value) -> Self {
         let mut cluster = Self { now: "2027-01-01T12:00Z".parse().unwrap(), ..Self::default() };
+        cluster.snapshot.locks.resource_version = "1".into();
         nodes.iter().for_each(|name| cluster.add_node(name, "v1"));
         cluster.add_upgrade("fleet", spec);
         cluster
@@ -71,7 +84,6 @@ impl Cluster {
     pub(crate) fn add_upgrade(&mut self, name: &str, spec: Value) -> &mut Upgrade {
         let mut upgrade = Upgrade { name: name.into(), uid: self.new_uid(), ..Upgrade::default() };
         (upgrade.spec.desired_version, upgrade.catalog) = ("v2".into(), catalog(json!({})));
-        upgrade.created = self.now;
         replace_fields(&mut upgrade, spec);
         self.snapshot.upgrades.entry(name.into()).insert_entry(upgrade).into_mut()
     }
@@ -104,6 +116,34 @@ impl Cluster {
         let (namespace, pdb) = ("default".into(), Pdb::default());
         self.pdbs.push(Pdb { namespace, name: name.into(), selector, ..pdb });
         self.add_pod(name, node)
+    }
+
+    /// A Ready static pod of the control plane.
+    pub(crate) fn add_static_pod(&mut self, name: &str, node: &str) -> &mut Pod {
+        let pod = self.add_pod(name, node);
+        (pod.kind, pod.owner) = (PodKind::Static { control_plane: true }, PodOwner::Other);
+        pod
+    }
+
+    /// Makes `fleet`'s catalog one at a URL, which has just been read.
+    pub(crate) fn serve_catalog(&mut self) {
+        self.served_catalog = Some(self.upgrade().catalog.clone());
+        self.upgrade().catalog_read = Some(CatalogRead { started: self.now, ended: self.now });
+    }
+
+    /// Sets the version of the API server and of every kubelet.
+    pub(crate) fn run_kubernetes(&mut self, version: &str) {
+        self.api_server = version.parse().ok();
+        (self.snapshot.api_server, self.snapshot.api_server_read) = (self.api_server, self.now);
+        self.snapshot.nodes.values_mut().for_each(|node| node.kubelet = self.api_server);
+    }
+
+    /// Deletes `fleet` with no clean-up and creates it again, as Velero restores it: with a new UID,
+    /// no status, and no OSUpgradeProgress.
+    pub(crate) fn restore_from_backup(&mut self) {
+        let uid = self.new_uid();
+        (self.upgrade().uid, self.upgrade().status) = (uid, OSUpgradeStatus::default());
+        self.snapshot.progresses.clear();
     }
 
     pub(crate) fn remove_pod(&mut self, name: &str) {
@@ -165,6 +205,26 @@ impl Cluster {
     pub(crate) fn is_clean(&self) -> bool {
         self.snapshot.locks.by_node.is_empty()
             && self.snapshot.nodes.values().all(|n| n.managed == ManagedNodeFields::default())
+    }
+
+    /// What `kubectl osupgrade plan` shows for `fleet`.
+    pub(crate) fn preview(&self) -> Preview {
+        let mut snapshot =
+            ClusterSnapshot { pdbs: Some(self.pdbs.clone()), ..self.snapshot.clone() };
+        for node in self.snapshot.nodes.keys() {
+            snapshot.set_pods(
+                node.clone(),
+                self.pods.get(node).cloned().unwrap_or_default(),
+                self.now,
+            );
+        }
+        preview(&snapshot, "fleet", self.now)
+    }
+
+    /// What the preview says would hold up the drains.
+    pub(crate) fn drain_blockers(&self) -> Vec<String> {
+        let nodes = self.preview().groups.into_iter().flat_map(|group| group.nodes);
+        nodes.flat_map(|node| node.blockers).collect()
     }
 
     /// Lets the controller and the agents do all that they can without a reboot ending.

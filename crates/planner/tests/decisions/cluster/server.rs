@@ -1,9 +1,10 @@
 //! One pass of the controller, with the API server and Prometheus that answer it.
 
 use jiff::SignedDuration;
-use osupgrade_api::label;
+use osupgrade_api::{LabelSelector, label};
 use osupgrade_planner::snapshot::{
-    DisruptionLocks, Eviction, GateAnswer, ManagedNodeFields, NodeProgress, PodList, Query,
+    Attachments, CatalogRead, DisruptionLocks, Eviction, GateAnswer, ManagedNodeFields,
+    NodeProgress, Pod, Query,
 };
 use osupgrade_planner::{Action, Plan, plan};
 
@@ -43,10 +44,38 @@ impl Cluster {
 
     /// Returns whether the snapshot has the answer now.
     fn answer(&mut self, query: &Query) -> bool {
+        if self.failing_queries.contains(query) {
+            return self
+                .snapshot
+                .failed_queries
+                .insert(query.clone(), "forbidden".into())
+                .is_none();
+        }
         match query.clone() {
             Query::Fresh(node) => _ = self.snapshot.freshly_read.insert(node),
             Query::Pods(node) => self.list_pods(node),
             Query::Pdbs => self.snapshot.pdbs = Some(self.pdbs.clone()),
+            Query::Attachments(node) => {
+                let items = self.attachments.get(&node).cloned().unwrap_or_default();
+                self.snapshot.attachments.insert(node, Attachments { at: self.now, items });
+            }
+            Query::DaemonSet(name) => {
+                let everywhere = vec![LabelSelector::default()];
+                let selectors = self.daemon_sets.get(name.as_str()).cloned().unwrap_or(everywhere);
+                self.snapshot.daemon_sets.insert(name, selectors);
+            }
+            Query::ApiServerVersion => {
+                (self.snapshot.api_server, self.snapshot.api_server_read) =
+                    (self.api_server, self.now);
+            }
+            Query::ImageUrls => {
+                self.snapshot.image_urls = Some((self.image_urls.clone(), self.now))
+            }
+            Query::Catalog(name) => {
+                let upgrade = self.snapshot.upgrades.get_mut(&name).unwrap();
+                upgrade.catalog = self.served_catalog.clone().unwrap();
+                upgrade.catalog_read = Some(CatalogRead { started: self.now, ended: self.now });
+            }
             Query::PromQl(query) => {
                 self.unanswered.insert(query);
                 return false;
@@ -57,7 +86,7 @@ impl Cluster {
 
     fn list_pods(&mut self, node: String) {
         let items = self.pods.get(&node).cloned().unwrap_or_default();
-        self.snapshot.pods.insert(node, PodList { at: self.now, items });
+        self.snapshot.set_pods(node, items, self.now);
     }
 
     fn answer_gates(&mut self) -> bool {
@@ -117,13 +146,26 @@ impl Cluster {
             Action::DeleteProgress { name, .. } => {
                 snapshot.progresses.get_mut(&name).unwrap().deleting = true;
             }
-            Action::RemoveProgressFinalizer { name, .. } => _ = snapshot.progresses.remove(&name),
+            Action::RemoveProgressFinalizer { name, .. } => {
+                snapshot
+                    .progresses
+                    .get_mut(&name)
+                    .unwrap()
+                    .finalizers
+                    .retain(|f| f != label::FINALIZER);
+                snapshot.progresses.retain(|_, p| !(p.deleting && p.finalizers.is_empty()));
+                snapshot.last_progress_removal = Some(self.now);
+            }
+            Action::WriteImageUrls(urls) => {
+                snapshot.image_urls = Some((urls.clone(), self.now));
+                self.image_urls = urls;
+            }
             Action::WriteLocks { resource_version, by_node } => {
-                let resource_version = (resource_version.parse().unwrap_or(0) + 1).to_string();
+                let resource_version = (resource_version.parse::<u32>().unwrap() + 1).to_string();
                 snapshot.set_locks(DisruptionLocks { resource_version, by_node }, self.now);
             }
             Action::PatchNode { name, fields, .. } => self.patch_node(&name, fields),
-            Action::Evict { uid, .. } => self.evict(uid),
+            Action::Evict { node, uid, .. } => self.evict(node, uid),
         }
     }
 
@@ -138,17 +180,21 @@ impl Cluster {
         }
     }
 
-    fn evict(&mut self, uid: String) {
+    fn evict(&mut self, node: String, uid: String) {
         let pod = self.pods.values_mut().flatten().find(|pod| pod.uid == uid).unwrap();
         let pdb = self.pdbs.iter().find(|pdb| pdb.covers(pod) && pdb.disruptions_allowed < 1);
         let refusal = pdb.map(|pdb| format!("the budget {} forbids it", pdb.name));
         if refusal.is_none() {
-            pod.terminating = true;
+            pod.deleted = Some(self.now);
             self.evicted.push(pod.name.clone());
+            let replacement = Pod { uid: format!("{uid}+"), deleted: None, ..pod.clone() };
             if !self.slow_pods.contains(&pod.name.as_str()) {
                 self.pods.values_mut().for_each(|pods| pods.retain(|pod| pod.uid != uid));
             }
+            if self.returning_pods.contains(&replacement.name.as_str()) {
+                self.pods.entry(node.clone()).or_default().push(replacement);
+            }
         }
-        self.snapshot.evictions.insert(uid, Eviction { at: self.now, refusal });
+        self.snapshot.evictions.insert(uid, Eviction { node, at: self.now, refusal });
     }
 }

@@ -1,6 +1,6 @@
 //! Names and labels for OSUpgradeProgresses, valid and distinct however long their parts are.
 
-use ring::digest::{SHA256, digest};
+use ring::digest::SHA256;
 
 use crate::snapshot::{Node, Upgrade};
 
@@ -9,20 +9,21 @@ const LABEL_LIMIT: usize = 63;
 
 /// `fleet-edge-7-3f9a2c`. The hash is of both UIDs, so nothing left over from an earlier upgrade
 /// or Node of the same name, and no object written by hand, is in the way.
-pub(super) fn progress_name(upgrade: &Upgrade, node: &Node) -> String {
+pub(crate) fn progress_name(upgrade: &Upgrade, node: &Node) -> String {
     let stem = format!("{}-{}", upgrade.name, node.name);
-    let hash = hash(&format!("{}/{}", upgrade.uid, node.uid));
+    let hash = digest(&format!("{}/{}", upgrade.uid, node.uid));
     let name = format!("{stem}-{}", &hash[..6]);
     if name.len() <= NAME_LIMIT { name } else { shorten(&stem, &hash, NAME_LIMIT) }
 }
 
 /// An upgrade's name as the value of a label.
 pub fn label_value(name: &str) -> String {
-    if name.len() <= LABEL_LIMIT { name.into() } else { shorten(name, &hash(name), LABEL_LIMIT) }
+    if name.len() <= LABEL_LIMIT { name.into() } else { shorten(name, &digest(name), LABEL_LIMIT) }
 }
 
-fn hash(text: &str) -> String {
-    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8])
+/// Sixteen hex digits.
+pub(crate) fn digest(text: &str) -> String {
+    hex::encode(&ring::digest::digest(&SHA256, text.as_bytes()).as_ref()[..8])
 }
 
 fn shorten(text: &str, hash: &str, limit: usize) -> String {

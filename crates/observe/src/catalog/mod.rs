@@ -1,6 +1,9 @@
 //! Reads a catalog from where `spec.catalog` says it is.
 
+mod access;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
@@ -9,6 +12,7 @@ use osupgrade_catalog::{Catalog, MAX_CATALOG_BYTES, redact_url};
 use osupgrade_fetch::{Credentials, DocumentRequest};
 use osupgrade_planner::snapshot::CatalogState;
 use osupgrade_service::deadline;
+use url::Url;
 
 /// Reads one source.
 pub struct CatalogReader {
@@ -17,18 +21,38 @@ pub struct CatalogReader {
     spec: CatalogSource,
     /// What was read last, and its ETag or resource_version.
     known: Option<(String, CatalogState)>,
+    retry_after: Option<Duration>,
 }
 
 impl CatalogReader {
     pub fn new(client: Client, http: osupgrade_fetch::Client, spec: CatalogSource) -> Self {
-        Self { client, http, spec, known: None }
+        Self { client, http, spec, known: None, retry_after: None }
+    }
+
+    /// How long the server asked to be left alone, when it refused the last read.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Names the catalog, for a message.
+    pub fn describe(&self) -> String {
+        let namespace = self.client.default_namespace();
+        match &self.spec.config_map_ref {
+            _ if !self.spec.url.is_empty() => {
+                format!("the catalog at {}", redact_url(&self.spec.url))
+            }
+            Some(map) if !map.name.is_empty() => {
+                format!("the catalog in the ConfigMap {namespace}/{}", map.name)
+            }
+            _ => "the inline catalog".into(),
+        }
     }
 
     pub async fn read(&mut self) -> CatalogState {
         let read = match self.spec.config_map_ref.clone() {
             _ if !self.spec.url.is_empty() => self.read_url().await,
             Some(reference) if !reference.name.is_empty() => self.read_config_map(&reference).await,
-            _ => Ok(parse("the inline catalog".into(), self.spec.inline.clone().into()).await),
+            _ => Ok(parse(self.describe(), self.spec.inline.clone().into()).await),
         };
         read.unwrap_or_else(CatalogState::Unavailable)
     }
@@ -52,7 +76,7 @@ impl CatalogReader {
         let mut data = map.data.unwrap_or_default();
         let binary = || Some(map.binary_data?.remove(key)?.0);
         let source = match data.remove(key).map(String::into_bytes).or_else(binary) {
-            Some(text) => parse(format!("the catalog in {origin}"), text).await,
+            Some(text) => parse(self.describe(), text).await,
             None => CatalogState::Invalid(format!(
                 "{origin} has no key {key:?}; set configMapRef.key to one of {:?}",
                 data.keys().take(10).collect::<Vec<_>>()
@@ -63,45 +87,35 @@ impl CatalogReader {
     }
 
     async fn read_url(&mut self) -> Result<CatalogState, String> {
+        let url = match access::url(&self.spec) {
+            Ok(url) => url,
+            Err(problem) => return Ok(CatalogState::Invalid(problem)),
+        };
         let credentials = match &self.spec.secret_ref {
-            Some(secret) => Some(self.credentials(&secret.name).await?),
+            Some(secret) => Some(self.credentials(&secret.name, &url).await?),
             None => None,
         };
         let etag = self.known.as_ref().map(|(etag, _)| etag.as_str());
         let request =
             DocumentRequest { limit: MAX_CATALOG_BYTES, etag, credentials: credentials.as_ref() };
         let fetched = self.http.document(&self.spec.url, &request).await;
+        self.retry_after = fetched.as_ref().err().and_then(|error| error.retry_after());
         let Some(document) =
             fetched.map_err(|error| format!("cannot read the catalog: {error}"))?
         else {
             return Ok(self.known.clone().map(|(_, source)| source).unwrap_or_default());
         };
-        let source =
-            parse(format!("the catalog at {}", redact_url(&self.spec.url)), document.body).await;
+        let source = parse(self.describe(), document.body).await;
         self.known = document.etag.map(|etag| (etag, source.clone()));
         Ok(source)
     }
 
-    async fn credentials(&self, name: &str) -> Result<Credentials, String> {
+    async fn credentials(&self, name: &str, url: &Url) -> Result<Credentials, String> {
         let origin = format!("the Secret {}/{name}", self.client.default_namespace());
-        let api = Api::<Secret>::default_namespaced(self.client.clone());
-        let secret = deadline(api.get(name))
-            .await
-            .map_err(|error| format!("cannot read {origin}: {error}"))?;
-        let data = secret.data.unwrap_or_default();
-        // `echo` leaves a newline, which is no part of the secret.
-        let text = |key: &str| {
-            Some(
-                String::from_utf8_lossy(&data.get(key)?.0)
-                    .trim_end_matches(['\r', '\n'])
-                    .to_owned(),
-            )
-        };
-        match (text("token"), text("username"), text("password")) {
-            (Some(token), _, _) => Ok(Credentials::Bearer(token)),
-            (None, Some(username), Some(password)) => Ok(Credentials::Basic { username, password }),
-            _ => Err(format!("{origin} needs the key token, or the keys username and password")),
-        }
+        let secret =
+            deadline(Api::<Secret>::default_namespaced(self.client.clone()).get(name)).await;
+        let secret = secret.map_err(|error| format!("cannot read {origin}: {error}"))?;
+        access::credentials(secret, &origin, url)
     }
 }
 
