@@ -68,15 +68,15 @@ impl Activity {
         let rate = self.rate?;
         let speed = match rate {
             ..10_000 => format!("{rate} B/s"),
-            ..10_000_000 => format!("{} KiB/s", rate >> 10),
+            10_000..10_000_000 => format!("{} KiB/s", rate >> 10),
             _ => format!("{} MiB/s", rate >> 20),
         };
         let left = self.total.and_then(|total| total.saturating_sub(self.done).checked_div(rate));
         Some(match left {
             None => speed,
             Some(seconds @ ..120) => format!("{speed}, about {seconds}s left"),
-            Some(seconds @ ..7200) => format!("{speed}, about {}m left", seconds / 60),
-            Some(seconds @ ..172_800) => format!("{speed}, about {}h left", seconds / 3600),
+            Some(seconds @ 120..7200) => format!("{speed}, about {}m left", seconds / 60),
+            Some(seconds @ 7200..172_800) => format!("{speed}, about {}h left", seconds / 3600),
             Some(seconds) => format!("{speed}, about {} days left", seconds / 86_400),
         })
     }
