@@ -10,10 +10,21 @@ groups:
           summary: The upgrade {{ $labels.upgrade }} has halted.
           description: "`kubectl get osupgrade {{ $labels.upgrade }}` says why."
 
-      # A wait for a window, an approval or a soak has the phase Waiting, and is no stall.
+      # Only a freeze, a window, an approval and a soak are planned waits. A reason that a later
+      # release adds is not, so it alerts.
+      - alert: OSUpgradeBlocked
+        expr: max by (upgrade, reason) (osupgrade_wait{reason!~"Frozen|OutsideWindow|ApprovalRequired|Soaking"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The upgrade {{ $labels.upgrade }} has waited 30 minutes with the reason {{ $labels.reason }}.
+          description: "`kubectl get osupgrade {{ $labels.upgrade }}` names what is in the way."
+
+      # This also catches a rollout whose phase or reason keeps changing while no node gets done.
       - alert: OSUpgradeStalled
         expr: |
-          max by (upgrade) (osupgrade_info{phase=~"Pending|Progressing"}) == 1
+          max by (upgrade) (osupgrade_info{phase=~"Pending|Progressing|Waiting"}) == 1
+          unless max by (upgrade) (osupgrade_wait{reason=~"Frozen|OutsideWindow|ApprovalRequired|Soaking"}) == 1
           unless
             max by (upgrade) (sum by (upgrade, instance) (osupgrade_nodes{state="done"}))
           != max by (upgrade) (sum by (upgrade, instance) (osupgrade_nodes{state="done"} offset 10m))

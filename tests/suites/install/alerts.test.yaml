@@ -26,16 +26,55 @@ tests:
       - {series: 'osupgrade_info{upgrade="slow",phase="Progressing"}', values: 1x200}
       - {series: 'osupgrade_nodes{upgrade="slow",state="done"}', values: 1x90 2x110}
       - {series: 'osupgrade_info{upgrade="weekend",phase="Waiting"}', values: 1x200}
+      - {series: 'osupgrade_wait{upgrade="weekend",reason="OutsideWindow"}', values: 1x200}
+      - {series: 'osupgrade_info{upgrade="holiday",phase="Pending"}', values: 1x200}
+      - {series: 'osupgrade_wait{upgrade="holiday",reason="Frozen"}', values: 1x200}
+      - {series: 'osupgrade_info{upgrade="gated",phase="Waiting"}', values: 1x200}
+      - {series: 'osupgrade_wait{upgrade="gated",reason="GateClosed"}', values: 1x200}
       - {series: 'osupgrade_nodes{upgrade="weekend",state="done"}', values: 3x200}
     alert_rule_test:
       - {alertname: OSUpgradeStalled, eval_time: 115m}
       - alertname: OSUpgradeStalled
         eval_time: 180m
         exp_alerts:
+          - exp_labels: {upgrade: gated, severity: warning}
+            exp_annotations:
+              summary: The upgrade gated has finished no node for two hours.
+              description: "`kubectl get osupgrade gated` says what it waits for."
           - exp_labels: {upgrade: stuck, severity: warning}
             exp_annotations:
               summary: The upgrade stuck has finished no node for two hours.
               description: "`kubectl get osupgrade stuck` says what it waits for."
+
+  - name: every wait that is not planned fires with its reason, across a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_wait{instance="a",upgrade="drain",reason="DrainBlocked"}', values: 1x19 stale}
+      - {series: 'osupgrade_wait{instance="b",upgrade="drain",reason="DrainBlocked"}', values: _x20 1x20}
+      - {series: 'osupgrade_wait{upgrade="dead",reason="NodeUnreachable"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="gate",reason="GateUnknown"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="brief",reason="BudgetExhausted"}', values: 1x10 stale}
+      - {series: 'osupgrade_wait{upgrade="freeze",reason="Frozen"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="window",reason="OutsideWindow"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="approval",reason="ApprovalRequired"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="soak",reason="Soaking"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: OSUpgradeBlocked, eval_time: 29m}
+      - alertname: OSUpgradeBlocked
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {upgrade: drain, reason: DrainBlocked, severity: warning}
+            exp_annotations:
+              summary: The upgrade drain has waited 30 minutes with the reason DrainBlocked.
+              description: "`kubectl get osupgrade drain` names what is in the way."
+          - exp_labels: {upgrade: dead, reason: NodeUnreachable, severity: warning}
+            exp_annotations:
+              summary: The upgrade dead has waited 30 minutes with the reason NodeUnreachable.
+              description: "`kubectl get osupgrade dead` names what is in the way."
+          - exp_labels: {upgrade: gate, reason: GateUnknown, severity: warning}
+            exp_annotations:
+              summary: The upgrade gate has waited 30 minutes with the reason GateUnknown.
+              description: "`kubectl get osupgrade gate` names what is in the way."
 
   - name: nodes that time out fire until they are back
     interval: 1m

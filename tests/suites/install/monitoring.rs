@@ -88,6 +88,10 @@ async fn prometheus_follows_a_rollout() {
     scraped(r#"osupgrade_node_failures_total{upgrade="fleet",reason="RolledBack"}"#, 1.0).await;
     scraped(r#"ALERTS{alertname="OSUpgradeHalted",upgrade="fleet"}"#, 1.0).await;
 
+    let nobody = json!({"nodeSelector": {"matchLabels": {"site": "nowhere"}}});
+    bed.upgrade("idle", &good, nobody).await;
+    scraped(r#"ALERTS{alertname="OSUpgradeBlocked",upgrade="idle",reason="NoNodes"}"#, 1.0).await;
+
     for daemon in daemons {
         promtool(&["check", "metrics"], &daemon.metrics().await).await.success();
     }
@@ -96,7 +100,7 @@ async fn prometheus_follows_a_rollout() {
     assert!(queries.len() >= dashboard["panels"].as_array().unwrap().len());
     for query in queries {
         let query = query["expr"].as_str().unwrap();
-        let query = query.replace("$upgrade", "fleet").replace("$__rate_interval", "5m");
+        let query = query.replace("$upgrade", "fleet|idle").replace("$__rate_interval", "5m");
         let has_data =
             async || prometheus.query(&query).await.iter().any(|value| value.is_finite());
         wait_until(&format!("data for {query}"), has_data).await;
