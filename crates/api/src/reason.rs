@@ -3,6 +3,8 @@
 
 /// The node ran the target already.
 pub const ALREADY_AT_VERSION: &str = "AlreadyAtVersion";
+/// A delta is taking blocks from the slots. `bytesDone` counts those, and not a download.
+pub const REUSING_BLOCKS: &str = "ReusingBlocks";
 /// The node runs a later version than the target. Its OSUpgrade counts it as skipped.
 pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
 /// The node tried the image and fell back to its old slot.

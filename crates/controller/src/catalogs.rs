@@ -14,7 +14,7 @@ use osupgrade_planner::snapshot::{CatalogRead, CatalogState, ClusterSnapshot, Up
 use osupgrade_service::Backoff;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::blocked_versions::BlockedVersions;
 
@@ -42,7 +42,7 @@ struct Feed {
     source: CatalogSource,
     /// The target and the nonce. A new one may rest on a catalog that was published a moment ago, so
     /// reads that began before `valid_from` do not count for it.
-    occasion: [String; 3],
+    request: [String; 3],
     valid_from: Timestamp,
     /// The planner waits for a read that begins after this.
     wanted: watch::Sender<Timestamp>,
@@ -80,8 +80,8 @@ impl Catalogs {
                 Feed::start(upgrade, reader, self.changed.clone())
             });
             let is_inline = !feed.source.inline.is_empty();
-            if !is_inline && feed.occasion != occasion(upgrade) {
-                (feed.occasion, feed.valid_from) = (occasion(upgrade), Timestamp::now());
+            if !is_inline && feed.request != request(upgrade) {
+                (feed.request, feed.valid_from) = (request(upgrade), Timestamp::now());
                 feed.wanted.send_replace(feed.valid_from);
             }
             let (state, read) = feed.latest.borrow().clone();
@@ -92,7 +92,7 @@ impl Catalogs {
     }
 }
 
-fn occasion(Upgrade { spec, .. }: &Upgrade) -> [String; 3] {
+fn request(Upgrade { spec, .. }: &Upgrade) -> [String; 3] {
     [&spec.desired_version, &spec.channel, &spec.retry_nonce].map(String::clone)
 }
 
@@ -111,7 +111,7 @@ impl Feed {
         let _task = JoinSet::from_iter([task.run(BlockedVersions::starting_with(blocked))]);
         Self {
             source,
-            occasion: occasion(upgrade),
+            request: request(upgrade),
             valid_from: Timestamp::MIN,
             wanted,
             latest,
@@ -149,13 +149,30 @@ impl Task {
                 CatalogState::Ready(_) => interval,
                 _ => interval.min(INVALID_INTERVAL),
             };
-            self.publish.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
-            self.changed.notify_one();
-            sleep(self.reader.retry_after().unwrap_or(LEAST_PAUSE)).await;
+            self.publish(state.clone(), started);
+            match self.reader.retry_after() {
+                Some(delay) => _ = timeout(delay, self.repeat_when_asked(state, started)).await,
+                None => sleep(LEAST_PAUSE).await,
+            }
             tokio::select! {
                 () = sleep(pause) => {}
                 _ = self.wants.wait_for(|wanted| *wanted > started) => {}
             }
+        }
+    }
+
+    fn publish(&self, state: CatalogState, started: Timestamp) {
+        self.publish.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
+        self.changed.notify_one();
+    }
+
+    /// For a server that has asked to be left alone: its refusal is the answer to whoever asks.
+    async fn repeat_when_asked(&mut self, refusal: CatalogState, mut answered: Timestamp) {
+        loop {
+            drop(self.wants.wait_for(|wanted| *wanted > answered).await);
+            answered = Timestamp::now();
+            self.publish(refusal.clone(), answered);
+            sleep(LEAST_PAUSE).await;
         }
     }
 

@@ -18,6 +18,7 @@ pub enum Reason {
     UrlUnavailable,
     Downloading,
     Writing,
+    ReusingBlocks,
     Verifying,
     Rebooting,
     NodeNotReady,

@@ -232,7 +232,7 @@ impl Machine {
         Some(Snapshot {
             node_name: self.name.into(),
             node: NodeView { uid: node.uid.clone(), ready_on, is_fresh: true },
-            upgrades: Some(children),
+            progresses: Some(children),
             host: HostView {
                 boot_id: boot.id.clone(),
                 version: Ok(self.version()?.clone()),

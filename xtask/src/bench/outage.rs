@@ -30,7 +30,7 @@ pub(super) async fn run() -> Result<Vec<Row>> {
 
     let by_hand = try_join_all(machines.iter().map(|machine| by_hand(&bed, machine))).await?;
     let before = largest_agent(&machines);
-    let children = bed.record::<OSUpgradeProgress>().await;
+    let objects = bed.record::<OSUpgradeProgress>().await;
     let upgraded = upgraded(&bed, &machines).await?;
     let after = largest_agent(&machines);
 
@@ -41,7 +41,7 @@ pub(super) async fn run() -> Result<Vec<Row>> {
             .target("under 2 s", worst < Duration::from_secs(2)),
         Row::new("agent memory, idle", format!("{}; {} after an upgrade", mib(before), mib(after)))
             .target("16 MiB", before.max(after) <= 16 << 20),
-        writes(&bed, &children.states()),
+        writes(&bed, &objects.states()),
     ])
 }
 
@@ -110,7 +110,7 @@ fn largest_agent(machines: &[Machine]) -> u64 {
 fn writes(bed: &Bed, states: &[OSUpgradeProgress]) -> Row {
     let writes = bed.writes();
     let by = |account| writes.iter().filter(|call| call.account == account).count();
-    let progress = states.iter().filter(|child| is_progress_report(child)).count();
+    let progress = states.iter().filter(|object| is_progress_report(object)).count();
     let per_node = |count: usize| count as f64 / STOP_SECONDS.len() as f64;
     let (controller, agent) = (by(Account::Controller), by(Account::Agent) - progress);
     Row::new(

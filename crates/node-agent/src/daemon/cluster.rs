@@ -32,7 +32,7 @@ pub(super) struct Cluster {
     node_name: String,
     events: BoxStream<'static, Result<WatchEvent, service::Error>>,
     /// By name; `None` until the first list has ended.
-    upgrades: Option<BTreeMap<String, Cached>>,
+    progresses: Option<BTreeMap<String, Cached>>,
     /// The objects of a list that has not ended yet.
     listing: Vec<OSUpgradeProgress>,
     /// Whether a status was written while that list was being received. The reply to the write may
@@ -62,7 +62,7 @@ impl Cluster {
             client,
             node_name: node_name.to_owned(),
             events: events.into_stream().try_flatten().boxed(),
-            upgrades: None,
+            progresses: None,
             listing: Vec::new(),
             wrote_while_listing: false,
             node: NodeView::default(),
@@ -76,8 +76,8 @@ impl Cluster {
         self.node.clone()
     }
 
-    pub(super) fn upgrades(&self) -> Option<Vec<NodeProgress>> {
-        Some(self.upgrades.as_ref()?.values().map(|cached| cached.progress.clone()).collect())
+    pub(super) fn progresses(&self) -> Option<Vec<NodeProgress>> {
+        Some(self.progresses.as_ref()?.values().map(|cached| cached.progress.clone()).collect())
     }
 
     /// Whether to read the Node on every refresh.
@@ -99,7 +99,7 @@ impl Cluster {
 
     /// Reads the Node and the parents, where they are needed. What fails is read the next time.
     pub(super) async fn refresh(&mut self) {
-        let Some(upgrades) = &self.upgrades else { return };
+        let Some(progresses) = &self.progresses else { return };
         let is_due = |at: Option<Instant>| at.is_none_or(|at| at.elapsed() >= REREAD);
         let stale = |Cached { progress, resolved }: &Cached| {
             let at_work = !progress.is_finished() && !progress.object.is_rebooting();
@@ -107,8 +107,8 @@ impl Cluster {
                 && (resolved.is_none() || progress.object.spec.image.is_none() && is_due(*resolved))
         };
         let stale: Vec<_> =
-            upgrades.values().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
-        let unknown = !upgrades.is_empty() && self.node.uid.is_empty() && is_due(self.node_read);
+            progresses.values().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
+        let unknown = !progresses.is_empty() && self.node.uid.is_empty() && is_due(self.node_read);
         if self.follows_node || unknown || !stale.is_empty() {
             self.read_node().await;
         }
@@ -120,7 +120,7 @@ impl Cluster {
                 Ok((parent_uid, target)) => {
                     let progress = NodeProgress { object, target: Some(target), parent_uid };
                     let (name, resolved) = (progress.object.name_any(), Some(Instant::now()));
-                    self.upgrades
+                    self.progresses
                         .get_or_insert_default()
                         .insert(name, Cached { progress, resolved });
                 }
@@ -164,8 +164,8 @@ impl Cluster {
             Event::InitApply(progress) => self.listing.extend(readable(progress)),
             Event::InitDone => {
                 let listed = std::mem::take(&mut self.listing);
-                let upgrades = self.upgrades.get_or_insert_default();
-                upgrades
+                let progresses = self.progresses.get_or_insert_default();
+                progresses
                     .retain(|name, _| listed.iter().any(|progress| progress.name_any() == *name));
                 // Unless our own write explains it, a listed object replaces the cached one even if
                 // it looks older: a restore of etcd makes resource versions go back.
@@ -188,7 +188,7 @@ impl Cluster {
     }
 
     fn cached(&self, name: &str) -> Option<&Cached> {
-        self.upgrades.as_ref()?.get(name)
+        self.progresses.as_ref()?.get(name)
     }
 
     /// Whether the cache has a later version of the object. The reply to a write of ours is stored
@@ -218,11 +218,11 @@ impl Cluster {
                 resolved: None,
             },
         };
-        self.upgrades.get_or_insert_default().insert(name, cached);
+        self.progresses.get_or_insert_default().insert(name, cached);
     }
 
     fn forget(&mut self, name: &str) {
-        self.upgrades.as_mut().and_then(|upgrades| upgrades.remove(name));
+        self.progresses.as_mut().and_then(|progresses| progresses.remove(name));
     }
 
     async fn read_node(&mut self) {
@@ -286,7 +286,7 @@ impl Cluster {
         if let Some(new) = &written.status
             && old.is_none_or(|old| (old.phase, &old.reason) != (new.phase, &new.reason))
         {
-            tracing::info!(child = name, phase = %new.phase, reason = new.reason, "{}", new.message);
+            tracing::info!(progress = name, phase = %new.phase, reason = new.reason, "{}", new.message);
         }
     }
 }

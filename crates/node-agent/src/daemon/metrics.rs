@@ -57,9 +57,10 @@ impl Metrics {
             self.info.remove(&std::mem::replace(&mut *shown, info));
         }
 
-        let upgrades = seen.own_upgrades();
+        let progresses = seen.own_progresses();
         for phase in PHASES {
-            let statuses = upgrades.iter().filter_map(|progress| progress.object.current_status());
+            let statuses =
+                progresses.iter().filter_map(|progress| progress.object.current_status());
             let count = statuses.filter(|status| status.phase == phase).count();
             self.phase.get_or_create(&vec![("phase", phase.to_string())]).set(count as i64);
         }

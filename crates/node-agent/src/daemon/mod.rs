@@ -130,11 +130,11 @@ impl Agent {
             self.executor.jobs.conclude(result, &mut self.executor.memory, uptime);
         }
 
-        let (node, upgrades) = (self.executor.cluster.node(), self.executor.cluster.upgrades());
+        let (node, progresses) = (self.executor.cluster.node(), self.executor.cluster.progresses());
         self.executor.memory.host_was_read(&host, uptime);
-        self.executor.memory.forget_unwanted(upgrades.as_deref().unwrap_or_default());
+        self.executor.memory.forget_unwanted(progresses.as_deref().unwrap_or_default());
         let (node_name, memory) = (self.node_name.clone(), self.executor.memory.clone());
-        let mut seen = Snapshot { node_name, node, upgrades, host, memory };
+        let mut seen = Snapshot { node_name, node, progresses, host, memory };
         // An outage counts from the last pass before it to the first pass after it.
         if let Some((then, _)) =
             self.last_pass.filter(|(_, away)| *away || seen.api_is_unreachable())
@@ -148,7 +148,7 @@ impl Agent {
 
     /// Tells the probes, the metrics, the log and the guard what was seen.
     fn publish(&mut self, system: Option<&System>, seen: &Snapshot, uptime: Duration) {
-        self.readiness.set(seen.upgrades.is_some());
+        self.readiness.set(seen.progresses.is_some());
         self.metrics.show(seen);
 
         let fault = seen.host.fault();
@@ -177,13 +177,13 @@ impl Agent {
 
 fn poll_interval(seen: &Snapshot, now: Now) -> Duration {
     let has_work =
-        seen.own_upgrades().iter().any(|progress| !progress.is_finished() && !progress.is_held());
+        seen.own_progresses().iter().any(|progress| !progress.is_finished() && !progress.is_held());
     match seen.memory.health {
         Some(Err(_)) => WORK_POLL,
         _ if seen.is_mid_trial() => TRIAL_POLL,
         _ if seen.memory.fault_age(now.uptime).is_some_and(|age| age < FAULT_GRACE) => TRIAL_POLL,
         _ if has_work || (!seen.memory.marked_good && seen.host.slots.is_ok()) => WORK_POLL,
-        _ if seen.api_is_unreachable() && seen.upgrades.iter().flatten().next().is_some() => {
+        _ if seen.api_is_unreachable() && seen.progresses.iter().flatten().next().is_some() => {
             WORK_POLL
         }
         _ => IDLE_POLL,

@@ -17,7 +17,7 @@ pub struct Job {
     pub version: Version,
     pub task: Task,
     /// For `Verify`: tells one read-back of an image from an earlier one, whose result is too old.
-    pub(super) occasion: Option<String>,
+    pub(super) read_back_request: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -90,7 +90,7 @@ impl Job {
             nonce: object.spec.retry_nonce.clone(),
             version: version.clone(),
             task,
-            occasion: None,
+            read_back_request: None,
         }
     }
 

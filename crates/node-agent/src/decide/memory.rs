@@ -51,9 +51,9 @@ impl Memory {
 
     /// Drops the results of jobs that nothing asks for any more. If their target comes back, it is
     /// then tried afresh.
-    pub fn forget_unwanted(&mut self, upgrades: &[NodeProgress]) {
+    pub fn forget_unwanted(&mut self, progresses: &[NodeProgress]) {
         self.results.retain(|(job, _)| {
-            upgrades.iter().any(|progress| match &progress.target {
+            progresses.iter().any(|progress| match &progress.target {
                 Some(Ok(target)) => job.is_for(&progress.object) && job.version == target.version,
                 _ => job.is_for(&progress.object),
             })

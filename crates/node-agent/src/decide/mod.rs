@@ -53,10 +53,10 @@ pub fn decide(seen: &Snapshot, now: Now) -> Vec<Step> {
     if seen.memory.fault_age(now.uptime).is_some_and(|age| age < FAULT_GRACE) {
         return Vec::new();
     }
-    let upgrades = seen.own_upgrades();
+    let progresses = seen.own_progresses();
     let mut updates = Vec::new();
 
-    let rebooting = trial::rebooting_upgrade(seen, &upgrades);
+    let rebooting = trial::rebooting_progress(seen, &progresses);
     let trial_step = match rebooting {
         Some(progress) => {
             let decision = trial::decide(seen, progress, now);
@@ -68,7 +68,7 @@ pub fn decide(seen: &Snapshot, now: Now) -> Vec<Step> {
     };
 
     let mut queue = staging::Queue::new(seen, rebooting);
-    for progress in upgrades.into_iter().filter(|progress| !progress.object.is_rebooting()) {
+    for progress in progresses.into_iter().filter(|progress| !progress.object.is_rebooting()) {
         let update = if progress.is_finished() {
             finished::decide(seen, progress)
         } else {

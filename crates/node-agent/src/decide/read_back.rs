@@ -11,7 +11,7 @@ use crate::failure::Reason;
 
 /// `Some` while the slot has to be read back before the node goes any further. The text is
 /// different for each time that this happens.
-pub(super) fn occasion(progress: &NodeProgress) -> Option<String> {
+pub(super) fn request(progress: &NodeProgress) -> Option<String> {
     let (object, spec) = (&progress.object, &progress.object.spec);
     let status = progress.status();
     if !spec.verify_nonce.is_empty() {

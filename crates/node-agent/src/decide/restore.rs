@@ -104,7 +104,7 @@ pub(super) fn note_new_owner(seen: &Snapshot) -> Option<BootChange> {
         let counts = progress.object.owner_uid().is_some() && progress.has_reported_a_failure();
         (counts && own.image == tried.image).then_some(own.owner)
     };
-    let owners: Vec<_> = seen.own_upgrades().iter().filter_map(reported).collect();
+    let owners: Vec<_> = seen.own_progresses().iter().filter_map(reported).collect();
     let owner = *owners.last().filter(|_| !owners.contains(&tried.owner))?;
     let new_id = AttemptId { owner, ..tried }.to_string();
     Some(BootChange::RenameAbandoned { id: marker.attempt.id.clone(), new_id })

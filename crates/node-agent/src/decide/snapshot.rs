@@ -14,7 +14,7 @@ pub struct Snapshot {
     pub node: NodeView,
     /// The OSUpgradeProgress objects in the watch cache, which may be stale. `None` until they
     /// have been listed once.
-    pub upgrades: Option<Vec<NodeProgress>>,
+    pub progresses: Option<Vec<NodeProgress>>,
     pub host: HostView,
     pub memory: Memory,
 }
@@ -39,7 +39,7 @@ pub struct Now {
 
 impl Snapshot {
     pub(crate) fn api_is_unreachable(&self) -> bool {
-        self.upgrades.is_none() || !self.node.is_fresh
+        self.progresses.is_none() || !self.node.is_fresh
     }
 
     /// Whether the running slot is on trial. The marker says so or, if it was lost, a status does.
@@ -49,20 +49,20 @@ impl Snapshot {
             let attempt = object.status.as_ref().and_then(|status| status.attempt.as_ref());
             object.is_rebooting() && attempt.is_some_and(|a| a.slot.parse() == Ok(slots.boot.slot))
         };
-        slots.runs_unconfirmed() || self.own_upgrades().iter().any(tries_this_slot)
+        slots.runs_unconfirmed() || self.own_progresses().iter().any(tries_this_slot)
     }
 
     /// Whether a trial is about to be armed, is armed, or is running.
     pub(crate) fn is_mid_trial(&self) -> bool {
         self.host.slots.as_ref().is_ok_and(|slots| slots.open_trial().is_some())
-            || self.own_upgrades().iter().any(|progress| progress.object.is_rebooting())
+            || self.own_progresses().iter().any(|progress| progress.object.is_rebooting())
     }
 
     /// The objects that are for this node, in the order in which they get the idle slot: the one
     /// whose job is running, then the oldest.
-    pub(crate) fn own_upgrades(&self) -> Vec<&NodeProgress> {
+    pub(crate) fn own_progresses(&self) -> Vec<&NodeProgress> {
         let running = self.memory.running.as_ref().map(|(job, _)| job);
-        let mut own: Vec<_> = self.upgrades.iter().flatten().filter(|p| self.owns(p)).collect();
+        let mut own: Vec<_> = self.progresses.iter().flatten().filter(|p| self.owns(p)).collect();
         own.sort_by_key(|&NodeProgress { object, .. }| {
             let waits = !running.is_some_and(|job| job.is_for(object));
             (waits, &object.metadata.creation_timestamp, &object.metadata.name)

@@ -142,15 +142,15 @@ impl<'a> Queue<'a> {
         // known of the slot, as after a reboot, it is checked now and not after the drain.
         let was_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
         let stays_staged = was_staged && (slots.staged.is_some() || hold != Some(Hold::Reboot));
-        let occasion = read_back::occasion(progress);
-        if let Some(image) = in_slot.filter(|_| occasion.is_some()) {
+        let read_back_request = read_back::request(progress);
+        if let Some(image) = in_slot.filter(|_| read_back_request.is_some()) {
             let job = verify_job(progress, target, image.clone());
             if !read_back::is_done(&self.seen.memory, &job) {
                 return self.run_job(progress, job, idle, now);
             }
         }
         let update = match (hold, in_slot) {
-            (Some(_), _) if stays_staged && occasion.is_none() => held(),
+            (Some(_), _) if stays_staged && read_back_request.is_none() => held(),
             (Some(Hold::Reboot), Some(image)) => {
                 StatusUpdate { staged: Some(describe(image, idle)), ..held() }
             }
@@ -169,7 +169,7 @@ impl<'a> Queue<'a> {
                 StatusUpdate::new(Phase::Pending, Reason::Held, message)
             }
         };
-        StatusUpdate { was_read_back: occasion.is_some() && in_slot.is_some(), ..update }
+        StatusUpdate { was_read_back: read_back_request.is_some() && in_slot.is_some(), ..update }
     }
 
     /// Gets the image into the slot. If the status says that it is there, reading it back will do.
@@ -250,7 +250,7 @@ impl<'a> Queue<'a> {
 
 fn verify_job(progress: &NodeProgress, target: &Target, image: VerifiedImage) -> Job {
     let job = Job::new(&progress.object, &target.version, Task::Verify(image));
-    Job { occasion: read_back::occasion(progress), ..job }
+    Job { read_back_request: read_back::request(progress), ..job }
 }
 
 fn describe(image: &VerifiedImage, slot: Slot) -> Staged {
@@ -263,6 +263,7 @@ fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
         activity.cloned().unwrap_or_default();
     let (phase, reason) = match (&job.task, phase) {
         (Task::Verify(_), _) | (_, Phase::Verifying) => (Phase::Verifying, Reason::Verifying),
+        (_, phase) if reusing => (phase, Reason::ReusingBlocks),
         (_, Phase::Writing) => (Phase::Writing, Reason::Writing),
         _ => (Phase::Downloading, Reason::Downloading),
     };
@@ -284,7 +285,7 @@ fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
 fn waiting(progress: &NodeProgress, reason: Reason, message: String) -> StatusUpdate {
     let is_staged = progress.status().is_some_and(|status| status.phase == Phase::Staged);
     let is_in_doubt =
-        !progress.object.spec.verify_nonce.is_empty() && read_back::occasion(progress).is_some();
+        !progress.object.spec.verify_nonce.is_empty() && read_back::request(progress).is_some();
     let phase = if is_staged && !is_in_doubt { Phase::Staged } else { Phase::Pending };
     StatusUpdate {
         preflight_passed: progress.has_passed_preflight(),

@@ -1,36 +1,12 @@
 //! Which staged nodes are locked next, and so begin their disruption.
 
+use super::choose::{Nodes, NotNow, choose};
 use super::decisions::Decisions;
 use super::{gates, node_fields};
 use crate::rollout::{
-    Blocker, Budget, KubeletVersions, NodeState, RolloutNode, RolloutState, control_plane, order,
-    pods, waiting,
+    Blocker, Budget, KubeletVersions, NodeState, RolloutNode, RolloutState, order, waiting,
 };
-use crate::snapshot::{DisruptionLocks, Health, LockStep, Needs, NodeLock, Pod};
-
-/// How many nodes that a PodDisruptionBudget pins are passed over in search of one that it does not.
-const LOOK_AHEAD: usize = 8;
-
-type Nodes<'a> = Vec<&'a RolloutNode<'a>>;
-
-/// Why no node is locked in this plan.
-enum NotNow {
-    Blocked(Blocker),
-    /// Something has to be read first.
-    Needs(Needs),
-}
-
-impl From<Blocker> for NotNow {
-    fn from(blocker: Blocker) -> Self {
-        Self::Blocked(blocker)
-    }
-}
-
-impl From<Needs> for NotNow {
-    fn from(needs: Needs) -> Self {
-        Self::Needs(needs)
-    }
-}
+use crate::snapshot::{DisruptionLocks, Health, LockStep, Needs, NodeLock};
 
 /// Locks as many nodes as may go now, or records why none may.
 pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) {
@@ -62,8 +38,9 @@ fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Re
         decisions.recheck_at(until);
         return Err(blocker.into());
     }
-    let nodes = past_gates(decisions, rollout, nodes)?;
+    let nodes = without_closed_gates(decisions, rollout, nodes)?;
     let nodes = choose(decisions, rollout, budget, nodes)?;
+    let nodes = with_open_gates(decisions, rollout, nodes)?;
     // The publisher may have blocked the target since the catalog was last read.
     rollout.upgrade.require_recent_catalog(None, decisions.now)?;
     lock_all(decisions, rollout, nodes);
@@ -120,96 +97,41 @@ fn may_be_locked(decisions: &Decisions<'_>, node: &RolloutNode<'_>) -> bool {
     decisions.cluster.locks.by_node.get(uid) == node.lock && decisions.locks.get(uid) == node.lock
 }
 
-/// The nodes whose gates are all open. Which gates hold a node depends on where it is going.
-fn past_gates<'a>(
+/// Leaves out the nodes that a gate is known to hold. Which gates count depends on where a node is going.
+fn without_closed_gates<'a>(
     decisions: &mut Decisions<'a>,
     rollout: &RolloutState<'a>,
     mut nodes: Nodes<'a>,
-) -> Result<Nodes<'a>, NotNow> {
-    let (mut first_blocker, mut is_waiting) = (None, false);
+) -> Result<Nodes<'a>, Blocker> {
+    let mut first_blocker = None;
     for scope in gates::Scope::ALL {
         let is_in_scope = |node: &&RolloutNode<'_>| gates::Scope::of(rollout, node) == scope;
         let check = gates::check(decisions.cluster, scope.gates(rollout), decisions.now);
-        if !check.is_open() && nodes.iter().any(is_in_scope) {
+        if check.blocker.is_some() && nodes.iter().any(is_in_scope) {
             nodes.retain(|node| !is_in_scope(node));
-            is_waiting |= check.blocker.is_none();
             first_blocker = first_blocker.or(check.blocker);
             check.recheck.into_iter().for_each(|at| decisions.recheck_at(at));
             decisions.need(check.needs);
         }
     }
-    match first_blocker.filter(|_| nodes.is_empty() && !is_waiting) {
-        Some(blocker) => Err(blocker.into()),
-        None if nodes.is_empty() => Err(Needs::default().into()),
-        None => Ok(nodes),
-    }
+    first_blocker.filter(|_| nodes.is_empty()).map_or(Ok(nodes), Err)
 }
 
-/// What the pods in the cluster say about a node's turn.
-enum Outlook {
-    Clear,
-    /// A PodDisruptionBudget would refuse an eviction now. That may pass during the drain.
-    Pinned,
-    Blocked(Blocker),
-}
-
-fn outlook(
-    decisions: &mut Decisions<'_>,
-    rollout: &RolloutState<'_>,
-    node: &RolloutNode<'_>,
-) -> Result<Outlook, Needs> {
-    let (cluster, now, spec) = (decisions.cluster, decisions.now, &rollout.spec.drain);
-    let objection = |all: &[Pod]| {
-        let objection = pods::objections(cluster, spec, all, now).into_iter().next()?;
-        Some(Blocker::PodNotEvictable { node: node.name().into(), objection })
-    };
-    let findings = Needs::all([
-        cluster.find_in_pods(node.name(), now, objection),
-        control_plane::unready_peer(cluster, &rollout.budget.outages, node.node, now),
-    ])?;
-    if let Some((blocker, expires)) = findings.into_iter().flatten().next() {
-        decisions.recheck_at(expires);
-        return Ok(Outlook::Blocked(blocker));
-    }
-    let (list, _) = cluster.pods_on(node.name(), now, now)?;
-    let leaving = pods::leaving(cluster, spec, &list.items, now);
-    let is_pinned =
-        !leaving.is_empty() && !pods::expected_refusals(&leaving, cluster.pdbs()?).is_empty();
-    Ok(if is_pinned { Outlook::Pinned } else { Outlook::Clear })
-}
-
-/// Fills the budget, with the nodes that can be drained now before those that are pinned. It chooses
-/// none while it lacks the pods of any that it would choose.
-fn choose<'a>(
+/// Keeps the nodes whose gates have all just passed. A pass lasts only seconds, so the gates are
+/// asked last, when nothing else holds a node.
+fn with_open_gates<'a>(
     decisions: &mut Decisions<'a>,
     rollout: &RolloutState<'a>,
-    mut budget: Budget<'a>,
-    candidates: Nodes<'a>,
-) -> Result<Nodes<'a>, NotNow> {
-    let (mut chosen, mut pinned, mut first_blocker) = (Vec::new(), Vec::new(), None);
-    for node in candidates {
-        if pinned.len() > LOOK_AHEAD || budget.check(node).is_err() {
-            continue;
-        }
-        match outlook(decisions, rollout, node) {
-            Ok(Outlook::Blocked(blocker)) => first_blocker = first_blocker.or(Some(blocker)),
-            Ok(Outlook::Pinned) => pinned.push(node),
-            clear_or_unknown => {
-                budget.add_lock(node.node, Some(node));
-                chosen.push(clear_or_unknown.map(|_| node));
-            }
-        }
-    }
-    for node in pinned {
-        if budget.check(node).is_ok() {
-            budget.add_lock(node.node, Some(node));
-            chosen.push(Ok(node));
-        }
-    }
-    match first_blocker {
-        Some(blocker) if chosen.is_empty() => Err(blocker.into()),
-        _ => Ok(Needs::all(chosen)?),
-    }
+    mut nodes: Nodes<'a>,
+) -> Result<Nodes<'a>, Needs> {
+    nodes.retain(|node| {
+        let gates = gates::Scope::of(rollout, node).gates(rollout);
+        let check = gates::check(decisions.cluster, gates, decisions.now);
+        let is_open = check.is_open();
+        decisions.need(check.needs);
+        is_open
+    });
+    if nodes.is_empty() { Err(Needs::default()) } else { Ok(nodes) }
 }
 
 /// This needs no fresh read: a lock by itself disturbs nothing, and the cordon checks the budget again.

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::decisions::Decisions;
+use super::image_urls::Redacted;
 use super::write::{self, Write};
 use super::{node_fields, outdated_taint};
 use crate::rollout::{RolloutNode, RolloutState};
@@ -14,12 +15,12 @@ pub(super) fn decide(decisions: &mut Decisions<'_>, rollouts: &[RolloutState<'_>
     let cluster = decisions.cluster;
     let by_uid: HashMap<&str, &RolloutState<'_>> =
         rollouts.iter().map(|rollout| (rollout.upgrade.uid.as_str(), rollout)).collect();
-    let (mut owners, mut removals_left) = (HashSet::new(), batch);
+    let (mut owners, mut writes_left) = (HashSet::new(), batch);
     for progress in cluster.progresses.values() {
         let rollout = progress.owner.as_deref().and_then(|owner| by_uid.get(owner).copied());
         if rollout.is_some() || progress.has_finalizer() || progress.is_orphan {
             owners.extend(progress.owner.as_deref());
-            clean_progress(decisions, progress, rollout, &mut removals_left);
+            clean_progress(decisions, progress, rollout, &mut writes_left);
         }
     }
 
@@ -45,7 +46,7 @@ fn clean_progress(
     decisions: &mut Decisions<'_>,
     progress: &NodeProgress,
     rollout: Option<&RolloutState<'_>>,
-    removals_left: &mut usize,
+    writes_left: &mut usize,
 ) {
     let (cluster, spec) = (decisions.cluster, &progress.spec);
     let lock = cluster.locks.by_node.get(&spec.node_uid);
@@ -69,12 +70,29 @@ fn clean_progress(
         // If it has an owner that is gone, Kubernetes' garbage collector deletes it.
         None => progress.deleting || progress.is_orphan,
     };
+    let write = match rollout {
+        _ if is_unwanted => Some(write::remove(progress)),
+        Some(rollout) => redact_kept_failure(rollout, node, progress),
+        None => None,
+    };
     // One that waits for someone else's finalizer needs no write, and takes no place in the batch.
-    let removal = is_unwanted.then(|| write::remove(progress)).filter(Write::is_needed);
-    if let Some(removal) = removal.filter(|_| *removals_left > 0) {
-        *removals_left -= 1;
-        decisions.write(removal);
+    if let Some(write) = write.filter(|write| write.is_needed() && *writes_left > 0) {
+        *writes_left -= 1;
+        decisions.write(write);
     }
+}
+
+/// Staging takes stored credentials out of the objects of the rollout's own nodes. This does so
+/// for a node that has left the rollout.
+fn redact_kept_failure(
+    rollout: &RolloutState<'_>,
+    node: &Node,
+    progress: &NodeProgress,
+) -> Option<Write> {
+    let is_kept =
+        progress.failure().is_some() && !rollout.node(node).is_some_and(RolloutNode::is_owned);
+    let stored = progress.spec.image.as_ref().filter(|_| is_kept)?;
+    Some(write::redact_image(progress, Redacted::of_stored(&rollout.upgrade.uid, stored)?.image))
 }
 
 fn is_wanted(

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use osupgrade_api::{Gate, reason};
 
 use crate::rollout::{Blocker, RolloutNode, RolloutState};
-use crate::snapshot::{ClusterSnapshot, GateAnswer, Needs, PromQuery, Query, after};
+use crate::snapshot::{ClusterSnapshot, GateAnswer, LockStep, Needs, PromQuery, Query, after};
 
 /// How long a passing answer admits nodes, unless a node is released before that.
 const PASS_LASTS: Duration = Duration::from_secs(3);
@@ -32,9 +32,9 @@ impl Scope {
         {
             return Self::All;
         }
-        // A node that never became healthy on the bad release is still locked. Like one that failed
+        // A node that never became healthy on the bad version is still locked. Like one that failed
         // its soak, it may itself be what keeps a gate closed.
-        let has_failed = node.lock.is_some()
+        let has_failed = node.lock.is_some_and(|lock| lock.step == LockStep::PostBoot)
             || node.earlier_failure().is_some_and(|failure| failure.reason == reason::SOAK_FAILED);
         let skips_all = rollout.spec.skip_gates_on_rollback_to.parse().ok() == target.version;
         if has_failed || skips_all { Self::None } else { Self::Rollback }

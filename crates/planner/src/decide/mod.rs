@@ -3,6 +3,7 @@
 mod action;
 mod admission;
 mod assign;
+mod choose;
 mod cleanup;
 mod decisions;
 mod disruption;

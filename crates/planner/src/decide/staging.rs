@@ -28,6 +28,10 @@ pub(super) fn decide<'a>(
         let stored = node.progress.and_then(|progress| progress.spec.image.as_ref());
         let redacted = stored.and_then(|stored| Redacted::of_stored(&upgrade.uid, stored));
         match (node.progress, image, redacted) {
+            // An agent of 0.1 cannot read the Secret. A pause keeps its URL until it is replaced.
+            (Some(progress), _, Some(_)) if upgrade.spec.paused && !progress.is_finished() => {
+                supervise(decisions, rollout, node, progress);
+            }
             (_, Some(image), _) if node.may_be_moved() && is_outdated(rollout, node, image.1) => {
                 outdated.push((node, image));
             }

@@ -224,6 +224,8 @@ pub(super) fn on_path(
     next: NextHop<'_>,
 ) -> NodeState {
     match next {
+        // It may have been assigned a hop before it was skipped. It goes nowhere, so it keeps that.
+        _ if matches!(own, NodeState::Skipped(SkipReason::OlderKubernetes { .. })) => own.clone(),
         NextHop::WaitForOthers => NodeState::Ahead,
         NextHop::Install(version) if assigned != Some(version) => NodeState::Unassigned,
         _ if *own == NodeState::Done && goal.is_some() && assigned != goal => NodeState::Ahead,

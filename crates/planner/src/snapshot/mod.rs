@@ -8,6 +8,7 @@ mod pod;
 mod progress;
 mod query;
 mod reason;
+mod staging_position;
 mod time;
 mod upgrade;
 
@@ -21,5 +22,6 @@ pub(crate) use query::Needs;
 pub use query::{Attachment, Attachments, GateAnswer, ImageUrls, PromQuery, Query};
 pub use reason::ReasonAndMessage;
 pub(crate) use reason::one_line;
+pub use staging_position::StagingPosition;
 pub(crate) use time::after;
 pub use upgrade::{CatalogRead, CatalogState, Upgrade};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::node::Node;
 use super::pod::Workload;
 use super::reason::ReasonAndMessage;
+use super::staging_position::StagingPosition;
 
 /// A node's OSUpgradeProgress.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,8 +34,8 @@ pub struct NodeProgress {
     /// When it last showed progress, by the controller's clock: a node's own may be far off. It is
     /// not stored, so a new leader gives every node its whole `progressDeadline` again.
     pub progressed: Timestamp,
-    /// The furthest that its agent had come by then, as the rank of the phase and its bytes done.
-    pub furthest: (u8, u64),
+    /// The furthest that its agent had come by then.
+    pub furthest: StagingPosition,
 }
 
 /// The parts of an OSUpgradeProgress's status that the planner uses.
@@ -152,33 +153,24 @@ impl NodeProgress {
             boot_id: status.boot_id,
             report,
             progressed: now,
-            furthest: (0, 0),
+            furthest: StagingPosition::default(),
         };
-        Self { furthest: progress.position(), ..progress }
+        Self { furthest: StagingPosition::of(progress.report.as_ref()), ..progress }
     }
 
     /// Keeps the time of the last progress, unless the agent has got further than ever before in this
     /// generation. A download that trickles, or that starts over again and again, then times out.
     pub fn following(mut self, earlier: &Self) -> Self {
-        const LEAST_BYTES: u64 = 1 << 20;
-        let (phase, bytes) = self.position();
-        let total = self.report.as_ref().and_then(|report| report.bytes_total);
-        let least = total.map_or(LEAST_BYTES, |total| (total / 100).clamp(1, LEAST_BYTES));
-        let is_further = (phase, bytes.saturating_sub(least - 1)) > earlier.furthest;
+        let position = StagingPosition::of(self.report.as_ref());
+        // After a withdrawal, the agent may have to stage again what its read-back found damaged.
         let is_new_work = (&self.uid, self.generation) != (&earlier.uid, earlier.generation)
+            || self.state.released != earlier.state.released
             || earlier.awaits_its_turn() != self.awaits_its_turn();
-        match is_further || is_new_work {
-            true => self.furthest = (phase, bytes),
-            false => (self.progressed, self.furthest) = (earlier.progressed, earlier.furthest),
+        match if is_new_work { Some(position) } else { position.beyond(earlier.furthest) } {
+            Some(furthest) => self.furthest = furthest,
+            None => (self.progressed, self.furthest) = (earlier.progressed, earlier.furthest),
         }
         self
-    }
-
-    fn position(&self) -> (u8, u64) {
-        let order = [Phase::Pending, Phase::Downloading, Phase::Writing, Phase::Verifying];
-        let Some(report) = &self.report else { return (0, 0) };
-        let rank = order.iter().take_while(|phase| **phase != report.phase).count();
-        (rank as u8 + 1, report.bytes_done)
     }
 
     /// No deadline runs in such a wait, so none may count from before its end.

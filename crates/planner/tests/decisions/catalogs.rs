@@ -138,3 +138,40 @@ fn credentials_that_the_last_release_stored_in_a_progress_are_moved_out() {
         assert_eq!(cluster.image_urls.by_key.len(), usize::from(!is_finished));
     }
 }
+
+/// Its old agents cannot read the Secret.
+#[test]
+fn a_paused_rollout_of_the_last_release_keeps_its_urls_until_it_is_resumed() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({"rollout": {"maxStaging": 1}}));
+    cluster.machine("a").download_hangs = true;
+    cluster.run();
+    cluster.edit(json!({"paused": true}));
+    cluster.upgrade().catalog = catalog(json!({"url": SIGNED}));
+    let mut set = |node| cluster.progress(node).spec.image.as_mut().unwrap().url = SIGNED.into();
+    ["a", "b"].into_iter().for_each(&mut set);
+    let signed = |cluster: &Cluster| {
+        let images = cluster.snapshot.progresses.values().flat_map(|p| &p.spec.image);
+        images.filter(|image| image.url == SIGNED).count()
+    };
+
+    cluster.run();
+    assert_eq!(signed(&cluster), 2);
+
+    cluster.edit(json!({"paused": false}));
+    cluster.run();
+    assert_eq!(signed(&cluster), 0);
+}
+
+#[test]
+fn stored_credentials_are_removed_from_the_failure_of_a_node_that_is_skipped() {
+    let mut cluster = Cluster::new(&["a"], json!({}));
+    cluster.machine("a").download_hangs = true;
+    cluster.run();
+    cluster.fail("a", "ChecksumMismatch");
+    cluster.label(&["a"], crate::cluster::SKIP);
+
+    cluster.progress("a").spec.image.as_mut().unwrap().url = SIGNED.into();
+    cluster.run();
+
+    assert!(!json!(cluster.progress("a").spec).to_string().contains("secret"));
+}

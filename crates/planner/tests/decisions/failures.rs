@@ -78,6 +78,27 @@ fn only_new_ground_counts_as_progress() {
 }
 
 #[test]
+fn a_slow_delta_download_is_progress_after_the_search_for_blocks_and_after_a_restart() {
+    const MIB: u64 = 1 << 20;
+    let mut cluster = Cluster::new(&["a"], json!({"paused": true}));
+    cluster.run();
+    cluster.machine("a").agent_is_down = true;
+    cluster.edit(json!({"paused": false}));
+    let search = [("ReusingBlocks", 4096, 4096)];
+    let download = |total| (0..40).map(move |minute| ("Writing", minute, total));
+    for (reason, done, total) in search.into_iter().chain(download(300)).chain(download(260)) {
+        cluster.wait(1);
+        let earlier = cluster.progress("a").clone();
+        let mut next = NodeProgress { progressed: cluster.now, ..earlier.clone() };
+        let report = next.report.as_mut().unwrap();
+        (report.phase, report.why.reason) = (osupgrade_api::Phase::Writing, reason.into());
+        (report.bytes_done, report.bytes_total) = (done * MIB, Some(total * MIB));
+        *cluster.progress("a") = next.following(&earlier);
+    }
+    assert_eq!(cluster.status().nodes.timed_out, 0);
+}
+
+#[test]
 fn after_a_trial_with_no_fallback_that_node_finishes_and_no_other_reboots() {
     let mut cluster = Cluster::new(&["a", "b"], json!({}));
     cluster.run();

@@ -1,7 +1,7 @@
 //! Gates. The end-to-end suite has the queries themselves, against a real Prometheus.
 
 use osupgrade_api::UpgradePhase::Completed;
-use osupgrade_planner::snapshot::Health;
+use osupgrade_planner::snapshot::{Health, PodOwner};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, having};
@@ -53,6 +53,35 @@ fn a_pass_that_is_several_seconds_old_admits_no_node() {
     cluster.run();
 
     assert_eq!(cluster.reboots, ["a"]);
+}
+
+#[test]
+fn a_gate_that_closes_while_the_slot_is_read_back_stops_the_cordon() {
+    let mut cluster = Cluster::new(&["a"], json!({"rollout": {"gates": [gate("calm")]}}));
+    cluster.machine("a").read_back_hangs = true;
+    cluster.prometheus.insert("calm", Ok(true));
+    cluster.wait(5);
+
+    cluster.prometheus.insert("calm", Ok(false));
+    cluster.machine("a").read_back_hangs = false;
+    cluster.roll();
+
+    assert!(cluster.cordons.is_empty());
+    assert_eq!(cluster.message(), "gate calm is closed: its query returns nothing");
+}
+
+#[test]
+fn an_open_gate_does_not_make_the_status_flap_while_a_pod_holds_the_node() {
+    let mut cluster = Cluster::new(&["a"], json!({"rollout": {"gates": [gate("calm")]}}));
+    cluster.prometheus.insert("calm", Ok(true));
+    cluster.add_node("spare", "v2");
+    cluster.add_pod("bare", "a").owner = PodOwner::None;
+    cluster.run();
+
+    cluster.now += jiff::SignedDuration::from_secs(6);
+    cluster.pass();
+
+    assert_eq!(cluster.condition("Reconciling"), "True/PodNotEvictable");
 }
 
 #[test]

@@ -68,6 +68,19 @@ fn its_node_waits_uncordoned_while_all_the_others_go() {
     assert_eq!(cluster.phase(), Completed);
 }
 
+/// The pods of each node take a call, and a pass allows only so many rounds of calls.
+#[test]
+fn hundreds_of_such_nodes_are_passed_over_in_a_few_rounds() {
+    let names: Vec<_> = (0..200).map(|number| format!("n{number:03}")).collect();
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let mut cluster = Cluster::new(&names, json!({"rollout": {"maxStaging": 200}}));
+    names[..199].iter().for_each(|node| cluster.add_pod(node, node).owner = PodOwner::None);
+
+    cluster.run();
+
+    assert_eq!(cluster.cordons, ["n199"]);
+}
+
 #[test]
 fn such_a_pod_that_turns_up_before_the_drain_calls_it_off() {
     let mut cluster = node_and_spare(json!({"loadBalancerDelay": "1m", "onTimeout": "Reboot"}));

@@ -3,7 +3,7 @@
 use osupgrade_api::UpgradePhase::{Completed, Halted};
 use serde_json::json;
 
-use crate::cluster::{CONTROL_PLANE, Cluster, catalog};
+use crate::cluster::{CONTROL_PLANE, Cluster, catalog, parse_catalog};
 
 /// Kubernetes 1.34 on a control-plane node and a worker. The image of v2 says that it has `next`.
 fn on_1_34(next: Option<&str>) -> Cluster {
@@ -101,4 +101,22 @@ fn such_a_skew_is_not_completed_on_the_last_node_either_and_can_be_rolled_back()
     cluster.node("a").kubelet = "1.34".parse().ok();
     cluster.roll();
     assert_eq!(cluster.phase(), Completed);
+}
+
+#[test]
+fn a_node_is_skipped_for_an_older_kubernetes_even_if_the_target_takes_a_hop() {
+    let mut cluster = on_1_34(None);
+    let (url, checksum) = ("https://h/i", "0".repeat(64));
+    let v2 = json!({"version": "v2", "url": url, "checksum": checksum});
+    let v3 = json!({
+        "version": "v3", "url": url, "checksum": checksum,
+        "minVersion": "v2", "kubernetesVersion": "v1.33.0",
+    });
+    cluster.upgrade().catalog = parse_catalog(&json!({"images": [v2, v3]}).to_string());
+    cluster.edit(json!({"desiredVersion": "v3"}));
+
+    cluster.roll();
+
+    assert_eq!((cluster.reboots.len(), cluster.status().skipped.len()), (0, 2));
+    assert_eq!(cluster.progress("worker").generation, 1, "a new target would be checked anew");
 }

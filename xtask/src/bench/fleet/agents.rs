@@ -82,11 +82,11 @@ impl Agents {
 
 async fn deliver(api: Api<OSUpgradeProgress>, inboxes: HashMap<String, Inbox>) -> Result<()> {
     let watch = watcher(api, watcher::Config::default()).default_backoff();
-    let mut children = watch.applied_objects().boxed();
-    while let Some(child) = children.next().await {
+    let mut objects = watch.applied_objects().boxed();
+    while let Some(object) = objects.next().await {
         // After an error the watcher catches up by itself.
-        let Ok(child) = child else { continue };
-        inboxes.get(&child.spec.node_name).context("an unknown node")?.send(Box::new(child))?;
+        let Ok(object) = object else { continue };
+        inboxes.get(&object.spec.node_name).context("an unknown node")?.send(Box::new(object))?;
     }
     Ok(())
 }
@@ -97,13 +97,13 @@ async fn run(
     mut changes: mpsc::UnboundedReceiver<Box<OSUpgradeProgress>>,
 ) -> Result<()> {
     let mut machine = Machine::new(name.clone(), uid);
-    let mut child = changes.recv().await.context("the watch has ended")?;
+    let mut object = changes.recv().await.context("the watch has ended")?;
     let mut finished = false;
     loop {
         // Half of the object, which a debug build is slow to copy and the API server has anyway.
-        child.metadata.managed_fields = None;
-        match machine.advance(&child)? {
-            Need::Report(report) => *child = persist(|| shared.report(&report, &token)).await?,
+        object.metadata.managed_fields = None;
+        match machine.advance(&object)? {
+            Need::Report(report) => *object = persist(|| shared.report(&report, &token)).await?,
             Need::Work => sleep(WORK_TIME).await,
             Need::Reboot => sleep(BOOT_TIME).await,
             Need::NodeReady(boot_id) => {
@@ -111,14 +111,14 @@ async fn run(
                 persist(|| objects::report_node(&shared.admin, &name, Some(&boot_id))).await?;
             }
             Need::Nothing => {
-                if !finished && machine.is_upgraded() && child.spec.hold_at.is_some() {
+                if !finished && machine.is_upgraded() && object.spec.hold_at.is_some() {
                     finished = true;
                     shared.finished.fetch_add(1, Ordering::Relaxed);
                 }
                 // The replies to its own reports overtake the watch.
-                let seen = revision(&child);
-                while revision(&child) <= seen {
-                    child = changes.recv().await.context("the watch has ended")?;
+                let seen = revision(&object);
+                while revision(&object) <= seen {
+                    object = changes.recv().await.context("the watch has ended")?;
                 }
             }
         }
@@ -138,11 +138,11 @@ async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Resu
 }
 
 impl Shared {
-    /// Returns the child as it is afterwards, as the agent does.
-    async fn report(&self, child: &OSUpgradeProgress, token: &str) -> Result<OSUpgradeProgress> {
+    /// Returns the object as it is afterwards, as the agent does.
+    async fn report(&self, object: &OSUpgradeProgress, token: &str) -> Result<OSUpgradeProgress> {
         let _connection = self.connections.acquire().await?;
-        self.progress_reports.fetch_add(is_progress_report(child).into(), Ordering::Relaxed);
-        let (name, body) = (child.name_any(), serde_json::to_vec(child)?);
+        self.progress_reports.fetch_add(is_progress_report(object).into(), Ordering::Relaxed);
+        let (name, body) = (object.name_any(), serde_json::to_vec(object)?);
         let mut request = Request::new(OSUpgradeProgress::url_path(&(), None))
             .replace_subresource("status", &name, &PostParams::default(), body)?;
         request.headers_mut().insert("authorization", format!("Bearer {token}").parse()?);
@@ -155,6 +155,6 @@ impl Shared {
     }
 }
 
-fn revision(child: &OSUpgradeProgress) -> Option<u64> {
-    child.resource_version()?.parse().ok()
+fn revision(object: &OSUpgradeProgress) -> Option<u64> {
+    object.resource_version()?.parse().ok()
 }

@@ -51,11 +51,11 @@ impl Machine {
     }
 
     /// Takes the agent's steps up to the next need, which the caller then meets.
-    pub(super) fn advance(&mut self, child: &OSUpgradeProgress) -> Result<Need> {
+    pub(super) fn advance(&mut self, object: &OSUpgradeProgress) -> Result<Need> {
         loop {
             let now = Now { uptime: self.booted.elapsed(), wall: jiff::Timestamp::now() };
-            match decide(&self.snapshot(child)?, now).into_iter().next() {
-                Some(Step::WriteStatus(child)) => return Ok(Need::Report(child)),
+            match decide(&self.snapshot(object)?, now).into_iter().next() {
+                Some(Step::WriteStatus(object)) => return Ok(Need::Report(object)),
                 Some(Step::Start(job)) => self.memory.running = Some((job, Activity::default())),
                 Some(Step::CheckHealth) => self.memory.health = Some(Ok(())),
                 Some(Step::ChangeBoot(change)) => self.change(&change)?,
@@ -108,15 +108,15 @@ impl Machine {
         Ok(())
     }
 
-    fn snapshot(&self, child: &OSUpgradeProgress) -> Result<Snapshot> {
-        let spec = &child.spec;
+    fn snapshot(&self, object: &OSUpgradeProgress) -> Result<Snapshot> {
+        let spec = &object.spec;
         let target = spec.image.as_ref().map(|i| Target::from_image(&spec.target_version, i));
-        let parent_uid = child.owner_uid().map(str::to_owned);
+        let parent_uid = object.owner_uid().map(str::to_owned);
         let version = if self.boot.slot == Slot::A { "v1.0.0" } else { &spec.target_version };
         Ok(Snapshot {
             node_name: self.name.clone(),
             node: self.node.clone(),
-            upgrades: Some(vec![NodeProgress { object: child.clone(), target, parent_uid }]),
+            progresses: Some(vec![NodeProgress { object: object.clone(), target, parent_uid }]),
             host: HostView {
                 boot_id: self.boot.id.clone(),
                 version: Ok(version.parse()?),

@@ -69,7 +69,7 @@ pub(super) async fn run() -> Result<Vec<Row>> {
 }
 
 /// Whether this status only says how far the staging has come.
-pub(super) fn is_progress_report(child: &OSUpgradeProgress) -> bool {
-    let phase = child.status.as_ref().map(|status| status.phase);
+pub(super) fn is_progress_report(object: &OSUpgradeProgress) -> bool {
+    let phase = object.status.as_ref().map(|status| status.phase);
     matches!(phase, Some(Phase::Downloading | Phase::Writing | Phase::Verifying))
 }

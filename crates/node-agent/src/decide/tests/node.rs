@@ -309,15 +309,15 @@ impl Node {
             confirm_timeout: TIMEOUT,
             accepted_hazards: self.accepted_hazards.clone(),
         };
-        let upgrades: Vec<_> = self.objects.iter().map(|object| self.look_up(object)).collect();
+        let progresses: Vec<_> = self.objects.iter().map(|object| self.look_up(object)).collect();
         self.memory.host_was_read(&host, self.uptime);
-        self.memory.forget_unwanted(&upgrades);
+        self.memory.forget_unwanted(&progresses);
         // A Node that is not Ready on this boot still shows the last boot on which it was.
         let ready_on = Some(if self.ready { id } else { "an-earlier-boot".into() });
         Snapshot {
             node_name: "edge".into(),
             node: NodeView { uid: "node-uid".into(), ready_on, is_fresh: self.api_reachable },
-            upgrades: Some(upgrades),
+            progresses: Some(progresses),
             host,
             memory: self.memory.clone(),
         }

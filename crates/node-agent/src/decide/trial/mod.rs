@@ -26,11 +26,11 @@ use super::{
 use crate::failure::{Failure, Reason};
 
 /// The object in phase `rebooting`. If there are two, the one that the marker names comes first.
-pub(super) fn rebooting_upgrade<'a>(
+pub(super) fn rebooting_progress<'a>(
     seen: &Snapshot,
-    upgrades: &[&'a NodeProgress],
+    progresses: &[&'a NodeProgress],
 ) -> Option<&'a NodeProgress> {
-    let rebooting = upgrades.iter().copied().filter(|progress| progress.object.is_rebooting());
+    let rebooting = progresses.iter().copied().filter(|progress| progress.object.is_rebooting());
     rebooting.min_by_key(|progress| seen.marker_of(&progress.object).is_none())
 }
 
@@ -94,7 +94,7 @@ pub(super) fn decide_without_progress(seen: &Snapshot, now: Now) -> Option<Step>
         Err(failure) => return host_unreadable(seen, failure, now).step,
     };
     let marker = slots.state.marker.as_ref()?;
-    let (attempt, is_gone) = (&marker.attempt, seen.upgrades.is_some());
+    let (attempt, is_gone) = (&marker.attempt, seen.progresses.is_some());
     let abandon = |cause| Step::ChangeBoot(BootChange::Abandon { attempt: attempt.clone(), cause });
     match classify(attempt, &slots.boot, Some(marker)) {
         TrialState::Running => new_slot::judge(seen, slots, attempt, None, now).step,

@@ -2,7 +2,7 @@
 
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::StepResult;
-use crate::decide::{node_fields, write};
+use crate::decide::{gates, node_fields, write};
 use crate::snapshot::{LockStep, Needs};
 
 pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
@@ -10,11 +10,17 @@ pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
     node_fields::cordoned(node.cluster, fields, node.lock) == *fields
 }
 
-/// The lock was taken on the word of a cache that may have missed another node's outage. So the
-/// budget is checked again here, once the watch has shown that the cache is current.
+/// Checks the budget again, since the cache may have missed another node's outage when the lock was
+/// taken, and the gates, since the read-back may have taken minutes. The write itself waits until
+/// the watch has shown that the cache is current.
 pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepResult<'a>, Needs> {
-    if owner.rollout.budget.check(owner.node).is_err() {
+    let gates = gates::Scope::of(owner.rollout, owner.node).gates(owner.rollout);
+    let gates = gates::check(node.cluster, gates, node.now);
+    if owner.rollout.budget.check(owner.node).is_err() || gates.blocker.is_some() {
         return node.goto(LockStep::Withdrawing);
+    }
+    if !gates.is_open() {
+        return Err(gates.needs);
     }
     let Some(seen) = node.cluster.seen(node.lock) else { return Ok(StepResult::default()) };
     Ok(write::cordon(node.cluster, node.fresh()?, seen).into())

@@ -24,7 +24,8 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
     let (list, expires) = node.pods()?;
     let mut leaving = pods::leaving(cluster, spec, &list.items, node.now);
     leaving.retain(|pod| !came_despite_cordon(node, pod));
-    // Such a pod has come since the node was chosen. Admission names it, once the node is released.
+    // A pod that must not be evicted has come since the node was chosen. The status names it once
+    // the node is released.
     if leaving.iter().any(|pod| pods::objection(spec, pod).is_some()) {
         return node.goto(LockStep::Withdrawing);
     }

@@ -32,7 +32,7 @@ impl Cluster {
     }
 
     fn read_and_plan(&mut self) -> Plan {
-        for _ in 0..100 {
+        for _ in 0..20 {
             let plan = plan(&self.snapshot, self.now);
             let answered = plan.needs.iter().filter(|query| self.answer(query)).count();
             if answered == 0 {
