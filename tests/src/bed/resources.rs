@@ -92,7 +92,7 @@ impl Bed {
     }
 }
 
-/// Upgrades, their children, and nodes. Phases and reasons are spelled as users see them.
+/// Upgrades, their OSUpgradeProgresses, and nodes. Phases and reasons are spelled as users see them.
 impl Bed {
     /// Applies an OSUpgrade to `image`, with an inline catalog. `spec` is merged over that.
     pub async fn upgrade(&self, name: &str, image: &Published, spec: Value) {
@@ -102,7 +102,7 @@ impl Bed {
     }
 
     /// Applies an OSUpgradeProgress by hand, named as its node is. `spec` is merged over that.
-    pub async fn child_by_hand(&self, node: &str, parent: &str, spec: Value) {
+    pub async fn progress_by_hand(&self, node: &str, parent: &str, spec: Value) {
         let mut full = json!({"nodeName": node, "sourceRef": {"name": parent}});
         objects::merge(&mut full, &spec);
         self.apply_ours("OSUpgradeProgress", node, full).await;
@@ -127,16 +127,16 @@ impl Bed {
         })
     }
 
-    /// The node's one child.
-    pub async fn child(&self, node: &str) -> OSUpgradeProgress {
-        let mut children = self.select(&format!("spec.nodeName={node}")).await;
-        assert_eq!(children.len(), 1, "{node} should have one child");
-        children.remove(0)
+    /// The node's one OSUpgradeProgress.
+    pub async fn progress(&self, node: &str) -> OSUpgradeProgress {
+        let mut progresses = self.select(&format!("spec.nodeName={node}")).await;
+        assert_eq!(progresses.len(), 1, "{node} should have one OSUpgradeProgress");
+        progresses.remove(0)
     }
 
-    /// Watches the node's children until one satisfies `holds`.
+    /// Watches the node's OSUpgradeProgresses until one satisfies `holds`.
     #[track_caller]
-    pub fn wait_for_child(
+    pub fn wait_for_progress(
         &self,
         node: &str,
         holds: impl Fn(&OSUpgradeProgress) -> bool,
@@ -144,14 +144,14 @@ impl Bed {
         watch_until(self.api(), format!("spec.nodeName={node}"), holds, Location::caller())
     }
 
-    /// Waits for a phase of a child's current generation.
+    /// Waits for a phase of an OSUpgradeProgress's current generation.
     #[track_caller]
-    pub fn wait_for_child_phase(
+    pub fn wait_for_progress_phase(
         &self,
         node: &str,
         phase: &str,
     ) -> impl Future<Output = OSUpgradeProgress> {
-        self.wait_for_child(node, move |child| is_current_and(child, phase))
+        self.wait_for_progress(node, move |progress| is_current_and(progress, phase))
     }
 
     pub async fn is_cordoned(&self, node: &str) -> bool {
@@ -186,7 +186,7 @@ pub fn status(object: &impl Object) -> Value {
     serde_json::to_value(object).expect("an object serializes")["status"].take()
 }
 
-/// The condition of this type in an upgrade's or a child's status.
+/// The condition of this type in an upgrade's or an OSUpgradeProgress's status.
 pub fn condition(object: &impl Object, kind: &str) -> Option<Condition> {
     let conditions: Vec<Condition> =
         serde_json::from_value(status(object)["conditions"].take()).ok()?;

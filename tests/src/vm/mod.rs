@@ -29,7 +29,7 @@ use crate::{Account, Bed, Published, Slot, TIMEOUT, status};
 use console::{BootLog, boots};
 use qemu::{API_SERVER, Qemu};
 
-/// The name of the machine's Node, and of its child.
+/// The name of the machine's Node, and of its OSUpgradeProgress.
 pub const NODE: &str = "vm";
 /// Where `make-disk` puts slot a.
 const SLOT_A_MIB: u64 = 66;
@@ -84,14 +84,14 @@ impl Vm {
         published
     }
 
-    /// Publishes the system, and asks for it with a child written by hand.
+    /// Publishes the system, and asks for it with an OSUpgradeProgress written by hand.
     pub async fn upgrade_to(&mut self, system: System) -> Published {
         let image = self.publish(system).await;
         request(&self.bed, &image, "").await;
         image
     }
 
-    /// Waits until the child has ended, and returns its status.
+    /// Waits until the OSUpgradeProgress has ended, and returns its status.
     pub async fn outcome(&self) -> Value {
         outcome(&self.bed).await
     }
@@ -170,7 +170,7 @@ pub async fn enrol(bed: &Bed, server: Option<&str>) -> String {
     bed.cluster().endpoint(server).kubeconfig(&json!({"token": token.expect("the agent's token")}))
 }
 
-/// Points the child of [`NODE`] at `image`, with no controller.
+/// Points the OSUpgradeProgress of [`NODE`] at `image`, with no controller.
 pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
     bed.upgrade("fleet", image, json!({})).await;
     let spec = json!({
@@ -179,19 +179,19 @@ pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
         "allowDowngrade": true,
         "retryNonce": nonce,
     });
-    bed.child_by_hand(NODE, "fleet", spec).await;
+    bed.progress_by_hand(NODE, "fleet", spec).await;
 }
 
-/// Waits until the child of [`NODE`] has ended, and returns its status.
+/// Waits until the OSUpgradeProgress of [`NODE`] has ended, and returns its status.
 pub async fn outcome(bed: &Bed) -> Value {
-    wait_until("the child to end", async || {
-        let child = bed.child(NODE).await;
-        let status = status(&child);
-        status["observedGeneration"].as_i64() == child.metadata.generation
+    wait_until("the upgrade to end", async || {
+        let progress = bed.progress(NODE).await;
+        let status = status(&progress);
+        status["observedGeneration"].as_i64() == progress.metadata.generation
             && ["completed", "failed", "rejected"].iter().any(|phase| status["phase"] == *phase)
     })
     .await;
-    status(&bed.child(NODE).await)
+    status(&bed.progress(NODE).await)
 }
 
 /// Polls until `holds`, for longer than other tests do: on a busy host, one boot takes minutes.

@@ -56,7 +56,7 @@ async fn an_object_that_cannot_be_decoded_holds_up_no_other() {
     let bed = Bed::new().await;
     let machine = bed.machine(NODE).assemble().await;
     let image = json!({"url": "http://127.0.0.1/", "checksum": "0".repeat(64)});
-    bed.child_by_hand(NODE, "fleet", json!({"targetVersion": "v2", "image": image})).await;
+    bed.progress_by_hand(NODE, "fleet", json!({"targetVersion": "v2", "image": image})).await;
     // The schema takes a time that RFC 3339 does not.
     let status = r#"{"status": {"startedTime": "2026-01-01T00:00:00+99:00"}}"#;
     let patch = ["patch", "osup", NODE, "--subresource=status", "--type=merge", "-p", status];

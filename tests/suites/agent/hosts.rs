@@ -100,7 +100,7 @@ async fn a_read_only_boot_partition_is_named_and_causes_no_reboot() {
     let bed = bed_with_file_modes().await;
     let [machine] = bed.machines().await;
     ask_for(&bed, &bed.publish("v2.0.0"), json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
     let before = fs::read(machine.grubenv_path()).unwrap();
 
     chmod(&machine.grubenv_path(), 0o444);
@@ -149,7 +149,7 @@ async fn a_hazard_stops_the_preflight_the_download_the_reboot_and_the_host_comma
     machine.edit_config(json!({"acceptHazards": ["ForeignData"]}));
     assert_has(&machine.host_command(&["doctor"]).await.success(), "ForeignData is accepted");
     edit_spec(&bed, json!({"holdAt": "Reboot", "retryNonce": "2"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
 
     machine.write_host_file("/proc/sys/kernel/panic", "0\n");
     edit_spec(&bed, json!({"holdAt": null})).await;

@@ -198,7 +198,7 @@ async fn a_url_in_the_secret_is_waited_for_and_read_again_when_it_has_expired() 
 
     bed.images().fault(&expiring, Fault::CutAt(image.bytes.len() * 3 / 4));
     store(&expiring.url).await;
-    bed.wait_for_child_phase(NODE, "writing").await;
+    bed.wait_for_progress_phase(NODE, "writing").await;
     store(&image.url).await;
     bed.images().fault(&expiring, Fault::Status(403));
 
@@ -220,7 +220,7 @@ async fn with_trusted_keys_only_a_signed_image_is_ever_requested() {
     ends(&bed, "rejected", "SignatureInvalid").await;
     edit_spec(&bed, json!({"image": {"signature": sign(&stranger)}, "retryNonce": "1"})).await;
     ends(&bed, "rejected", "SignatureInvalid").await;
-    assert_eq!(condition(&bed.child(NODE).await, "ReleaseAccepted").unwrap().status, "False");
+    assert_eq!(condition(&bed.progress(NODE).await, "ReleaseAccepted").unwrap().status, "False");
     assert_has(&machine.host_command(&write).await.failure(), "sign");
     assert_eq!(bed.images().requests(&image).len(), 0);
 

@@ -24,7 +24,7 @@ const NODE: &str = "node-1";
 /// Asks for `image` on the node, by an OSUpgradeProgress that names nothing but its parent and `spec`.
 async fn ask_for(bed: &Bed, image: &Published, spec: Value) {
     bed.upgrade("fleet", image, json!({})).await;
-    bed.child_by_hand(NODE, "fleet", spec).await;
+    bed.progress_by_hand(NODE, "fleet", spec).await;
 }
 
 /// The part of the spec that the controller would write for `image`.
@@ -47,9 +47,9 @@ async fn status_of(
     name: &str,
     holds: impl Fn(&OSUpgradeProgressStatus) -> bool,
 ) -> OSUpgradeProgressStatus {
-    let is_wanted = |child: &OSUpgradeProgress| {
-        let status = child.status.as_ref();
-        status.is_some_and(|s| s.observed_generation == child.metadata.generation && holds(s))
+    let is_wanted = |progress: &OSUpgradeProgress| {
+        let status = progress.status.as_ref();
+        status.is_some_and(|s| s.observed_generation == progress.metadata.generation && holds(s))
     };
     bed.wait_for(name, is_wanted).await.status.expect("it has a status")
 }

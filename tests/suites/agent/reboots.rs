@@ -8,10 +8,10 @@ use super::*;
 async fn killed_before_arming(bed: &Bed, proxy: &ApiProxy) -> Machine {
     let machine = bed.machine(NODE).via(proxy).start().await;
     ask_for(bed, &bed.publish("v2.0.0"), ready_to_reboot()).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
     proxy.on_write(1, Verdict::CutAfter);
     edit_spec(bed, json!({"holdAt": null})).await;
-    bed.wait_for_child_phase(NODE, "rebooting").await;
+    bed.wait_for_progress_phase(NODE, "rebooting").await;
     proxy.until_cut().await;
     machine.agent().kill();
     proxy.restore();

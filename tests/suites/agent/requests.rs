@@ -5,9 +5,9 @@ use osupgrade_testbed::condition;
 use super::*;
 
 async fn conditions(bed: &Bed) -> [String; 5] {
-    let child = bed.get::<OSUpgradeProgress>(NODE).await;
+    let progress = bed.get::<OSUpgradeProgress>(NODE).await;
     ["Running", "Completed", "Failing", "ReleaseAccepted", "Upgradeable"]
-        .map(|kind| condition(&child, kind).expect(kind).status)
+        .map(|kind| condition(&progress, kind).expect(kind).status)
 }
 
 #[tokio::test]
@@ -36,7 +36,7 @@ async fn a_missing_or_unnamed_parent_fails_the_upgrade() {
     let bed = Bed::new().await;
     let [machine] = bed.machines().await;
 
-    bed.child_by_hand(NODE, "nobody", target(&bed.publish("v2.0.0"))).await;
+    bed.progress_by_hand(NODE, "nobody", target(&bed.publish("v2.0.0"))).await;
     assert_eq!(ends(&bed, "failed", "ParentNotFound").await, "there is no OSUpgrade nobody");
 
     for name in ["", "../nodes?x"] {

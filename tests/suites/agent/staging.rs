@@ -22,7 +22,7 @@ async fn half_written(bed: &Bed) -> (Machine, Published) {
     let mut spec = target(&image);
     spec["holdAt"] = "Reboot".into();
     ask_for(bed, &image, spec).await;
-    bed.wait_for_child_phase(NODE, "writing").await;
+    bed.wait_for_progress_phase(NODE, "writing").await;
     let written = async || machine.agent().metric("osupgrade_agent_written_bytes_total", &[]).await;
     wait_until("the first bytes", async || written().await > Some(0.0)).await;
     (machine, image)
@@ -50,7 +50,7 @@ async fn sigterm_in_mid_write_is_a_clean_exit_and_no_failure() {
 
     assert!(machine.agent().stop().await.success());
 
-    assert_eq!(bed.child(NODE).await.status.unwrap().phase, Phase::Writing);
+    assert_eq!(bed.progress(NODE).await.status.unwrap().phase, Phase::Writing);
     assert_undisturbed(&machine);
 }
 
@@ -74,7 +74,7 @@ async fn a_slot_that_was_damaged_while_the_power_was_off_is_staged_again() {
     let [machine] = bed.machines().await;
     let system = Image::new("v2.0.0");
     ask_for(&bed, &bed.images().publish(&system), json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
 
     machine.power_off();
     let slot = OpenOptions::new().write(true).open(machine.slot_path(Slot::B)).unwrap();
@@ -92,7 +92,7 @@ async fn a_slot_that_was_damaged_while_it_waited_is_staged_again_before_the_drai
     let [machine] = bed.machines().await;
     let system = Image::new("v2.0.0");
     ask_for(&bed, &bed.images().publish(&system), json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
 
     let slot = OpenOptions::new().write(true).open(machine.slot_path(Slot::B)).unwrap();
     slot.write_all_at(&[0xaa; 4096], Image::SIZE - 4096).unwrap();
@@ -109,7 +109,7 @@ async fn a_hold_that_crosses_the_write_of_rebooting_wins() {
     let proxy = bed.proxy().await;
     let machine = bed.machine(NODE).via(&proxy).start().await;
     ask_for(&bed, &bed.publish("v2.0.0"), ready_to_reboot()).await;
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
 
     proxy.on_write(1, Verdict::Hold);
     edit_spec(&bed, json!({"holdAt": null})).await;
@@ -117,7 +117,7 @@ async fn a_hold_that_crosses_the_write_of_rebooting_wins() {
     edit_spec(&bed, json!({"holdAt": "Reboot"})).await;
     proxy.release();
 
-    bed.wait_for_child_phase(NODE, "staged").await;
+    bed.wait_for_progress_phase(NODE, "staged").await;
     assert_undisturbed(&machine);
 }
 

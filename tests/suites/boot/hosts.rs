@@ -19,11 +19,11 @@ async fn a_wrong_fw_env_config_is_rejected_before_anything_is_written() {
     machine.power_on();
 
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.child_by_hand("board", "fleet", json!({})).await;
+    bed.progress_by_hand("board", "fleet", json!({})).await;
 
-    let child = bed.wait_for_child_phase("board", "rejected").await;
+    let progress = bed.wait_for_progress_phase("board", "rejected").await;
     let names = ["/dev/mmcblk0", "offset 0x800", "size 0x4000"];
-    assert_ended(&status(&child), "rejected", "BootloaderFailed", &names);
+    assert_ended(&status(&progress), "rejected", "BootloaderFailed", &names);
     assert!(fs::read(machine.host_path("/dev/mmcblk0")).unwrap() == disk);
     assert!(machine.slot_bytes(Slot::B) == idle);
 }
@@ -40,9 +40,9 @@ async fn of_two_identical_slots_the_one_that_booted_is_left_alone() {
     machine.power_on();
 
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.child_by_hand("factory", "fleet", json!({})).await;
+    bed.progress_by_hand("factory", "fleet", json!({})).await;
 
-    bed.wait_for_child_phase("factory", "completed").await;
+    bed.wait_for_progress_phase("factory", "completed").await;
     assert_eq!(machine.tried_slots(), [Slot::B, Slot::A]);
     assert!(machine.slot_bytes(Slot::B) == factory);
 }

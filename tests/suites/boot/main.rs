@@ -32,7 +32,7 @@ macro_rules! with_each_bootloader {
 }
 use with_each_bootloader;
 
-/// Asserts how a child ended, and that its message has each of `parts`.
+/// Asserts how an OSUpgradeProgress ended, and that its message has each of `parts`.
 #[track_caller]
 fn assert_ended(status: &Value, phase: &str, reason: &str, parts: &[&str]) {
     let message = status["message"].as_str().unwrap_or_default();

@@ -19,7 +19,7 @@ with_each_bootloader! {
 /// would seldom hit the short ones, in which the bootloader's variables change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stretch {
-    /// From the request until the child is `verifying`.
+    /// From the request until the OSUpgradeProgress is `verifying`.
     Writing,
     /// Until it is `rebooting`.
     Verifying,
@@ -27,7 +27,7 @@ enum Stretch {
     Arming,
     /// From the reset until the new system's user space.
     Booting,
-    /// Until the child has ended.
+    /// Until the OSUpgradeProgress has ended.
     Confirming,
 }
 
@@ -70,7 +70,7 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
             let loadable = vm.slot_bytes(slot)[1080..1082] == [0x53, 0xef];
             assert!(vm.is_whole(slot) || !loadable, "{context}: {slot:?} has half a file system");
         }
-        let phase = status(&vm.bed.child(NODE).await)["phase"].as_str().unwrap().to_owned();
+        let phase = status(&vm.bed.progress(NODE).await)["phase"].as_str().unwrap().to_owned();
         vm.power_on();
         let boot = vm.next_boot().await;
         assert!(vm.is_whole(boot.slot), "{context}: booted {boot:?}");
@@ -96,11 +96,11 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
     eprintln!("{firmware:?}: {} boots; stretches {lengths:.1?}; cuts {tally:?}", vm.boots().len());
 }
 
-/// The stretch that the child's phase shows, which cannot tell the last three apart.
+/// The stretch that the OSUpgradeProgress's phase shows, which cannot tell the last three apart.
 async fn stage(vm: &Vm) -> Stretch {
-    let child = vm.bed.child(NODE).await;
-    let status = status(&child);
-    let current = status["observedGeneration"].as_i64() == child.metadata.generation;
+    let progress = vm.bed.progress(NODE).await;
+    let status = status(&progress);
+    let current = status["observedGeneration"].as_i64() == progress.metadata.generation;
     match status["phase"].as_str().filter(|_| current) {
         Some("verifying" | "staged") => Stretch::Verifying,
         Some("rebooting" | "completed" | "failed" | "rejected") => Stretch::Arming,

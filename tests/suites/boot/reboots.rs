@@ -81,7 +81,7 @@ async fn a_boot_script_that_spends_no_try_is_found_out(firmware: Firmware) {
 
     vm.expect_boot(Slot::B, "v2.0.0").await;
     assert_ended(&vm.outcome().await, "completed", "Upgraded", &[]);
-    let upgradeable = condition(&vm.bed.child(vm::NODE).await, "Upgradeable").unwrap();
+    let upgradeable = condition(&vm.bed.progress(vm::NODE).await, "Upgradeable").unwrap();
     assert_eq!((&*upgradeable.status, &*upgradeable.reason), ("False", "NoFallback"));
     assert!(vm.try_run("osupgrade-agent doctor").await.unwrap_err().contains("NoFallback"));
     vm.run("osupgrade-agent confirm --fallback-fixed && osupgrade-agent doctor").await;

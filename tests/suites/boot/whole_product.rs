@@ -50,13 +50,13 @@ async fn needs_root_and_time_to_upgrade_a_debian_node_and_bring_it_back_from_bad
     let masked = ("etc/systemd/system/kubelet.service", String::new());
     let no_kubelet = vec![masked, config("confirmTimeout: 90s\n")];
     roll_out(&node, &node.publish("v3.0.0", no_kubelet).await, "Halted").await;
-    assert_ended(&status(&bed.child(NODE).await), "failed", "RolledBack", &["no agent"]);
+    assert_ended(&status(&bed.progress(NODE).await), "failed", "RolledBack", &["no agent"]);
     assert_eq!(history(&node).last(), Some(&(Slot::B, "v2.0.0".into())));
 
     let fstab = ("etc/fstab", "PARTLABEL=boot /boot/loader no-such-type\n".to_owned());
     let no_mounts = vec![fstab, config("confirmTimeout: 90s\n")];
     roll_out(&node, &node.publish("v4.0.0", no_mounts).await, "Halted").await;
-    assert_ended(&status(&bed.child(NODE).await), "failed", "RolledBack", &["v4.0.0"]);
+    assert_ended(&status(&bed.progress(NODE).await), "failed", "RolledBack", &["v4.0.0"]);
     assert!(node.console().contains("Reached target emergency.target"));
 }
 

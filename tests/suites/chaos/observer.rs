@@ -16,7 +16,7 @@ pub(crate) const ENDLESS_SOAK: &str = "1h";
 pub(crate) struct Observer {
     revision: u64,
     nodes: BTreeMap<String, Value>,
-    children: BTreeMap<String, Value>,
+    progresses: BTreeMap<String, Value>,
     /// The node of each pod, by the pod's key.
     pods: BTreeMap<String, String>,
     limit: u64,
@@ -83,12 +83,12 @@ fn is_canary(node: &Value) -> bool {
     node["metadata"]["labels"][CANARY_LABEL].is_string()
 }
 
-fn phase(child: &Value) -> &str {
-    child["status"]["phase"].as_str().unwrap_or_default()
+fn phase(progress: &Value) -> &str {
+    progress["status"]["phase"].as_str().unwrap_or_default()
 }
 
-fn is_finished(child: &Value) -> bool {
-    ["completed", "failed", "rejected"].contains(&phase(child))
+fn is_finished(progress: &Value) -> bool {
+    ["completed", "failed", "rejected"].contains(&phase(progress))
 }
 
 impl Observer {
@@ -113,8 +113,8 @@ impl Observer {
                 || format!("Tidy: {name} is left with {marks}"),
             )?;
         }
-        require(self.children.is_empty(), || {
-            format!("Tidy: children are left: {:?}", self.children.keys())
+        require(self.progresses.is_empty(), || {
+            format!("Tidy: progresses are left: {:?}", self.progresses.keys())
         })?;
         Ok(std::mem::take(&mut self.tally))
     }
@@ -123,7 +123,7 @@ impl Observer {
         let (kind, name) = key.rsplit_once('/').unwrap_or_default();
         match kind {
             "minions" => self.node(name, object)?,
-            "osupgrade.dev/osupgradeprogresses" => self.child(name, object)?,
+            "osupgrade.dev/osupgradeprogresses" => self.progress(name, object)?,
             "osupgrade.dev/osupgrades" if !object.is_null() => self.upgrade(object)?,
             "pods/default" => match object["spec"]["nodeName"].as_str() {
                 Some(node) => _ = self.pods.insert(key.clone(), node.into()),
@@ -149,11 +149,11 @@ impl Observer {
         Ok(())
     }
 
-    /// Nodes with a child that may reboot them.
+    /// Nodes with an OSUpgradeProgress that may reboot them.
     fn may_reboot(&self) -> impl Iterator<Item = &str> {
         let may_reboot =
-            self.children.values().filter(|c| c["spec"]["holdAt"].is_null() && !is_finished(c));
-        may_reboot.filter_map(|child| child["spec"]["nodeName"].as_str())
+            self.progresses.values().filter(|c| c["spec"]["holdAt"].is_null() && !is_finished(c));
+        may_reboot.filter_map(|progress| progress["spec"]["nodeName"].as_str())
     }
 
     fn unavailable(&self) -> BTreeSet<String> {
@@ -207,15 +207,15 @@ impl Observer {
 
     fn release(&mut self, name: &str) -> Verdict {
         self.taken.remove(name);
-        let has_completed = |child: &Value| {
-            child["spec"]["nodeName"] == name
-                && phase(child) == "completed"
-                && child["spec"]["abort"].is_null()
-                && child["status"]["observedTargetVersion"] == child["spec"]["targetVersion"]
+        let has_completed = |progress: &Value| {
+            progress["spec"]["nodeName"] == name
+                && phase(progress) == "completed"
+                && progress["spec"]["abort"].is_null()
+                && progress["status"]["observedTargetVersion"] == progress["spec"]["targetVersion"]
         };
         if self.soak_is_endless
             && is_canary(&self.nodes[name])
-            && self.children.values().any(has_completed)
+            && self.progresses.values().any(has_completed)
         {
             self.soaking.insert(name.into(), false);
         }
@@ -250,10 +250,10 @@ impl Observer {
         })
     }
 
-    fn child(&mut self, name: &str, new: &Value) -> Verdict {
+    fn progress(&mut self, name: &str, new: &Value) -> Verdict {
         let old = match new {
-            Value::Null => self.children.remove(name),
-            _ => self.children.insert(name.into(), new.clone()),
+            Value::Null => self.progresses.remove(name),
+            _ => self.progresses.insert(name.into(), new.clone()),
         };
         let old = old.unwrap_or_default();
         // The controller has failed the node, or has given it other work.
@@ -275,9 +275,9 @@ impl Observer {
                 self.reboot(new["spec"]["nodeName"].as_str().unwrap_or_default())?
             }
             ("failed" | "rejected", _) if !new.is_null() && !is_finished(new) => {
-                let observed = |child: &Value| {
+                let observed = |progress: &Value| {
                     ["observedRetryNonce", "observedTargetVersion"]
-                        .map(|key| child["status"][key].clone())
+                        .map(|key| progress["status"][key].clone())
                 };
                 require(observed(&old) != observed(new), || {
                     format!("No loop: {name} was tried again unasked")
@@ -337,7 +337,7 @@ fn the_observer_sees_what_it_is_there_for() {
     let taken = |name| {
         [node(name, &[]), node(name, &["claim"]), node(name, &["claim", "cordoned-by"])].to_vec()
     };
-    let child = |phase: &str| {
+    let progress = |phase: &str| {
         let status = json!({"phase": phase, "reason": "R", "message": "m"});
         (
             "osupgrade.dev/osupgradeprogresses/c".to_owned(),
@@ -358,22 +358,25 @@ fn the_observer_sees_what_it_is_there_for() {
     let control_plane = labelled(taken("a"), "node-role.kubernetes.io/control-plane");
     let released = || labelled(vec![node("a", &[])], CANARY_LABEL);
     let canary = labelled(taken("a"), CANARY_LABEL);
-    let canary = [soak(ENDLESS_SOAK), canary, vec![child("completed")], released()].concat();
+    let canary = [soak(ENDLESS_SOAK), canary, vec![progress("completed")], released()].concat();
 
     for (writes, broken) in [
         ([not_ready(taken("a")), not_ready(taken("b"))].concat(), "Budget: b makes"),
-        ([etcd_down, control_plane, vec![child("rebooting")]].concat(), "while etcd is down"),
+        ([etcd_down, control_plane, vec![progress("rebooting")]].concat(), "while etcd is down"),
         ([canary.clone(), taken("b")].concat(), "Order: b"),
         ([canary, not_ready(released()), released(), soak("0s"), taken("b")].concat(), "Order: b"),
         ([taken("a"), taken("b")].concat(), "Budget: b makes"),
-        (vec![node("a", &[]), child("rebooting")], "reboots while in service"),
-        ([vec![pod], taken("a"), vec![child("rebooting")]].concat(), "before its drain has ended"),
+        (vec![node("a", &[]), progress("rebooting")], "reboots while in service"),
         (
-            [taken("a"), vec![child("rebooting"), node("a", &[])]].concat(),
+            [vec![pod], taken("a"), vec![progress("rebooting")]].concat(),
+            "before its drain has ended",
+        ),
+        (
+            [taken("a"), vec![progress("rebooting"), node("a", &[])]].concat(),
             "uncordoned, and may reboot",
         ),
-        ([taken("a"), vec![child("rebooting"), child("pending")]].concat(), "No return"),
-        (vec![child("failed"), child("pending")], "No loop"),
+        ([taken("a"), vec![progress("rebooting"), progress("pending")]].concat(), "No return"),
+        (vec![progress("failed"), progress("pending")], "No loop"),
         (taken("a"), "Tidy: a is left"),
     ] {
         let writes = [upgrade.clone()].into_iter().chain(writes);

@@ -108,8 +108,8 @@ async fn a_registry_behind_a_proxy_with_a_private_ca_serves_the_index_the_patch_
         let trusting = json!({"download": {"caFile": registry.ca_file()}});
         let node = machine.version(version).config(trusting).start().await;
         let before = tunnel.requests().len();
-        bed.child_by_hand(name, "fleet", json!({"holdAt": "Reboot"})).await;
-        bed.wait_for_child_phase(name, "staged").await;
+        bed.progress_by_hand(name, "fleet", json!({"holdAt": "Reboot"})).await;
+        bed.wait_for_progress_phase(name, "staged").await;
         assert_eq!(node.version_in(Slot::B).unwrap(), "v2.0.0");
         assert_eq!(node.agent().logs().contains("downloading a patch"), by_patch);
         assert_eq!(downloaded(&node).await < 20_000.0, by_patch);
@@ -133,8 +133,8 @@ async fn the_signature_of_an_image_does_not_arm_what_an_unsigned_index_put_in_th
     node.edit_config(json!({"trustedKeys": [read(&bed, "ours.pub")]}));
     entry["signature"] = sign(&bed, &path_of("v2", &files["zst"])).await;
     bed.upgrade("fleet", &files["zst"], inline([entry])).await;
-    bed.child_by_hand("node", "fleet", json!({})).await;
-    bed.wait_for_child_phase("node", "completed").await;
+    bed.progress_by_hand("node", "fleet", json!({})).await;
+    bed.wait_for_progress_phase("node", "completed").await;
     assert_eq!(whole_downloads(&bed, &files["zst"]), 2, "the preflight, and staging");
 }
 
@@ -147,8 +147,8 @@ async fn nor_does_it_arm_what_was_verified_again_on_the_word_of_a_status() {
     entry["signature"] = sign(&bed, &path_of("v2", &files["zst"])).await;
     let node = bed.machine("node").start().await;
     bed.upgrade("fleet", &files["zst"], inline([entry])).await;
-    bed.child_by_hand("node", "fleet", json!({"holdAt": "Reboot"})).await;
-    bed.wait_for_child_phase("node", "staged").await;
+    bed.progress_by_hand("node", "fleet", json!({"holdAt": "Reboot"})).await;
+    bed.wait_for_progress_phase("node", "staged").await;
     node.power_cycle();
     let record = node.host_path("/run/osupgrade/staged.json");
     let is_verified =
@@ -158,6 +158,6 @@ async fn nor_does_it_arm_what_was_verified_again_on_the_word_of_a_status() {
 
     node.edit_config(json!({"trustedKeys": [read(&bed, "ours.pub")]}));
     bed.patch::<OSUpgradeProgress>("node", json!({"spec": {"holdAt": null}})).await;
-    bed.wait_for_child_phase("node", "completed").await;
+    bed.wait_for_progress_phase("node", "completed").await;
     assert_eq!(whole_downloads(&bed, &files["zst"]), 1);
 }

@@ -17,8 +17,8 @@ fn hardware_of(node: &Machine) -> String {
 /// Each node and version that went to `rebooting`, in order.
 fn reboots(recording: &Recording<OSUpgradeProgress>) -> Vec<(String, String)> {
     let mut reboots = Vec::new();
-    for child in recording.states().into_iter().filter(OSUpgradeProgress::is_rebooting) {
-        let reboot = (child.spec.node_name, child.spec.target_version);
+    for progress in recording.states().into_iter().filter(OSUpgradeProgress::is_rebooting) {
+        let reboot = (progress.spec.node_name, progress.spec.target_version);
         if !reboots.contains(&reboot) {
             reboots.push(reboot);
         }
@@ -41,7 +41,7 @@ async fn three_versions_on_two_architectures_reach_the_target_one_hop_at_a_time(
             entries.push(entry(&image, json!({"arch": arch, "minVersion": min})));
         }
     }
-    let (children, upgrades) = (bed.record().await, bed.record::<OSUpgrade>().await);
+    let (progresses, upgrades) = (bed.record().await, bed.record::<OSUpgrade>().await);
     bed.controller().start().await;
 
     let mut spec = inline(entries);
@@ -49,7 +49,7 @@ async fn three_versions_on_two_architectures_reach_the_target_one_hop_at_a_time(
     bed.upgrade("fleet", &bed.publish("v4"), spec).await;
     let done = bed.wait_for_phase("fleet", "Completed").await;
 
-    let reboots = reboots(&children);
+    let reboots = reboots(&progresses);
     assert!(reboots.is_sorted_by_key(|(_, version)| version), "{reboots:?}");
     let hops = |node: &Machine| {
         let own = reboots.iter().filter(|(name, _)| name == node.name());

@@ -37,7 +37,7 @@ async fn in_mid_rollout(bed: &Bed) -> (Published, Machine, Machine) {
     let asked = async || nodes.iter().position(|node| node.reboot_requests() > 0);
     let first = wait_for("a node to ask for its reboot", asked).await;
     let (first, second) = (nodes[first].clone(), nodes[1 - first].clone());
-    bed.wait_for_child_phase(second.name(), "staged").await;
+    bed.wait_for_progress_phase(second.name(), "staged").await;
     second.on_reboot(OnReboot::Reboot);
     (file, first, second)
 }
@@ -45,7 +45,7 @@ async fn in_mid_rollout(bed: &Bed) -> (Published, Machine, Machine) {
 /// Lets the node reboot, and waits until the controller has counted it and looked again.
 async fn finish(bed: &Bed, node: &Machine, file: &Published) {
     node.on_reboot(OnReboot::Reboot);
-    bed.wait_for_child_phase(node.name(), "completed").await;
+    bed.wait_for_progress_phase(node.name(), "completed").await;
     bed.wait_for_cordon(node.name(), false).await;
     bed.images().wait_for_requests(file, bed.images().requests(file).len() + 2).await;
 }

@@ -4,16 +4,16 @@ use super::registry::Registry;
 use super::tunnel::{ALLOWANCE, Tunnel};
 use super::*;
 
-/// Has a node's agent install the image from this URL, and returns the child's final status.
+/// Has a node's agent install the image from this URL, and returns the OSUpgradeProgress's final status.
 async fn install(bed: &Bed, node: &Machine, image: &Published, url: &str) -> Value {
     bed.upgrade("fleet", image, json!({})).await;
     let spec =
         json!({"targetVersion": image.version, "image": {"url": url, "checksum": image.checksum}});
-    bed.child_by_hand(node.name(), "fleet", spec).await;
-    let finished = |child: &OSUpgradeProgress| {
-        child.current_status().is_some_and(|status| status.phase.is_finished())
+    bed.progress_by_hand(node.name(), "fleet", spec).await;
+    let finished = |progress: &OSUpgradeProgress| {
+        progress.current_status().is_some_and(|status| status.phase.is_finished())
     };
-    status(&bed.wait_for_child(node.name(), finished).await)
+    status(&bed.wait_for_progress(node.name(), finished).await)
 }
 
 #[track_caller]

@@ -60,7 +60,7 @@ async fn an_upgrade_updates_the_crds_and_an_uninstall_keeps_them_and_the_users_o
     controller.kill();
     bed.helm(&["uninstall", "osupgrade"]).await.success();
     assert_eq!(status(&bed.get::<OSUpgrade>("fleet").await)["phase"], "Completed");
-    assert_eq!(status(&bed.child("node-1").await)["phase"], "completed");
+    assert_eq!(status(&bed.progress("node-1").await)["phase"], "completed");
     let left = ["get", "deployments,daemonsets,clusterroles,validatingadmissionpolicies", "-A"];
     let ours = ["--selector=app.kubernetes.io/name=osupgrade", "--output=name"];
     assert_eq!(bed.kubectl(&[&left[..], &ours].concat()).await.success(), "");

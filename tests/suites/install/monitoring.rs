@@ -27,9 +27,12 @@ fn read(path: &str) -> Value {
 
 /// Every object in the tree that has this key.
 fn having<'a>(tree: &'a Value, key: &str) -> Vec<&'a Value> {
-    let children = tree.as_array().into_iter().flatten();
-    let children = children.chain(tree.as_object().into_iter().flat_map(|map| map.values()));
-    children.flat_map(|child| having(child, key)).chain(tree.get(key).map(|_| tree)).collect()
+    let progresses = tree.as_array().into_iter().flatten();
+    let progresses = progresses.chain(tree.as_object().into_iter().flat_map(|map| map.values()));
+    progresses
+        .flat_map(|progress| having(progress, key))
+        .chain(tree.get(key).map(|_| tree))
+        .collect()
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ async fn two_nodes() -> Bed {
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     for node in ["mine", "other"] {
         bed.machine(node).bare_node().await;
-        bed.child_by_hand(node, "fleet", json!({})).await;
+        bed.progress_by_hand(node, "fleet", json!({})).await;
     }
     // A new policy takes a moment to come into force.
     let unbound = Account::Agent.client(&bed, None).await;

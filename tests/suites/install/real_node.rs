@@ -29,7 +29,7 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
     let os = Image::new("v2.0.0");
     let image = bed.images().publish(&os);
     bed.upgrade("fleet", &image, json!({})).await;
-    let rejected = bed.wait_for_child_phase("edge", "rejected").await;
+    let rejected = bed.wait_for_progress_phase("edge", "rejected").await;
     assert!(status(&rejected)["message"].as_str().unwrap().contains("slots"), "{rejected:?}");
     for pod in bed.list::<Pod>().await {
         assert_eq!(status(&pod)["containerStatuses"][0]["restartCount"], 0, "{pod:?}");
@@ -38,7 +38,7 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
     helm(values.clone()).await;
     bed.images().fault(&image, Fault::PauseAt(image.bytes.len() / 2));
     bed.patch_upgrade("fleet", json!({"retryNonce": "configured"})).await;
-    bed.wait_for_child_phase("edge", "writing").await;
+    bed.wait_for_progress_phase("edge", "writing").await;
 
     // In mid-write, a chart upgrade replaces every pod.
     values["logFormat"] = json!("json");

@@ -27,14 +27,14 @@ pub(crate) trait Object: Clone {
     fn set_revision(&mut self, resource_version: String);
 }
 
-/// A child, as the agent reads it and as the controller does.
+/// An OSUpgradeProgress, as the agent reads it and as the controller does.
 #[derive(Clone, Debug)]
-pub(crate) struct Child {
+pub(crate) struct StoredProgress {
     pub(crate) object: OSUpgradeProgress,
     pub(crate) trimmed: NodeProgress,
 }
 
-impl Object for Child {
+impl Object for StoredProgress {
     fn digest(&self, hasher: &mut DefaultHasher) {
         self.trimmed.hash(hasher);
         let Some(status) = &self.object.status else { return };
@@ -74,11 +74,11 @@ impl Object for Upgrade {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Api {
     pub(crate) nodes: Objects<Node>,
-    pub(crate) children: Objects<Child>,
+    pub(crate) progresses: Objects<StoredProgress>,
     pub(crate) upgrades: Objects<Upgrade>,
     pub(crate) locks: Arc<DisruptionLocks>,
     pub(crate) now: Timestamp,
-    /// How many children each node has had, for their UIDs.
+    /// How many OSUpgradeProgresses each node has had, for their UIDs.
     pub(crate) births: BTreeMap<String, u32>,
     resource_version: u64,
 }
@@ -111,41 +111,47 @@ impl Api {
         self.put_upgrade(upgrade);
     }
 
-    pub(crate) fn put_child(&mut self, mut object: OSUpgradeProgress) {
+    pub(crate) fn put_progress(&mut self, mut object: OSUpgradeProgress) {
         let name = object.metadata.name.clone().unwrap_or_default();
-        let earlier = self.children.remove(&name);
+        let earlier = self.progresses.remove(&name);
         let earlier = earlier.as_ref().map(|stored| &stored.value);
         let meta = &mut object.metadata;
         let deleting = meta.deletion_timestamp.is_some();
         if deleting && meta.finalizers.as_ref().is_none_or(Vec::is_empty) {
             return;
         }
-        let same = |old: &Child| old.object.spec == object.spec && old.trimmed.deleting == deleting;
+        let same = |old: &StoredProgress| {
+            old.object.spec == object.spec && old.trimmed.deleting == deleting
+        };
         meta.generation =
             Some(earlier.map_or(1, |old| old.trimmed.generation + i64::from(!same(old))));
         let mut trimmed = NodeProgress::observe(object.clone(), self.now);
         if let Some(old) = earlier {
             trimmed = trimmed.following(&old.trimmed);
         }
-        self.children.insert(name, stamp(&mut self.resource_version, Child { object, trimmed }));
+        self.progresses
+            .insert(name, stamp(&mut self.resource_version, StoredProgress { object, trimmed }));
     }
 
-    pub(crate) fn delete_child(&mut self, name: &str) {
-        let mut object = self.children[name].value.object.clone();
+    pub(crate) fn delete_progress(&mut self, name: &str) {
+        let mut object = self.progresses[name].value.object.clone();
         object.metadata.deletion_timestamp = Some(osupgrade_api::condition::time(self.now));
-        self.put_child(object);
+        self.put_progress(object);
     }
 
-    pub(crate) fn children_of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Child> {
-        let children = self.children.values().map(|stored| &stored.value);
-        children.filter(move |child| child.object.spec.node_name == node)
+    pub(crate) fn progresses_of<'a>(
+        &'a self,
+        node: &'a str,
+    ) -> impl Iterator<Item = &'a StoredProgress> {
+        let progresses = self.progresses.values().map(|stored| &stored.value);
+        progresses.filter(move |progress| progress.object.spec.node_name == node)
     }
 }
 
 impl Hash for Api {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hash_copy(&self.nodes, &self.nodes, hasher);
-        hash_copy(&self.children, &self.children, hasher);
+        hash_copy(&self.progresses, &self.progresses, hasher);
         hash_copy(&self.upgrades, &self.upgrades, hasher);
         (&self.locks, self.now, &self.births).hash(hasher);
     }

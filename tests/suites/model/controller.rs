@@ -15,7 +15,7 @@ use osupgrade_planner::snapshot::{
 use osupgrade_planner::{Action, Plan, plan};
 
 use crate::{
-    api::{Api, Cache, Child, Objects, current},
+    api::{Api, Cache, Objects, StoredProgress, current},
     machine::Machine,
     world::{CONTROL_PLANE, World, index_of},
 };
@@ -26,7 +26,7 @@ pub(crate) struct Controller {
     nodes: Cache<Node>,
     /// The Nodes as the watch last delivered them, which no reply updates.
     delivered: Cache<Node>,
-    children: Cache<Child>,
+    progresses: Cache<StoredProgress>,
     upgrades: Cache<Upgrade>,
     locks: Arc<DisruptionLocks>,
     /// Pods whose eviction was refused.
@@ -43,7 +43,7 @@ pub(crate) struct Controller {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Nodes,
-    Children,
+    Progresses,
     Upgrades,
 }
 
@@ -55,13 +55,13 @@ impl Controller {
     pub(crate) fn freeze(&mut self, api: &Api, kind: Kind) -> bool {
         match kind {
             Kind::Nodes => self.nodes.freeze(&api.nodes) & self.delivered.freeze(&api.nodes),
-            Kind::Children => self.children.freeze(&api.children),
+            Kind::Progresses => self.progresses.freeze(&api.progresses),
             Kind::Upgrades => self.upgrades.freeze(&api.upgrades),
         }
     }
 
     pub(crate) fn thaw(&mut self) -> bool {
-        self.nodes.thaw() | self.delivered.thaw() | self.children.thaw() | self.upgrades.thaw()
+        self.nodes.thaw() | self.delivered.thaw() | self.progresses.thaw() | self.upgrades.thaw()
     }
 
     /// What happens as time passes: the locks is read again, and refused evictions are repeated.
@@ -130,13 +130,14 @@ impl Controller {
     }
 
     fn read_live(&mut self, api: &Api, node: &str) -> bool {
-        let known = self.children.view(&api.children).values().map(|stored| &stored.value.trimmed);
-        let known = known.filter(|child| child.spec.node_name == node);
+        let known =
+            self.progresses.view(&api.progresses).values().map(|stored| &stored.value.trimmed);
+        let known = known.filter(|progress| progress.spec.node_name == node);
         let known: Vec<_> =
             known.map(|c| (c.name.clone(), c.spec.source_ref.name.clone())).collect();
         let mut learned = self.nodes.learn(&api.nodes, node) | self.resync(api);
-        for (child, upgrade) in known {
-            learned |= self.children.learn(&api.children, &child);
+        for (progress, upgrade) in known {
+            learned |= self.progresses.learn(&api.progresses, &progress);
             if self.upgrades.view(&api.upgrades).contains_key(&upgrade) {
                 learned |= self.upgrades.learn(&api.upgrades, &upgrade);
             }
@@ -160,7 +161,9 @@ impl Controller {
         });
         ClusterSnapshot {
             nodes: copy(self.nodes.view(&api.nodes), Node::clone),
-            progresses: copy(self.children.view(&api.children), |child| child.trimmed.clone()),
+            progresses: copy(self.progresses.view(&api.progresses), |progress| {
+                progress.trimmed.clone()
+            }),
             upgrades: copy(self.upgrades.view(&api.upgrades), Upgrade::clone),
             locks: DisruptionLocks::clone(&self.locks),
             watch_confirmed_locks: marks
@@ -183,7 +186,7 @@ impl Controller {
             | Action::UpdateProgress { name, .. }
             | Action::DeleteProgress { name, .. }
             | Action::RemoveProgressFinalizer { name, .. } => {
-                self.children.learn(&api.children, name)
+                self.progresses.learn(&api.progresses, name)
             }
             Action::PatchNode { name, .. } => self.nodes.learn(&api.nodes, name),
             Action::WriteLocks { .. } => self.resync(api),
@@ -197,7 +200,7 @@ impl Controller {
             .hash(hasher);
         self.nodes.hash(&api.nodes, hasher);
         self.delivered.hash(&api.nodes, hasher);
-        self.children.hash(&api.children, hasher);
+        self.progresses.hash(&api.progresses, hasher);
         self.upgrades.hash(&api.upgrades, hasher);
         self.in_flight.len().hash(hasher);
         for action in &self.in_flight {
@@ -209,7 +212,7 @@ impl Controller {
                 Action::UpdateProgress { name, resource_version, .. }
                 | Action::DeleteProgress { name, resource_version }
                 | Action::RemoveProgressFinalizer { name, resource_version } => {
-                    current(&api.children, name, &std::mem::take(resource_version)).is_some()
+                    current(&api.progresses, name, &std::mem::take(resource_version)).is_some()
                 }
                 Action::PatchNode { name, resource_version, .. } => {
                     current(&api.nodes, name, &std::mem::take(resource_version)).is_some()
@@ -231,40 +234,42 @@ impl World {
                 let finalizers = Vec::from_iter(present.then(|| label::FINALIZER.into()));
                 api.put_upgrade(Upgrade { finalizers, ..upgrade });
             }
-            Action::CreateProgress { name, .. } if api.children.contains_key(name) => return None,
+            Action::CreateProgress { name, .. } if api.progresses.contains_key(name) => {
+                return None;
+            }
             Action::CreateProgress { name, owner, spec, state } => {
                 let births = api.births.entry(spec.node_name.clone()).or_default();
                 *births += 1;
-                let mut child = OSUpgradeProgress::new(name, OSUpgradeProgressSpec::default());
-                child.metadata.uid = Some(format!("{}.{births}", spec.node_name));
-                child.metadata.finalizers = Some(vec![label::FINALIZER.into()]);
+                let mut progress = OSUpgradeProgress::new(name, OSUpgradeProgressSpec::default());
+                progress.metadata.uid = Some(format!("{}.{births}", spec.node_name));
+                progress.metadata.finalizers = Some(vec![label::FINALIZER.into()]);
                 let owner = OwnerReference {
                     uid: owner.clone(),
                     controller: Some(true),
                     ..Default::default()
                 };
-                child.metadata.owner_references = Some(vec![owner]);
-                api.put_child(rewritten(child, spec, state));
+                progress.metadata.owner_references = Some(vec![owner]);
+                api.put_progress(rewritten(progress, spec, state));
             }
             Action::UpdateProgress { name, resource_version, spec, state } => {
-                let child = current(&api.children, name, resource_version)?;
-                self.observer.controller_changes(&child.object, false, api);
-                self.observer.controller_updates(&child.trimmed, spec, state, api);
-                api.put_child(rewritten(child.object.clone(), spec, state));
+                let progress = current(&api.progresses, name, resource_version)?;
+                self.observer.controller_changes(&progress.object, false, api);
+                self.observer.controller_updates(&progress.trimmed, spec, state, api);
+                api.put_progress(rewritten(progress.object.clone(), spec, state));
             }
             Action::DeleteProgress { name, resource_version } => {
                 self.observer.controller_changes(
-                    &current(&api.children, name, resource_version)?.object,
+                    &current(&api.progresses, name, resource_version)?.object,
                     true,
                     api,
                 );
-                api.delete_child(name);
+                api.delete_progress(name);
             }
             Action::RemoveProgressFinalizer { name, resource_version } => {
-                let mut child = current(&api.children, name, resource_version)?.object.clone();
-                self.observer.controller_changes(&child, true, api);
-                child.metadata.finalizers = None;
-                api.put_child(child);
+                let mut progress = current(&api.progresses, name, resource_version)?.object.clone();
+                self.observer.controller_changes(&progress, true, api);
+                progress.metadata.finalizers = None;
+                api.put_progress(progress);
             }
             Action::WriteLocks { resource_version, .. }
                 if locks_use_cas && *resource_version != api.locks.resource_version =>
@@ -314,11 +319,11 @@ fn pods_on(machine: &Machine, api: &Api) -> Vec<Pod> {
 }
 
 fn rewritten(
-    mut child: OSUpgradeProgress,
+    mut progress: OSUpgradeProgress,
     spec: &OSUpgradeProgressSpec,
     state: &ControllerState,
 ) -> OSUpgradeProgress {
     let state = serde_json::to_string(state).expect("state are JSON");
-    child.metadata.annotations = Some([(label::CONTROLLER_NOTES.into(), state)].into());
-    OSUpgradeProgress { spec: spec.clone(), ..child }
+    progress.metadata.annotations = Some([(label::CONTROLLER_NOTES.into(), state)].into());
+    OSUpgradeProgress { spec: spec.clone(), ..progress }
 }

@@ -41,7 +41,7 @@ pub(crate) enum Fault {
     Delete,
     /// A second OSUpgrade, of a higher priority and another version.
     Rival,
-    DeleteChild(usize),
+    DeleteProgress(usize),
     Cordon(usize),
     Skip(usize),
 }
@@ -60,12 +60,13 @@ impl Fault {
             EtcdDown,
             BadDownload,
             BadBoot,
-            DeleteChild,
+            DeleteProgress,
             Cordon,
             Skip,
         ];
         let of_controller = |c| {
-            let watches = [Kind::Nodes, Kind::Children, Kind::Upgrades].map(|k| FreezeWatch(c, k));
+            let watches =
+                [Kind::Nodes, Kind::Progresses, Kind::Upgrades].map(|k| FreezeWatch(c, k));
             watches.into_iter().chain([StallController(c), LoseReply(c)])
         };
         [
@@ -123,7 +124,7 @@ impl World {
 
             Fault::RestartAgent(node) => machines[node].restart_agent(),
             Fault::StallAgent(node) => raise(&mut machines[node].ailments.agent_stalled),
-            Fault::FreezeAgentWatch(node) => machines[node].children.freeze(&api.children),
+            Fault::FreezeAgentWatch(node) => machines[node].progresses.freeze(&api.progresses),
             Fault::LoseReports(node) => machines[node].run_agent(api, observer, false),
             Fault::CutPower(node) => machines[node].power_off(),
             Fault::NotReady(node) => raise(&mut machines[node].ailments.not_ready),
@@ -168,11 +169,12 @@ impl World {
                 rival.spec.priority = 1;
                 api.put_upgrade(rival);
             }
-            (Fault::DeleteChild(node), _) => {
-                let child = api.children_of(NODES[node]).find(|child| !child.trimmed.deleting);
-                let Some(child) = child.cloned() else { return false };
-                observer.admin_deletes_child(&child.object);
-                api.delete_child(&child.trimmed.name);
+            (Fault::DeleteProgress(node), _) => {
+                let progress =
+                    api.progresses_of(NODES[node]).find(|progress| !progress.trimmed.deleting);
+                let Some(progress) = progress.cloned() else { return false };
+                observer.admin_deletes_progress(&progress.object);
+                api.delete_progress(&progress.trimmed.name);
             }
             (Fault::Cordon(node), _) if !api.nodes[NODES[node]].value.managed.unschedulable => {
                 api.edit_node(NODES[node], |node| node.managed.unschedulable = true);
@@ -198,7 +200,7 @@ impl World {
             Recovery::Resync => controllers.iter_mut().any(|c| c.resync(api)),
             Recovery::Thaw => controllers.iter_mut().any(Controller::thaw),
             Recovery::Agent => machines.iter_mut().any(|machine| {
-                std::mem::take(&mut machine.ailments.agent_stalled) || machine.children.thaw()
+                std::mem::take(&mut machine.ailments.agent_stalled) || machine.progresses.thaw()
             }),
             Recovery::Ready => machines.iter_mut().any(|m| {
                 std::mem::take(&mut m.ailments.not_ready)
@@ -217,8 +219,9 @@ impl World {
                 std::mem::take(&mut self.gate_is_closed) || forgot
             }
             Recovery::EndSoak => {
-                let mut children = api.children.values().map(|stored| &stored.value.trimmed.state);
-                let is_soaking = children.any(|state| {
+                let mut progresses =
+                    api.progresses.values().map(|stored| &stored.value.trimmed.state);
+                let is_soaking = progresses.any(|state| {
                     let starts = [state.released.as_ref().map(|r| r.at), state.soaks_from];
                     state.soak_baseline.is_some() && starts.contains(&Some(api.now))
                 });

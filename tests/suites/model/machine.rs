@@ -17,7 +17,7 @@ use osupgrade_catalog::{Checksum, Version};
 use osupgrade_planner::snapshot::Health;
 
 use crate::{
-    api::{Api, Cache, Child, current},
+    api::{Api, Cache, StoredProgress, current},
     observer::Observer,
     world::{CONTROL_PLANE, checksum, version},
 };
@@ -29,7 +29,7 @@ pub(crate) struct Machine {
     pub(crate) occupied: bool,
     /// Whether its etcd pod is Ready. Only a control-plane node has one.
     pub(crate) etcd_is_ready: bool,
-    pub(crate) children: Cache<Child>,
+    pub(crate) progresses: Cache<StoredProgress>,
     pub(crate) ailments: Ailments,
     variables: BootState,
     /// The checksum of the image in each slot, and the version that it turns out to be.
@@ -63,7 +63,7 @@ impl Machine {
             name,
             occupied: true,
             etcd_is_ready: true,
-            children: Cache::default(),
+            progresses: Cache::default(),
             ailments: Ailments::default(),
             variables: BootState::installed(Slot::A),
             slots: PerSlot { a: Some((checksum(1), version(1))), b: None },
@@ -98,13 +98,13 @@ impl Machine {
     }
 
     pub(crate) fn power_off(&mut self) -> bool {
-        self.children.thaw();
+        self.progresses.thaw();
         self.etcd_is_ready = false;
         self.running.take().is_some()
     }
 
     pub(crate) fn restart_agent(&mut self) -> bool {
-        self.children.thaw();
+        self.progresses.thaw();
         self.running.as_mut().map(|running| running.memory = Memory::default()).is_some()
     }
 
@@ -160,10 +160,10 @@ impl Machine {
         let mut memory = seen.memory;
         for step in steps {
             match step {
-                Step::WriteStatus(child) => {
-                    memory.writing_status(&child);
+                Step::WriteStatus(progress) => {
+                    memory.writing_status(&progress);
                     if connected {
-                        self.report(*child, api, observer);
+                        self.report(*progress, api, observer);
                     }
                 }
                 Step::RebootWithoutWrite => {
@@ -222,17 +222,18 @@ impl Machine {
 
     fn observe(&self, api: &Api) -> Option<Snapshot> {
         let Running { boot, staged, memory, .. } = self.running.as_ref()?;
-        let known = self.children.view(&api.children).values().map(|stored| &stored.value.object);
+        let known =
+            self.progresses.view(&api.progresses).values().map(|stored| &stored.value.object);
         let own = known.filter(|object| object.spec.node_name == self.name);
-        let children: Vec<_> = own.map(|object| with_target(object, api)).collect();
+        let progresses: Vec<_> = own.map(|object| with_target(object, api)).collect();
         let mut memory = memory.clone();
-        memory.forget_unwanted(&children);
+        memory.forget_unwanted(&progresses);
         let node = &api.nodes[self.name].value;
         let ready_on = node.is_ready().then(|| node.boot_id.clone());
         Some(Snapshot {
             node_name: self.name.into(),
             node: NodeView { uid: node.uid.clone(), ready_on, is_fresh: true },
-            progresses: Some(children),
+            progresses: Some(progresses),
             host: HostView {
                 boot_id: boot.id.clone(),
                 version: Ok(self.version()?.clone()),
@@ -250,14 +251,14 @@ impl Machine {
         })
     }
 
-    fn report(&mut self, child: OSUpgradeProgress, api: &mut Api, observer: &mut Observer) {
-        let name = child.metadata.name.clone().unwrap_or_default();
-        let resource_version = child.metadata.resource_version.as_deref().unwrap_or_default();
-        if let Some(before) = current(&api.children, &name, resource_version) {
-            observer.agent_reports(&before.object, &child);
-            api.put_child(child);
+    fn report(&mut self, progress: OSUpgradeProgress, api: &mut Api, observer: &mut Observer) {
+        let name = progress.metadata.name.clone().unwrap_or_default();
+        let resource_version = progress.metadata.resource_version.as_deref().unwrap_or_default();
+        if let Some(before) = current(&api.progresses, &name, resource_version) {
+            observer.agent_reports(&before.object, &progress);
+            api.put_progress(progress);
         }
-        self.children.learn(&api.children, &name);
+        self.progresses.learn(&api.progresses, &name);
     }
 
     fn change(&mut self, change: &BootChange) {
@@ -272,7 +273,7 @@ impl Machine {
         (self.occupied, self.etcd_is_ready, &self.ailments, &self.variables, &self.slots)
             .hash(hasher);
         (self.boots, &self.running).hash(hasher);
-        self.children.hash(&api.children, hasher);
+        self.progresses.hash(&api.progresses, hasher);
     }
 }
 

@@ -42,7 +42,7 @@ fn clusters(faults: u8) -> Vec<World> {
 fn race(faults: u8, locks_use_cas: bool) -> impl Checker<Search> {
     let mut world = World::new(0, 1);
     let is_staged = |world: &World| {
-        let phases = world.api.children.values().map(|child| child.value.trimmed.phase());
+        let phases = world.api.progresses.values().map(|progress| progress.value.trimmed.phase());
         phases.eq([Some(Phase::Staged); 3])
     };
     while !is_staged(&world) {

@@ -65,11 +65,11 @@ struct History {
     /// since. An outage that begins later may cross any controller's write.
     known_out: BTreeSet<usize>,
     was_unready: bool,
-    /// Its `rebooting` child was deleted, as that of a skipped node that is not Ready may be.
+    /// Its `rebooting` OSUpgradeProgress was deleted, as that of a skipped node that is not Ready may be.
     written_off: bool,
     /// The upgrade, target and nonce of each failure.
     failures: BTreeSet<[String; 3]>,
-    /// Children that an admin has deleted, which allows another try.
+    /// OSUpgradeProgresses that an admin has deleted, which allows another try.
     deleted: BTreeSet<String>,
     deleted_upgrades: BTreeSet<String>,
 }
@@ -202,18 +202,18 @@ impl Observer {
 
     pub(crate) fn controller_changes(
         &mut self,
-        child: &OSUpgradeProgress,
+        progress: &OSUpgradeProgress,
         deletes: bool,
         api: &Api,
     ) {
-        let name = &child.spec.node_name;
-        if child.is_rebooting() {
+        let name = &progress.spec.node_name;
+        if progress.is_rebooting() {
             let history = &mut self.nodes[index_of(name)];
             let skipped = api.nodes[name].value.labels.contains_key(label::SKIP);
             history.written_off = deletes && skipped && history.was_unready;
             let allowed = history.written_off;
             self.require(Invariant::NoReturn, allowed, || {
-                format!("{name}'s rebooting child is changed")
+                format!("{name}'s rebooting progress is changed")
             });
         }
     }
@@ -267,10 +267,10 @@ impl Observer {
         self.nodes[index].admin_cordon
     }
 
-    pub(crate) fn admin_deletes_child(&mut self, child: &OSUpgradeProgress) {
-        let history = &mut self.nodes[index_of(&child.spec.node_name)];
-        history.deleted.extend(child.metadata.uid.clone());
-        history.failures.retain(|[upgrade, ..]| *upgrade != child.spec.source_ref.name);
+    pub(crate) fn admin_deletes_progress(&mut self, progress: &OSUpgradeProgress) {
+        let history = &mut self.nodes[index_of(&progress.spec.node_name)];
+        history.deleted.extend(progress.metadata.uid.clone());
+        history.failures.retain(|[upgrade, ..]| *upgrade != progress.spec.source_ref.name);
     }
 
     pub(crate) fn admin_deletes_upgrade(&mut self, name: &str) {
@@ -291,10 +291,10 @@ impl Observer {
 }
 
 fn is_being_upgraded(index: usize, api: &Api) -> bool {
-    let may_reboot = |child: &OSUpgradeProgress| {
-        let finished = child.current_status().is_some_and(|status| status.phase.is_finished());
-        child.is_rebooting() || (child.spec.hold_at.is_none() && !finished)
+    let may_reboot = |progress: &OSUpgradeProgress| {
+        let finished = progress.current_status().is_some_and(|status| status.phase.is_finished());
+        progress.is_rebooting() || (progress.spec.hold_at.is_none() && !finished)
     };
     !api.nodes[NODES[index]].value.managed.protections.is_empty()
-        || api.children_of(NODES[index]).any(|child| may_reboot(&child.object))
+        || api.progresses_of(NODES[index]).any(|progress| may_reboot(&progress.object))
 }

@@ -96,7 +96,11 @@ impl Model for Search {
         // A search that never gets anywhere would break nothing either.
         properties.extend(match self.schedule {
             Schedule::Race => vec![Property::sometimes("allows a reboot", |_, world: &World| {
-                world.api.children.values().any(|child| child.value.object.spec.hold_at.is_none())
+                world
+                    .api
+                    .progresses
+                    .values()
+                    .any(|progress| progress.value.object.spec.hold_at.is_none())
             })],
             _ => vec![
                 Property::sometimes("completes", |_, w: &World| w.ended == Some(Ending::Completed)),

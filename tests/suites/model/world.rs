@@ -156,7 +156,7 @@ impl World {
     /// Lets each agent that may not reboot do all that it can.
     pub(crate) fn let_held_agents_finish(&mut self) {
         for (node, name) in NODES.into_iter().enumerate() {
-            if self.api.children_of(name).all(|child| child.object.spec.hold_at.is_some()) {
+            if self.api.progresses_of(name).all(|progress| progress.object.spec.hold_at.is_some()) {
                 while self.make(Move::Agent(node), true) || self.make(Move::FinishJob(node), true) {
                 }
             }
@@ -210,12 +210,12 @@ impl World {
             }
             Move::Write(c, write) => self.deliver(c, write, locks_use_cas, true),
             Move::CollectGarbage => {
-                let mut children = api.children.values().map(|stored| &stored.value.trimmed);
-                let orphan = children
+                let mut progresses = api.progresses.values().map(|stored| &stored.value.trimmed);
+                let orphan = progresses
                     .find(|c| !c.deleting && !api.upgrades.contains_key(&c.spec.source_ref.name));
                 orphan
-                    .map(|child| child.name.clone())
-                    .inspect(|name| api.delete_child(name))
+                    .map(|progress| progress.name.clone())
+                    .inspect(|name| api.delete_progress(name))
                     .is_some()
             }
             Move::Recover(which) => self.recover(which),
@@ -265,9 +265,10 @@ impl World {
                 format!("{name} keeps {managed:?}")
             });
         }
-        for child in api.children.values().map(|stored| &stored.value.trimmed) {
-            let at_rest = !child.deleting && !child.rebooting && child.spec.hold_at.is_some();
-            observer.require(Invariant::Ends, at_rest, || format!("{child:?} is not at rest"));
+        for progress in api.progresses.values().map(|stored| &stored.value.trimmed) {
+            let at_rest =
+                !progress.deleting && !progress.rebooting && progress.spec.hold_at.is_some();
+            observer.require(Invariant::Ends, at_rest, || format!("{progress:?} is not at rest"));
         }
         let deleting = api.upgrades.values().any(|stored| stored.value.deleting);
         observer.require(Invariant::Tidy, !deleting, || "a deleted upgrade stays".into());

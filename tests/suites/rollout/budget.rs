@@ -25,7 +25,7 @@ async fn a_control_plane_node_does_not_reboot_if_another_fails_during_its_drain(
 
     bed.wait_for_cordon("cp-1", false).await;
     assert_eq!(
-        (first.reboot_requests(), json!(bed.child("cp-1").await.spec.hold_at)),
+        (first.reboot_requests(), json!(bed.progress("cp-1").await.spec.hold_at)),
         (0, json!("Reboot"))
     );
 }

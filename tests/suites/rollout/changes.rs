@@ -27,11 +27,11 @@ async fn one_node() -> (Bed, Machine) {
     (bed, node)
 }
 
-/// Leaves the node's child `pending`, with its preflight passed.
+/// Leaves the node's OSUpgradeProgress `pending`, with its preflight passed.
 async fn check_only(bed: &Bed, image: &osupgrade_testbed::Published) {
     bed.upgrade("fleet", image, json!({"paused": true})).await;
-    bed.wait_for_child("node-1", |child| {
-        condition(child, "Upgradeable").is_some_and(|c| c.status == "True")
+    bed.wait_for_progress("node-1", |progress| {
+        condition(progress, "Upgradeable").is_some_and(|c| c.status == "True")
     })
     .await;
 }
@@ -45,31 +45,31 @@ async fn a_retarget_while_downloading_or_writing() {
         let offset = if phase == "writing" { image.bytes.len() - 1 } else { 0 };
         bed.images().fault(&image, Fault::PauseAt(offset));
         bed.patch_upgrade("fleet", json!({"paused": false})).await;
-        bed.wait_for_child_phase("node-1", phase).await;
+        bed.wait_for_progress_phase("node-1", phase).await;
 
         retarget(&bed, &node, json!({"paused": false}), 1).await;
     }
 }
 
 #[tokio::test]
-async fn a_retarget_of_a_child_that_last_reported_verifying() {
+async fn a_retarget_of_a_progress_that_last_reported_verifying() {
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     bed.controller().start().await;
     let approval = json!({"rollout": {"groups": [{"name": "all", "requireApproval": true}]}});
     bed.upgrade("fleet", &bed.publish("v2.0.0"), approval).await;
-    bed.wait_for_child_phase("node-1", "staged").await;
+    bed.wait_for_progress_phase("node-1", "staged").await;
     // The phase lasts a moment, so the agent is stopped, and its report put back to that.
     node.agent().kill();
-    let child = bed.child("node-1").await.metadata.name.unwrap();
+    let progress = bed.progress("node-1").await.metadata.name.unwrap();
     bed.patch_status::<osupgrade_api::OSUpgradeProgress>(
-        &child,
+        &progress,
         json!({"phase": "verifying", "staged": null}),
     )
     .await;
 
     bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({})).await;
-    bed.wait_for_child("node-1", |child| child.spec.target_version == "v3.0.0").await;
+    bed.wait_for_progress("node-1", |progress| progress.spec.target_version == "v3.0.0").await;
     node.agent().start();
     retarget(&bed, &node, json!({}), 1).await;
 }
@@ -79,7 +79,7 @@ async fn a_retarget_while_staged() {
     let (bed, node) = one_node().await;
     let approval = json!({"rollout": {"groups": [{"name": "all", "requireApproval": true}]}});
     bed.upgrade("fleet", &bed.publish("v2.0.0"), approval).await;
-    bed.wait_for_child_phase("node-1", "staged").await;
+    bed.wait_for_progress_phase("node-1", "staged").await;
     retarget(&bed, &node, json!({}), 1).await;
 }
 
@@ -92,14 +92,14 @@ async fn a_retarget_while_rebooting_waits_for_the_outcome() {
 
     bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({})).await;
     bed.wait_for_message("fleet", "node-1 is rebooting").await;
-    assert_eq!(bed.child("node-1").await.spec.target_version, "v2.0.0");
+    assert_eq!(bed.progress("node-1").await.spec.target_version, "v2.0.0");
     node.on_reboot(OnReboot::Reboot);
 
     retarget(&bed, &node, json!({}), 2).await;
     assert_eq!(node.slot(), Slot::A);
     assert!(
         bed.writes().iter().all(|write| write.code != 422),
-        "a write to a rebooting child was tried"
+        "a write to a rebooting progress was tried"
     );
 }
 

@@ -112,7 +112,7 @@ async fn a_permission_to_reboot_from_a_deposed_leader_reboots_no_node_that_is_ba
 
     wait_until("the late write to conflict", async || conflicts() > before).await;
     assert_eq!(
-        (json!(bed.child("node-1").await.spec.hold_at), node.reboot_requests()),
+        (json!(bed.progress("node-1").await.spec.hold_at), node.reboot_requests()),
         (json!("Reboot"), 0)
     );
 }

@@ -81,7 +81,7 @@ async fn a_budget_that_allows_nothing_is_named_and_fails_the_node_at_the_timeout
     );
     assert!(message(&halted).contains("pod default/db") && message(&halted).contains("budget db"));
     assert_eq!(
-        status(&bed.wait_for_child_phase("node-1", "failed").await)["reason"],
+        status(&bed.wait_for_progress_phase("node-1", "failed").await)["reason"],
         "DrainTimeout"
     );
     assert!(is_untouched(&bed, "db").await && node.reboot_requests() == 0);

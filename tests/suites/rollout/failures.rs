@@ -98,7 +98,7 @@ async fn a_failed_node_is_tried_again_for_a_new_nonce_and_for_nothing_else() {
         [verdict(&halted, "Failing"), verdict(&halted, "Stalled")],
         ["True/ChecksumMismatch", "True/NodesFailed"]
     );
-    let failed = bed.child("node-1").await;
+    let failed = bed.progress("node-1").await;
 
     // A mended catalog, a restart, and a spell outside the rollout change nothing.
     bed.upgrade("fleet", &image, json!({})).await;
@@ -108,7 +108,7 @@ async fn a_failed_node_is_tried_again_for_a_new_nonce_and_for_nothing_else() {
     wait_for_count(&bed, "skipped", 1).await;
     label_node(&bed, "node-1", "osupgrade.dev/skip", json!(null)).await;
     wait_for_count(&bed, "failed", 1).await;
-    assert_eq!(bed.child("node-1").await, failed);
+    assert_eq!(bed.progress("node-1").await, failed);
 
     let upgrades = bed.record::<OSUpgrade>().await;
     bed.patch_upgrade("fleet", json!({"retryNonce": "again"})).await;
@@ -128,7 +128,7 @@ async fn a_failed_node_is_tried_again_for_a_new_nonce_and_for_nothing_else() {
 }
 
 #[tokio::test]
-async fn deleting_a_failed_child_tries_its_node_again() {
+async fn deleting_a_failed_progress_tries_its_node_again() {
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     bed.controller().start().await;
@@ -138,7 +138,7 @@ async fn deleting_a_failed_child_tries_its_node_again() {
     wait_for_rest(&bed, "Halted").await;
 
     bed.images().heal(&image);
-    bed.delete::<OSUpgradeProgress>(&bed.child("node-1").await.metadata.name.unwrap()).await;
+    bed.delete::<OSUpgradeProgress>(&bed.progress("node-1").await.metadata.name.unwrap()).await;
     bed.wait_for_phase("fleet", "Completed").await;
 
     assert_eq!(node.version(), "v2.0.0");

@@ -28,7 +28,7 @@ async fn a_canary_that_restarts_in_its_soak_without_showing_not_ready_has_failed
     yellow.set_stays_ready_while_down(true);
     yellow.power_cycle();
     wait_for_rest(&bed, "Halted").await;
-    bed.wait_for_child_phase("yellow", "failed").await;
+    bed.wait_for_progress_phase("yellow", "failed").await;
 
     let halted = wait_for_count(&bed, "staged", 1).await;
     assert_eq!((verdict(&halted, "Failing"), node.reboots()), ("True/SoakFailed".into(), 0));

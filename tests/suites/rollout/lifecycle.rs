@@ -73,7 +73,7 @@ async fn nothing_is_written_when_nothing_changes() {
     let controller = bed.controller().start().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     bed.wait_for_phase("fleet", "Completed").await;
-    bed.wait_for_child_phase("node-1", "completed").await;
+    bed.wait_for_progress_phase("node-1", "completed").await;
     controller.stop().await;
     let written = || bed.writes().into_iter().filter(|call| call.resource != "events").count();
     let before = written();
@@ -105,7 +105,7 @@ async fn a_deleted_upgrade_stays_until_its_reboot_has_ended() {
 
         bed.kubectl(&["delete", "osupgrade/fleet", "--wait=false", cascade]).await.success();
         bed.wait_for_message("fleet", "node-1 is rebooting").await;
-        assert!(bed.is_cordoned("node-1").await && bed.child("node-1").await.is_rebooting());
+        assert!(bed.is_cordoned("node-1").await && bed.progress("node-1").await.is_rebooting());
 
         node.on_reboot(OnReboot::Reboot);
         bed.wait_until_gone::<OSUpgrade>("fleet").await;
@@ -115,7 +115,7 @@ async fn a_deleted_upgrade_stays_until_its_reboot_has_ended() {
 }
 
 #[tokio::test]
-async fn the_longest_names_give_valid_and_distinct_children() {
+async fn the_longest_names_give_valid_and_distinct_progresses() {
     let bed = Bed::new().await;
     let stem = ["n".repeat(60), "m".repeat(60), "o".repeat(60), "p".repeat(60)].join(".");
     for node in [format!("{stem}.a"), format!("{stem}.b")] {
@@ -125,11 +125,11 @@ async fn the_longest_names_give_valid_and_distinct_children() {
 
     bed.upgrade(&stem, &bed.publish("v2.0.0"), json!({})).await;
 
-    wait_until("two children", async || bed.list::<OSUpgradeProgress>().await.len() == 2).await;
+    wait_until("two progresses", async || bed.list::<OSUpgradeProgress>().await.len() == 2).await;
     wait_until("an event", async || !bed.events().await.is_empty()).await;
     let owner = bed.get::<OSUpgrade>(&stem).await.metadata.uid;
-    for child in bed.list::<OSUpgradeProgress>().await {
-        assert_eq!(Some(child.metadata.owner_references.unwrap()[0].uid.clone()), owner);
-        assert!(child.metadata.labels.unwrap()["osupgrade.dev/upgrade"].starts_with("nnn"));
+    for progress in bed.list::<OSUpgradeProgress>().await {
+        assert_eq!(Some(progress.metadata.owner_references.unwrap()[0].uid.clone()), owner);
+        assert!(progress.metadata.labels.unwrap()["osupgrade.dev/upgrade"].starts_with("nnn"));
     }
 }

@@ -41,11 +41,11 @@ async fn a_node_that_never_comes_back_is_written_off_by_the_skip_label() {
 }
 
 #[tokio::test]
-async fn a_child_written_by_hand_is_not_adopted() {
+async fn a_progress_written_by_hand_is_not_adopted() {
     let bed = Bed::new().await;
     let [_node] = bed.machines().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.child_by_hand("node-1", "fleet", json!({"holdAt": "Download"})).await;
+    bed.progress_by_hand("node-1", "fleet", json!({"holdAt": "Download"})).await;
 
     bed.controller().start().await;
     bed.wait_for_phase("fleet", "Completed").await;

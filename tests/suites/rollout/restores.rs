@@ -13,7 +13,7 @@ async fn a_progress_that_was_saved_in_mid_reboot_is_removed_and_reboots_nothing(
     bed.controller().start().await;
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
     node.wait_for_reboot_requests(1).await;
-    let OSUpgradeProgress { metadata, mut spec, .. } = bed.child("node-1").await;
+    let OSUpgradeProgress { metadata, mut spec, .. } = bed.progress("node-1").await;
     node.on_reboot(OnReboot::Reboot);
     bed.wait_for_phase("fleet", "Completed").await;
     bed.upgrade("fleet", &bed.publish("v3.0.0"), json!({})).await;

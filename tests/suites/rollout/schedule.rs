@@ -26,10 +26,10 @@ async fn in_a_freeze_the_reboot_in_progress_finishes_and_nothing_else_starts() {
     wait_for_count(&bed, "done", 1).await;
     let frozen =
         bed.wait_for_message("fleet", &format!("freeze holidays lasts until {end:.0}")).await;
-    wait_until("the preflight", async || status(&bed.child("late").await)["reason"] == "Held")
+    wait_until("the preflight", async || status(&bed.progress("late").await)["reason"] == "Held")
         .await;
     assert_eq!(
-        (&status(&frozen)["nodes"]["pending"], json!(bed.child("late").await.spec.hold_at)),
+        (&status(&frozen)["nodes"]["pending"], json!(bed.progress("late").await.spec.hold_at)),
         (&json!(1), json!("Download"))
     );
 

@@ -18,7 +18,7 @@ async fn a_node_whose_daemon_set_pods_do_not_recover_halts_the_rollout_until_the
     let inline = catalog([old.entry(), new.entry()]);
     bed.upgrade("fleet", &new, json!({"catalog": {"inline": inline}})).await;
     node.wait_for_reboot_requests(1).await;
-    bed.wait_for_child_phase("node-1", "staged").await;
+    bed.wait_for_progress_phase("node-1", "staged").await;
     node.set_daemon_sets_ready(false);
     bed.wait_for_ready_pods("cni", 1).await;
     node.on_reboot(OnReboot::Reboot);

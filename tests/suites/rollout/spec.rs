@@ -74,12 +74,12 @@ async fn the_least_spec_gets_the_defaults_and_does_not_read_as_done() {
 }
 
 #[tokio::test]
-async fn a_child_keeps_its_node_and_cannot_change_while_it_reboots() {
+async fn a_progress_keeps_its_node_and_cannot_change_while_it_reboots() {
     let bed = Bed::new().await;
     let [node] = bed.machines().await;
     node.on_reboot(OnReboot::Defer);
     bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({})).await;
-    bed.child_by_hand("node-1", "fleet", json!({"holdAt": "Download"})).await;
+    bed.progress_by_hand("node-1", "fleet", json!({"holdAt": "Download"})).await;
     let change =
         async |spec| bed.try_patch::<OSUpgradeProgress>("node-1", json!({"spec": spec})).await;
 
@@ -87,7 +87,7 @@ async fn a_child_keeps_its_node_and_cannot_change_while_it_reboots() {
     assert!(refusal.contains("nodeName cannot be changed"), "{refusal}");
 
     change(json!({"holdAt": null})).await.unwrap();
-    bed.wait_for_child_phase("node-1", "rebooting").await;
+    bed.wait_for_progress_phase("node-1", "rebooting").await;
     let refusal = change(json!({"holdAt": "Reboot"})).await.unwrap_err().to_string();
     assert!(refusal.contains("the spec cannot change while the node is rebooting"), "{refusal}");
 }
@@ -109,12 +109,12 @@ async fn kubectl_tells_the_story() {
     let upgrades = words(&["get", "osupgrades"]).await;
     let expected = "NAME VERSION PHASE DONE FAILED MESSAGE AGE fleet v2.0.0 Completed 1/1 0 1 node runs v2.0.0";
     assert!(upgrades.starts_with(expected), "{upgrades}");
-    let children = words(&["get", "osup", "--field-selector=spec.nodeName=node-1"]).await;
+    let progresses = words(&["get", "osup", "--field-selector=spec.nodeName=node-1"]).await;
     assert!(
-        children.starts_with("NAME NODE CURRENT TARGET PHASE PROGRESS MESSAGE AGE fleet-node-1-"),
-        "{children}"
+        progresses.starts_with("NAME NODE CURRENT TARGET PHASE PROGRESS MESSAGE AGE fleet-node-1-"),
+        "{progresses}"
     );
-    assert!(children.contains(" node-1 v2.0.0 v2.0.0 completed "), "{children}");
+    assert!(progresses.contains(" node-1 v2.0.0 v2.0.0 completed "), "{progresses}");
     let explained = words(&["explain", "osupgrade.spec"]).await;
     assert!(explained.contains("paused <boolean> Start nothing new"), "{explained}");
 }

@@ -58,9 +58,9 @@ pub(crate) async fn run() -> Result<Vec<Row>> {
 async fn stage(bed: &Bed, name: &str, host: &Host, image: Value) -> Result<Usage> {
     let machine = bed.machine(name).config(host.config()).start().await;
     let spec = json!({"targetVersion": "2", "image": image, "holdAt": "Reboot"});
-    bed.child_by_hand(name, "fleet", spec).await;
+    bed.progress_by_hand(name, "fleet", spec).await;
     loop {
-        let status = status(&bed.child(name).await);
+        let status = status(&bed.progress(name).await);
         match status["phase"].as_str() {
             Some("staged") => break,
             Some("failed" | "rejected") => bail!("{name}: {}", status["message"]),
