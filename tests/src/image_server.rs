@@ -19,6 +19,8 @@ use crate::{Image, http, tools, within_timeout};
 pub enum Fault {
     /// This status, such as 404 or 503, and no body.
     Status(u16),
+    /// A 429 that asks for a pause of so many seconds.
+    RetryAfter(u32),
     /// A 302 to this URL.
     Redirect(String),
     /// Sends up to the offset, then closes the connection.
@@ -171,6 +173,13 @@ fn respond(files: &Files, request: &Request<Body>) -> Option<Response<Body>> {
     let mut response = Response::builder().header(header::ETAG, &etag);
     match &fault {
         Some(Fault::Status(code)) => return Some(http::empty_response(*code)),
+        Some(Fault::RetryAfter(seconds)) => {
+            return response
+                .status(429)
+                .header(header::RETRY_AFTER, *seconds)
+                .body(Body::empty())
+                .ok();
+        }
         Some(Fault::Redirect(url)) => {
             return response.status(302).header(header::LOCATION, url).body(Body::empty()).ok();
         }

@@ -49,7 +49,8 @@ struct State {
     cut: bool,
     /// A write that ends in a cut is under way, so no other may pass.
     cutting: bool,
-    watches_frozen: bool,
+    /// The watches whose path contains this deliver nothing.
+    frozen: Option<&'static str>,
     held: usize,
     requests: Vec<ApiRequest>,
 }
@@ -134,7 +135,12 @@ impl ApiProxy {
 
     /// While frozen, watches deliver nothing, so that the program's caches go stale.
     pub fn freeze_watches(&self, frozen: bool) {
-        self.shared.state.send_modify(|state| state.watches_frozen = frozen);
+        self.shared.state.send_modify(|state| state.frozen = frozen.then_some(""));
+    }
+
+    /// Freezes the watch of Nodes alone, until `freeze_watches(false)`.
+    pub fn freeze_node_watch(&self) {
+        self.shared.state.send_modify(|state| state.frozen = Some("/nodes?"));
     }
 
     /// The requests that were sent on to the API server.
@@ -171,7 +177,8 @@ impl Shared {
             Verdict::Pass | Verdict::LoseReply | Verdict::CutAfter => {}
         }
 
-        let (url, is_watch) = (self.upstream.clone() + &request.path, is_watch(&request));
+        let url = self.upstream.clone() + &request.path;
+        let watch = is_watch(&request).then(|| request.path.clone());
         self.state.send_modify(|state| state.requests.push(request));
         head.headers.remove(header::HOST);
         let reply = self.client.request(head.method, url).headers(head.headers).body(body);
@@ -184,11 +191,13 @@ impl Shared {
         let mut response = http::empty_response(reply.status().as_u16());
         *response.headers_mut() = reply.headers().clone();
         response.headers_mut().remove(header::TRANSFER_ENCODING);
-        let chunks =
-            futures::stream::unfold((self, reply), move |(shared, mut reply)| async move {
-                let chunk = shared.next_chunk(&mut reply, is_watch).await.transpose()?;
-                Some((chunk, (shared, reply)))
-            });
+        let chunks = futures::stream::unfold(
+            (self, reply, watch),
+            |(shared, mut reply, watch)| async move {
+                let chunk = shared.next_chunk(&mut reply, watch.as_deref()).await.transpose()?;
+                Some((chunk, (shared, reply, watch)))
+            },
+        );
         *response.body_mut() = Body::from_stream(chunks.fuse());
         Some(response)
     }
@@ -209,11 +218,14 @@ impl Shared {
     async fn next_chunk(
         &self,
         reply: &mut reqwest::Response,
-        is_watch: bool,
+        watch: Option<&str>,
     ) -> io::Result<Option<Bytes>> {
         let deliver = async {
             let chunk = reply.chunk().await.map_err(io::Error::other);
-            self.until(|state| !(is_watch && state.watches_frozen)).await;
+            self.until(|state| {
+                watch.zip(state.frozen).is_none_or(|(path, part)| !path.contains(part))
+            })
+            .await;
             chunk
         };
         tokio::select! {

@@ -170,6 +170,22 @@ async fn a_server_that_stays_silent_is_named() {
 }
 
 #[tokio::test]
+async fn a_server_that_asks_for_a_pause_gets_it_and_the_status_goes_on() {
+    let bed = Bed::new().await;
+    let file = bed.images().publish_bytes("", "catalog.yaml", channel(&[&bed.publish("v2")]));
+    bed.images().fault(&file, Fault::RetryAfter(900));
+    bed.controller().start().await;
+    follow(&bed, json!({"url": file.url})).await;
+    wait_for_objection(&bed, "ReleaseAccepted", "429").await;
+    let requests = bed.images().requests(&file).len();
+
+    let edited = bed.patch_upgrade("fleet", json!({"retryNonce": "1"})).await.metadata.generation;
+
+    bed.wait_for("fleet", |u: &OSUpgrade| status(u)["observedGeneration"].as_i64() == edited).await;
+    assert_eq!(bed.images().requests(&file).len(), requests);
+}
+
+#[tokio::test]
 async fn credentials_in_an_images_url_reach_the_server_and_no_progress() {
     let bed = Bed::new().await;
     let [_node] = bed.machines().await;

@@ -48,12 +48,13 @@ async fn a_stale_cache_takes_no_second_node() {
     });
     bed.patch_upgrade("fleet", json!({"approvals": {"all": "v2.0.0"}})).await;
     proxy.wait_until_held().await;
-    proxy.freeze_watches(true);
+    proxy.freeze_node_watch();
     other.set_node_ready(false);
     bed.wait_for("other", |node: &Node| status(node)["conditions"][0]["status"] != "True").await;
     proxy.restore();
     proxy.release();
     bed.wait_for("node-1", |node: &Node| !marks(node).is_empty()).await;
+    bed.wait_for_progress("node-1", |p| status(p)["observedVerifyNonce"].is_string()).await;
     bed.wait_for_message("fleet", "cordoning the node").await;
 
     proxy.freeze_watches(false);

@@ -128,3 +128,16 @@ fn a_status_cannot_vouch_for_an_empty_image_nor_for_any_once_there_are_keys() {
         assert_eq!(node.jobs, ["probe", "stage", "stage"]);
     }
 }
+
+/// The controller needs that reason to see progress in the download that follows.
+#[test]
+fn the_search_for_blocks_is_told_apart_from_the_download() {
+    let mut node = Node::asked_for("v2", Some(Hold::Reboot));
+    node.run_until(is_staging);
+    for (reusing, status) in [(true, "writing/ReusingBlocks"), (false, "writing/Writing")] {
+        let activity = &mut node.memory.running.as_mut().unwrap().1;
+        (activity.phase, activity.reusing) = (osupgrade_api::Phase::Writing, reusing);
+        let reports = node.reports.len();
+        node.run_until(|node| node.reports.len() > reports).is(status);
+    }
+}
