@@ -1,12 +1,12 @@
 //! What a node's OSUpgradeProgress should ask for, and when its agent has to start over.
 
 use jiff::Timestamp;
-use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef, reason};
+use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef};
 use osupgrade_catalog::Version;
 
 use super::write::{self, Write};
 use crate::rollout::{RolloutNode, RolloutState};
-use crate::snapshot::{ControllerState, NodeProgress};
+use crate::snapshot::{ControllerState, NodeProgress, Reason};
 
 /// Creates or updates the node's OSUpgradeProgress, so that it asks for this image.
 pub(super) fn assign(
@@ -63,11 +63,11 @@ fn reassign(
         && failure.is_none();
     let is_going_back = old.allow_downgrade && !progress.is_finished() && failure.is_none();
     let downgrade_rule_changed = old.allow_downgrade != spec.allow_downgrade
-        && (is_going_back || failed_with(reason::DOWNGRADE_NOT_ALLOWED));
+        && (is_going_back || failed_with(Reason::DowngradeNotAllowed));
 
     if has_new_target || (is_retried && old.retry_nonce != spec.retry_nonce) {
         // A node that failed its soak runs the target, and will not reboot. It has to soak again.
-        let soaks_from = (failed_with(reason::SOAK_FAILED) && !has_new_target).then_some(now);
+        let soaks_from = (failed_with(Reason::SoakFailed) && !has_new_target).then_some(now);
         write::restart(progress, spec, ControllerState { soaks_from, ..state })
     } else if is_retried
         || downgrade_rule_changed

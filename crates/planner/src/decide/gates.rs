@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use osupgrade_api::{Gate, reason};
+use osupgrade_api::Gate;
 
 use crate::rollout::{Blocker, RolloutNode, RolloutState};
-use crate::snapshot::{ClusterSnapshot, GateAnswer, LockStep, Needs, PromQuery, Query, after};
+use crate::snapshot::{
+    ClusterSnapshot, GateAnswer, LockStep, Needs, PromQuery, Query, Reason, after,
+};
 
 /// How long a passing answer admits nodes, unless a node is released before that.
 const PASS_LASTS: Duration = Duration::from_secs(3);
@@ -35,7 +37,7 @@ impl Scope {
         // A node that never became healthy on the bad version is still locked. Like one that failed
         // its soak, it may itself be what keeps a gate closed.
         let has_failed = node.lock.is_some_and(|lock| lock.step == LockStep::PostBoot)
-            || node.earlier_failure().is_some_and(|failure| failure.reason == reason::SOAK_FAILED);
+            || node.earlier_failure().is_some_and(|failure| failure.reason == Reason::SoakFailed);
         let skips_all = rollout.spec.skip_gates_on_rollback_to.parse().ok() == target.version;
         if has_failed || skips_all { Self::None } else { Self::Rollback }
     }

@@ -1,11 +1,11 @@
 //! Watches a released node through its soak, which passes only on evidence that it stayed up.
 
 use jiff::Timestamp;
-use osupgrade_api::reason;
 
 use super::write::{self, Write};
 use crate::snapshot::{
-    ClusterSnapshot, ControllerState, Needs, Node, NodeProgress, ReasonAndMessage, SoakBaseline,
+    ClusterSnapshot, ControllerState, Needs, Node, NodeProgress, Reason, ReasonAndMessage,
+    SoakBaseline,
 };
 
 /// Starts, fails or ends the soak of a node that is in it `until` then.
@@ -18,7 +18,7 @@ pub(super) fn decide(
 ) -> Result<Option<Write>, Needs> {
     let (state, current) = (&progress.state, SoakBaseline::from(node));
     let fail = |message| {
-        let why = ReasonAndMessage::new(reason::SOAK_FAILED, message);
+        let why = ReasonAndMessage::new(Reason::SoakFailed, message);
         Ok(Some(write::abort(cluster.fresh(node)?, progress, why)))
     };
     let record = |state| Ok(Some(write::record_soak(cluster.fresh(node)?, progress, state)));

@@ -1,14 +1,16 @@
 //! The nodes that are in service: gives each an OSUpgradeProgress for the current target, lets a few
 //! download at a time, and fails those that stall.
 
-use osupgrade_api::{Hold, reason};
+use osupgrade_api::Hold;
 
 use super::assign::assign;
 use super::decisions::Decisions;
 use super::image_urls::{Redacted, RolloutImages};
 use super::{soak, write};
 use crate::rollout::{Blocker, NodeState, RolloutNode, RolloutState, names};
-use crate::snapshot::{ClusterSnapshot, LockStep, NodeProgress, Query, ReasonAndMessage, after};
+use crate::snapshot::{
+    ClusterSnapshot, LockStep, NodeProgress, Query, Reason, ReasonAndMessage, after,
+};
 
 /// `batch` is how many OSUpgradeProgresses may be created or rewritten in this plan.
 pub(super) fn decide<'a>(
@@ -147,7 +149,7 @@ fn supervise(
         NodeState::Checking | NodeState::Staging if now < due => decisions.recheck_at(due),
         NodeState::Checking | NodeState::Staging => {
             let message = format!("no progress for {deadline}: {}", node.agent_message());
-            let why = ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
+            let why = ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message);
             decisions
                 .write_or_need(cluster.fresh(node.node).map(|n| write::abort(n, progress, why)));
         }

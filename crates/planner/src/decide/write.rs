@@ -135,7 +135,7 @@ pub(super) fn forbid_reboot(
 
 /// Fails the node, and holds its agent in the same write.
 pub(super) fn abort(_node: Fresh<'_>, progress: &NodeProgress, why: ReasonAndMessage) -> Write {
-    let abort = Some(Abort { reason: why.reason, message: why.message });
+    let abort = Some(Abort { reason: why.reason.into(), message: why.message });
     update(progress, OSUpgradeProgressSpec { abort, ..held(progress) }, progress.state.clone())
 }
 

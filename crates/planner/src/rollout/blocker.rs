@@ -161,7 +161,7 @@ impl Blocker {
             Self::Paused => "Paused",
             Self::CatalogLoading | Self::CatalogUnavailable(_) => "CatalogUnavailable",
             Self::CatalogInvalid(_) => "CatalogInvalid",
-            Self::NotOffered(why) => &why.reason,
+            Self::NotOffered(why) => why.reason.as_str(),
             Self::NoPath(_) => "NoUpgradePath",
             Self::Risk { .. } => "RiskNotAccepted",
             Self::Failures { .. } => "TooManyFailures",

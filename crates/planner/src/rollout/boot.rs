@@ -1,9 +1,9 @@
 //! Whether a locked node is back from its reboot, and whether it is late.
 
 use jiff::Timestamp;
-use osupgrade_api::{Duration, reason};
+use osupgrade_api::Duration;
 
-use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, ReasonAndMessage, after};
+use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage, after};
 
 /// Whether the Node's status comes from the boot that the reboot ended on. For a while after a
 /// machine goes down, its Node still reads as Ready.
@@ -46,6 +46,6 @@ pub(super) fn overdue(
     };
     (now >= after(lock.since, deadline.get())).then(|| {
         let message = format!("after {deadline}, {cause}");
-        ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message)
+        ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message)
     })
 }

@@ -1,11 +1,12 @@
 //! When failed nodes halt a rollout.
 
-use osupgrade_api::{Rollout, reason};
+use osupgrade_api::Rollout;
 
 use super::blocker::{Blocker, FirstFailure};
 use super::groups::Group;
 use super::node::RolloutNode;
 use super::node_state::{FailureLimit, NodeState};
+use crate::snapshot::Reason;
 
 pub(super) fn halt(
     rollout: &Rollout,
@@ -33,7 +34,7 @@ pub(super) fn halt(
 /// own, but the others probably have the same script.
 fn no_fallback(node: &RolloutNode<'_>) -> Option<Blocker> {
     let hazard = node.progress?.report.as_ref()?.not_upgradeable.as_ref()?;
-    (hazard.reason == reason::NO_FALLBACK && node.is_configured())
+    (hazard.reason == Reason::NoFallback && node.is_configured())
         .then(|| Blocker::NoFallback { node: node.name().into(), message: hazard.message.clone() })
 }
 

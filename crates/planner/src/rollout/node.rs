@@ -1,10 +1,10 @@
-use osupgrade_api::{Failure, reason};
+use osupgrade_api::Failure;
 use osupgrade_catalog::Version;
 
 use super::blocker::Blocker;
 use super::node_state::{self, NodeFailure, NodeState, SkipReason};
 use super::ownership::Ownership;
-use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, ReasonAndMessage};
+use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage};
 
 /// One node in one OSUpgrade, which selects it or still has it locked.
 pub(crate) struct RolloutNode<'a> {
@@ -76,7 +76,7 @@ impl<'a> RolloutNode<'a> {
     /// How its last attempt failed, for as long as the next has no outcome.
     pub(crate) fn earlier_failure(&self) -> Option<ReasonAndMessage> {
         let progress = self.progress?;
-        let unretried = progress.failure().filter(|f| f.reason != reason::DOWNGRADE_NOT_ALLOWED);
+        let unretried = progress.failure().filter(|f| f.reason != Reason::DowngradeNotAllowed);
         unretried.or_else(|| progress.state.failure.clone().filter(|_| !progress.is_finished()))
     }
 
@@ -90,7 +90,7 @@ impl<'a> RolloutNode<'a> {
     /// Its failure, as `status.failures` lists it.
     pub(crate) fn failure_entry(&self) -> Option<Failure> {
         let ReasonAndMessage { reason, message } = self.failure()?.why.clone();
-        Some(Failure { node: self.name().into(), reason, message })
+        Some(Failure { node: self.name().into(), reason: reason.into(), message })
     }
 
     pub(crate) fn running_version(&self) -> Option<&'a Version> {

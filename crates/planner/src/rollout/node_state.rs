@@ -3,13 +3,13 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use osupgrade_api::{Duration, Hold, OSUpgradeSpec, Phase, reason};
+use osupgrade_api::{Duration, Hold, OSUpgradeSpec, Phase};
 use osupgrade_catalog::{KubernetesVersion, Version};
 
 use super::ownership::Ownership;
 use super::target::Target;
 use super::{boot, names};
-use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, ReasonAndMessage, after};
+use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage, after};
 
 /// In the order in which a node goes through them.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,7 +85,7 @@ pub(crate) enum FailureLimit {
 
 impl NodeFailure {
     pub(crate) fn is_timeout(&self) -> bool {
-        self.why.reason == reason::PROGRESS_DEADLINE_EXCEEDED
+        self.why.reason == Reason::ProgressDeadlineExceeded
     }
 }
 
@@ -175,7 +175,7 @@ fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
 }
 
 fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessage) -> NodeState {
-    if why.reason == reason::DOWNGRADE_NOT_ALLOWED {
+    if why.reason == Reason::DowngradeNotAllowed {
         return match progress.spec.allow_downgrade == inputs.target.allows_downgrade {
             true => NodeState::Skipped(SkipReason::Newer),
             false => NodeState::Unassigned,
@@ -188,7 +188,7 @@ fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessag
     let was_disturbed = inputs.lock.is_some()
         || progress.state.released.is_some()
         || progress.has_attempted()
-        || [reason::ROLLED_BACK, reason::SOAK_FAILED].contains(&why.reason.as_str());
+        || matches!(why.reason, Reason::RolledBack | Reason::SoakFailed);
     match was_disturbed {
         true => failed(why, Some(FailureLimit::MaxFailures)),
         false => failed(why, Some(FailureLimit::MaxStagingFailures)),

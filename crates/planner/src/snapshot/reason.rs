@@ -1,14 +1,74 @@
+use osupgrade_api::reason;
 use serde::{Deserialize, Serialize};
+
+/// Why something happened, in one word. It is parsed once, so that no decision compares text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Reason {
+    DowngradeNotAllowed,
+    DrainTimeout,
+    NoFallback,
+    ProgressDeadlineExceeded,
+    ReusingBlocks,
+    RolledBack,
+    SoakFailed,
+    /// One that no decision depends on. The planner only passes it on.
+    Other(String),
+}
+
+impl Reason {
+    const KNOWN: [Self; 7] = [
+        Self::DowngradeNotAllowed,
+        Self::DrainTimeout,
+        Self::NoFallback,
+        Self::ProgressDeadlineExceeded,
+        Self::ReusingBlocks,
+        Self::RolledBack,
+        Self::SoakFailed,
+    ];
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::DowngradeNotAllowed => reason::DOWNGRADE_NOT_ALLOWED,
+            Self::DrainTimeout => reason::DRAIN_TIMEOUT,
+            Self::NoFallback => reason::NO_FALLBACK,
+            Self::ProgressDeadlineExceeded => reason::PROGRESS_DEADLINE_EXCEEDED,
+            Self::ReusingBlocks => reason::REUSING_BLOCKS,
+            Self::RolledBack => reason::ROLLED_BACK,
+            Self::SoakFailed => reason::SOAK_FAILED,
+            Self::Other(word) => word,
+        }
+    }
+}
+
+impl Default for Reason {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
+}
+
+impl<Word: AsRef<str>> From<Word> for Reason {
+    fn from(word: Word) -> Self {
+        let known = Self::KNOWN.into_iter().find(|known| known.as_str() == word.as_ref());
+        known.unwrap_or_else(|| Self::Other(word.as_ref().into()))
+    }
+}
+
+impl From<Reason> for String {
+    fn from(reason: Reason) -> Self {
+        reason.as_str().into()
+    }
+}
 
 /// Why something happened: one word for programs, and a sentence for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ReasonAndMessage {
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl ReasonAndMessage {
-    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn new(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }
     }
 
@@ -17,7 +77,7 @@ impl ReasonAndMessage {
     pub(super) fn from_agent(reason: &str, message: &str) -> Self {
         let is_word =
             (1..=128).contains(&reason.len()) && reason.bytes().all(|b| b.is_ascii_alphanumeric());
-        let reason = if is_word { reason } else { osupgrade_api::reason::STATUS_UNKNOWN };
+        let reason = if is_word { reason } else { reason::STATUS_UNKNOWN };
         Self::new(reason, one_line(message, 1024))
     }
 }

@@ -1,8 +1,9 @@
 //! How far an agent has come with staging, for telling progress from going round in circles.
 
-use osupgrade_api::{Phase, reason};
+use osupgrade_api::Phase;
 
 use super::progress::AgentReport;
+use super::reason::Reason;
 
 /// Fewer new bytes than this are no progress, unless they are a hundredth of the whole.
 const LEAST_BYTES: u64 = 1 << 20;
@@ -18,7 +19,7 @@ pub struct StagingPosition {
 impl StagingPosition {
     pub(super) fn of(report: Option<&AgentReport>) -> Self {
         let Some(report) = report else { return Self::default() };
-        let step = match (report.phase, report.why.reason == reason::REUSING_BLOCKS) {
+        let step = match (report.phase, report.why.reason == Reason::ReusingBlocks) {
             (Phase::Pending, _) => 1,
             (Phase::Downloading, false) => 2,
             (Phase::Downloading, true) => 3,

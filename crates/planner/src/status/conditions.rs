@@ -38,7 +38,7 @@ fn configured<'a>(overview: &'a Overview<'a>) -> impl Iterator<Item = &'a Rollou
 }
 
 fn about(node: &RolloutNode<'_>, holds: bool, why: &ReasonAndMessage) -> Statement {
-    Statement::new(holds, &why.reason, format!("{}: {}", node.name(), why.message))
+    Statement::new(holds, why.reason.as_str(), format!("{}: {}", node.name(), why.message))
 }
 
 fn failing(overview: &Overview<'_>) -> Statement {

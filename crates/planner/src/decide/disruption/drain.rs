@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use osupgrade_api::{Drain, OnTimeout, reason};
+use osupgrade_api::{Drain, OnTimeout};
 
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::{StepResult, Transition};
 use super::{post_boot, volumes};
 use crate::decide::write;
 use crate::rollout::{control_plane, listing, pods};
-use crate::snapshot::{LockStep, Needs, Pod, ReasonAndMessage, after};
+use crate::snapshot::{LockStep, Needs, Pod, Reason, ReasonAndMessage, after};
 
 /// How soon a refused eviction is tried again.
 const RETRY: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
         OnTimeout::Reboot if has_timed_out(node, spec, &leaving) => allow_reboot(node, owner),
         OnTimeout::Fail if has_timed_out(node, spec, &leaving) => {
             let message = format!("after {}, {message}", spec.timeout);
-            let why = ReasonAndMessage::new(reason::DRAIN_TIMEOUT, message);
+            let why = ReasonAndMessage::new(Reason::DrainTimeout, message);
             Ok(Transition::Fail(node.fresh()?, owner.progress, why).into())
         }
         _ => {

@@ -1,12 +1,10 @@
 //! Waits for the agent to begin the reboot, and then for it to report the outcome.
 
-use osupgrade_api::reason;
-
 use super::locked_node::LockedNode;
 use super::step_result::{StepResult, Transition};
 use crate::decide::write;
 use crate::rollout::boot;
-use crate::snapshot::{LockStep, Needs, NodeProgress, ReasonAndMessage};
+use crate::snapshot::{LockStep, Needs, NodeProgress, Reason, ReasonAndMessage};
 
 pub(super) fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
     let result = match node.progress {
@@ -32,7 +30,7 @@ fn await_start<'a>(
         return Ok(StepResult::waiting(message).recheck_at(node.deadline()));
     }
     let message = "the node is drained, but its agent has not reported a reboot";
-    let why = ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
+    let why = ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message);
     Ok(Transition::Fail(node.fresh()?, progress, why).into())
 }
 

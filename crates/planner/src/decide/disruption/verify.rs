@@ -1,12 +1,12 @@
 //! Has the agent read its staged slot back once more, while the node still serves. The slot may have
 //! been damaged, or the agent may have died, while the node waited for its turn.
 
-use osupgrade_api::{Phase, reason};
+use osupgrade_api::Phase;
 
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::{StepResult, Transition};
 use crate::decide::write;
-use crate::snapshot::{Needs, ReasonAndMessage, after};
+use crate::snapshot::{Needs, Reason, ReasonAndMessage, after};
 
 pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
     let Some(progress) = node.progress else { return false };
@@ -20,7 +20,7 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
     let due = node.deadline().max(after(owner.progress.progressed, deadline.get()));
     if node.now >= due {
         let message = format!("after {deadline}, its agent has not read the staged image back");
-        let why = ReasonAndMessage::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
+        let why = ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message);
         return Ok(Transition::Fail(node.fresh()?, owner.progress, why).into());
     }
     let wait = StepResult::waiting("checking its staged image once more, before the cordon");
