@@ -581,6 +581,167 @@ spec:
                 x-kubernetes-validations:
                 - message: "timeout must be at least 1s; to wait for ever, set onTimeout: Wait"
                   rule: duration(self.timeout) >= duration('1s')
+              hooks:
+                description: "Jobs that run for each node: before its drain, after its reboot and after its release."
+                properties:
+                  afterReboot:
+                    description: >-
+                      Once the node is Ready on the new system, before the uncordon. If one fails,
+                      the node stays cordoned.
+                    items:
+                      description: One Job for each node.
+                      properties:
+                        cronJobRef:
+                          description: >-
+                            The CronJob whose jobTemplate is run. Suspend it, so that it does not also run
+                            by its schedule. Its namespace must be in the chart's hooks.namespaces.
+                          properties:
+                            name:
+                              description: The CronJob's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9.-]*$
+                              type: string
+                            namespace:
+                              description: The CronJob's namespace, in which the Jobs run.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9-]*$
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        name:
+                          description: Names the hook in the status, and begins the names of its Jobs.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          type: string
+                        timeout:
+                          default: 10m
+                          description: How long the Job may take, with its wait for a node and an image.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                            rule: >-
+                              self != '' &&
+                              self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                      required:
+                      - cronJobRef
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: timeout must be at least 1s
+                        rule: duration(self.timeout) >= duration('1s')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  afterRelease:
+                    description: >-
+                      After the uncordon, however the node's turn ended. Undo here what beforeDrain
+                      did.
+                    items:
+                      description: One Job for each node.
+                      properties:
+                        cronJobRef:
+                          description: >-
+                            The CronJob whose jobTemplate is run. Suspend it, so that it does not also run
+                            by its schedule. Its namespace must be in the chart's hooks.namespaces.
+                          properties:
+                            name:
+                              description: The CronJob's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9.-]*$
+                              type: string
+                            namespace:
+                              description: The CronJob's namespace, in which the Jobs run.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9-]*$
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        name:
+                          description: Names the hook in the status, and begins the names of its Jobs.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          type: string
+                        timeout:
+                          default: 10m
+                          description: How long the Job may take, with its wait for a node and an image.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                            rule: >-
+                              self != '' &&
+                              self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                      required:
+                      - cronJobRef
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: timeout must be at least 1s
+                        rule: duration(self.timeout) >= duration('1s')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  beforeDrain:
+                    description: After the cordon, before any pod is evicted.
+                    items:
+                      description: One Job for each node.
+                      properties:
+                        cronJobRef:
+                          description: >-
+                            The CronJob whose jobTemplate is run. Suspend it, so that it does not also run
+                            by its schedule. Its namespace must be in the chart's hooks.namespaces.
+                          properties:
+                            name:
+                              description: The CronJob's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9.-]*$
+                              type: string
+                            namespace:
+                              description: The CronJob's namespace, in which the Jobs run.
+                              maxLength: 63
+                              pattern: ^[a-z0-9][a-z0-9-]*$
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        name:
+                          description: Names the hook in the status, and begins the names of its Jobs.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                          type: string
+                        timeout:
+                          default: 10m
+                          description: How long the Job may take, with its wait for a node and an image.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                            rule: >-
+                              self != '' &&
+                              self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                      required:
+                      - cronJobRef
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: timeout must be at least 1s
+                        rule: duration(self.timeout) >= duration('1s')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
               nodeSelector:
                 description: >-
                   Which nodes to upgrade, as a label selector. Absent selects all. A node with

@@ -85,6 +85,11 @@ agent:
   extraVolumes: []
   extraVolumeMounts: []
 
+hooks:
+  # -- The namespaces whose CronJobs an OSUpgrade may run as hooks. They must exist. Whoever can
+  # write an OSUpgrade can then start any CronJob there.
+  namespaces: []
+
 monitoring:
   # -- Needs the Prometheus operator. Labels are for its podMonitorSelector.
   podMonitors: {enabled: false, labels: {}}

@@ -47,8 +47,8 @@ pub use daemon::Daemon;
 pub use image::Image;
 pub use image_server::{Download, Fault, ImageServer, Published, catalog};
 pub use machine::{
-    Machine, MachineBuilder, OnReboot, RealNode, STOP_SECONDS_ANNOTATION, Slot, UNREADY_ANNOTATION,
-    Variables,
+    END_ANNOTATION, Machine, MachineBuilder, OnReboot, RealNode, STOP_SECONDS_ANNOTATION, Slot,
+    UNREADY_ANNOTATION, Variables,
 };
 pub use objects::parse_yaml;
 pub use output::Output;

@@ -1,7 +1,12 @@
 //! Keys of the labels, annotations and finalizers that admins set or read.
 
-/// On an OSUpgradeProgress: the name of its OSUpgrade, shortened if it is past 63 characters.
+/// On an OSUpgradeProgress, and on a hook's Job and pods: the name of the OSUpgrade, shortened if it
+/// is past 63 characters.
 pub const UPGRADE: &str = "osupgrade.dev/upgrade";
+/// On a hook's Job and pods: the hook's name. A drain leaves such pods alone.
+pub const HOOK: &str = "osupgrade.dev/hook";
+/// On a hook's Job and pods: the name of the node that it runs for, shortened if it is past 63 characters.
+pub const NODE: &str = "osupgrade.dev/node";
 /// On a Node, set by an admin: leave this node alone. Any value but `false` counts.
 pub const SKIP: &str = "osupgrade.dev/skip";
 /// On a Node, set by an admin: which of a version's images fits this hardware.

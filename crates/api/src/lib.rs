@@ -38,6 +38,7 @@ pub use progress::{
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use upgrade::drain::{Drain, OnTimeout};
+pub use upgrade::hooks::{CronJobRef, Hook, Hooks};
 pub use upgrade::rollout::{Day, Freeze, Gate, Group, Rollout, Window};
 pub use upgrade::status::{
     ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,

@@ -164,7 +164,7 @@ pub struct Abort {
 impl Abort {
     /// Whether the node has failed even though it runs the target. Any other verdict yields to that.
     pub fn overrides_completion(&self) -> bool {
-        self.reason == crate::reason::SOAK_FAILED
+        [crate::reason::SOAK_FAILED, crate::reason::HOOK_FAILED].contains(&self.reason.as_str())
     }
 }
 

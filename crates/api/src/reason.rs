@@ -19,5 +19,7 @@ pub const DRAIN_TIMEOUT: &str = "DrainTimeout";
 pub const PROGRESS_DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 /// The node was upgraded, then restarted or stopped being Ready within its group's soak time.
 pub const SOAK_FAILED: &str = "SoakFailed";
+/// The Job of a hook failed, timed out, or could not be created.
+pub const HOOK_FAILED: &str = "HookFailed";
 /// What a condition rests on is missing or cannot be read.
 pub const STATUS_UNKNOWN: &str = "StatusUnknown";

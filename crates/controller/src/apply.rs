@@ -9,7 +9,7 @@ use osupgrade_api::{OSUpgrade, OSUpgradeProgress, OSUpgradeProgressSpec, OSUpgra
 use osupgrade_observe::object::{self, Trimmed};
 use osupgrade_observe::{Error, query};
 use osupgrade_planner::snapshot::{
-    ClusterSnapshot, ControllerState, Eviction, Node, NodeProgress, Upgrade,
+    ClusterSnapshot, ControllerState, Eviction, JobAnswer, JobRef, Node, NodeProgress, Upgrade,
 };
 use osupgrade_planner::{Action, label_value};
 use osupgrade_service::merge_patch::difference;
@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::node_patch::node_patch;
-use crate::{image_urls, locks};
+use crate::{hooks, image_urls, locks};
 
 const MANAGER: &str = "osupgrade-controller";
 
@@ -41,10 +41,8 @@ pub(crate) async fn action(
             patch::<Upgrade>(client, name, resource_version, change).await
         }
         Action::CreateProgress { name, owner, spec, state } => {
-            let params =
-                PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
             let progress = new_progress(name, owner, spec, state);
-            let made = deadline(Api::all(client.clone()).create(&params, &progress)).await;
+            let made = deadline(Api::all(client.clone()).create(&post_params(), &progress)).await;
             read_reply::<NodeProgress>(client, "create", name, made.map(Some)).await
         }
         Action::UpdateProgress { name, resource_version, spec, state } => {
@@ -97,6 +95,12 @@ pub(crate) async fn action(
                 |cluster: &mut ClusterSnapshot| cluster.image_urls = Some((urls, Timestamp::now()));
             Ok(Reply { is_written, store: Box::new(store) })
         }
+        Action::CreateJob(new) => {
+            Ok(job_reply(&new.job, hooks::create(client, &post_params(), new).await?))
+        }
+        Action::ExpireJob { job, ttl_seconds } => {
+            Ok(job_reply(job, hooks::expire(client, &params(), job, *ttl_seconds).await?))
+        }
         Action::Evict { node, namespace, name, uid } => {
             let refusal = evict(client, namespace, name, uid).await?;
             let (uid, eviction) =
@@ -148,6 +152,15 @@ async fn patch<T: Trimmed>(
 
 fn params() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+fn post_params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
+
+fn job_reply(job: &JobRef, answer: JobAnswer) -> Reply {
+    let job = job.clone();
+    Reply { is_written: true, store: Box::new(|cluster| drop(cluster.jobs.insert(job, answer))) }
 }
 
 async fn read_reply<T: Trimmed>(

@@ -10,6 +10,7 @@ mod catalogs;
 mod daemon;
 mod events;
 mod gates;
+mod hooks;
 mod image_urls;
 mod leader;
 mod locks;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use osupgrade_planner::Action;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Query};
+use osupgrade_planner::snapshot::{ClusterSnapshot, JobRef, NodeLock, Query};
+use osupgrade_planner::{Action, NewJob};
 use osupgrade_service::Backoff;
 use tokio::time::Instant;
 
@@ -26,6 +26,7 @@ pub(crate) enum Call {
     },
     WriteNode(String),
     WriteImageUrls,
+    WriteJob(JobRef),
     Evict {
         node: String,
         uid: String,
@@ -48,6 +49,9 @@ impl Call {
             Action::WriteLocks { .. } => Self::WriteLocks,
             Action::PatchNode { name, .. } => Self::WriteNode(name),
             Action::WriteImageUrls(_) => Self::WriteImageUrls,
+            Action::CreateJob(NewJob { job, .. }) | Action::ExpireJob { job, .. } => {
+                Self::WriteJob(job)
+            }
             Action::Evict { node, uid, .. } => Self::Evict { node, uid },
         }
     }
@@ -68,6 +72,16 @@ impl Call {
                 let upgrades: Vec<_> = own.map(|p| &p.spec.source_ref.name).collect();
                 // A node that is in no rollout is read for the sake of others, as their peer.
                 if upgrades.is_empty() { all() } else { upgrades }
+            }
+            Self::WriteJob(job) | Self::Query(Query::Job(job)) => {
+                let runs_it = |lock: &&NodeLock| {
+                    lock.hooks.running.as_ref().is_some_and(|r| r.job == job.name)
+                };
+                cluster.locks.by_node.values().filter(runs_it).map(|lock| &lock.upgrade).collect()
+            }
+            Self::Query(Query::CronJob(_)) => {
+                let with_hooks = cluster.upgrades.values().filter(|u| !u.spec.hooks.is_empty());
+                with_hooks.map(|upgrade| &upgrade.name).collect()
             }
             Self::Resync | Self::WriteLocks => all(),
             // The planner goes on without these, or names them in the wait of the node concerned.

@@ -11,7 +11,8 @@
 //!
 //! The snapshot may be out of date, and an old leader may still be writing. Three rules keep that safe:
 //!
-//! - Every write but an eviction names the `resourceVersion` that it was decided on.
+//! - Every write names the `resourceVersion` that it was decided on, except for evictions and the
+//!   Jobs of hooks. Those are safe to repeat.
 //! - A write that rests on several objects needs them freshly read from the API server. The
 //!   functions in `decide/write.rs` take the proof of that as an argument.
 //! - Before it frees a node's lock, the controller updates the Node and its OSUpgradeProgress. Both
@@ -28,7 +29,7 @@ pub mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use decide::Action;
+pub use decide::{Action, NewJob};
 use jiff::Timestamp;
 pub use preview::{GroupPreview, NodePreview, Preview, SkippedNode, preview};
 pub use rollout::names::label_value;

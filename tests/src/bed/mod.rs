@@ -1,5 +1,6 @@
 //! One test's world.
 
+mod hooks;
 pub(crate) mod resources;
 pub(crate) mod workloads;
 
@@ -206,7 +207,7 @@ impl Bed {
             eprintln!("--- forbidden: {call:?}");
         }
         for query in [
-            "get nodes,pods --all-namespaces --output=wide",
+            "get nodes,pods,jobs --all-namespaces --output=wide",
             "get osupgrades,osupgradeprogresses",
             r#"get osupgrades --output=jsonpath={range.items[*]}{.status}{"\n"}{end}"#,
         ] {

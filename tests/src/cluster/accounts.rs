@@ -52,12 +52,14 @@ impl Account {
     }
 }
 
-/// Installs the chart's accounts, roles and admission policy, without its workloads.
+/// Installs the chart's accounts, roles and admission policy, without its workloads. Hooks may run in
+/// the namespace `default`.
 pub(super) async fn install(client: &Client) -> Result<()> {
     let manifests = blocking(|| {
         let mut helm = tools::HELM.command("helm")?;
         helm.args(["template", "osupgrade", "--namespace", NAMESPACE]);
         helm.args(["--show-only=templates/rbac.yaml", "--show-only=templates/policy.yaml"]);
+        helm.args(["--show-only=templates/hooks.yaml", "--set=hooks.namespaces={default}"]);
         tools::run(helm.arg(tools::repository().join("charts/osupgrade")))
     });
     let namespace =

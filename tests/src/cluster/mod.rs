@@ -36,7 +36,7 @@ pub use history::Change;
 const API_HOSTS: [&str; 5] =
     ["127.0.0.1", "localhost", "10.0.2.2", "10.96.0.1", "kubernetes.default.svc"];
 const CONTROLLERS: &str =
-    "garbagecollector,disruption,serviceaccount,replicaset,deployment,statefulset,daemonset";
+    "garbagecollector,disruption,serviceaccount,replicaset,deployment,statefulset,daemonset,job";
 
 /// What a control plane starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,6 +19,8 @@ use crate::wait::events;
 pub const STOP_SECONDS_ANNOTATION: &str = "testbed.osupgrade.dev/stop-seconds";
 /// A pod with this annotation runs, but is not Ready.
 pub const UNREADY_ANNOTATION: &str = "testbed.osupgrade.dev/unready";
+/// A pod with this annotation ends at once, in the phase that it names: `Succeeded` or `Failed`.
+pub const END_ANNOTATION: &str = "testbed.osupgrade.dev/end";
 const RETRY: Duration = Duration::from_millis(300);
 
 pub(super) struct Kubelet {
@@ -94,6 +96,11 @@ impl Kubelet {
                 return Ok(!up);
             }
             if pod.metadata.deletion_grace_period_seconds != Some(0) {
+                // A Job ends only once its pods are in a final phase.
+                if pod.owner_references().iter().any(|owner| owner.kind == "Job") {
+                    let ended = Patch::Merge(json!({"status": {"phase": "Failed"}}));
+                    pods.patch_status(&pod.name_any(), &PatchParams::default(), &ended).await?;
+                }
                 let this_pod = Preconditions { uid: pod.uid(), resource_version: None };
                 let now = DeleteParams::default().grace_period(0).preconditions(this_pod);
                 pods.delete(&pod.name_any(), &now).await?;
@@ -114,6 +121,9 @@ fn next_status(pod: &Pod, state: &State, up: bool) -> Option<Value> {
     let pending = status.phase.as_deref() == Some("Pending");
     if !(running || pending && up) || !up && state.stays_ready {
         return None;
+    }
+    if let Some(phase) = pod.annotations().get(END_ANNOTATION).filter(|_| up) {
+        return Some(json!({"phase": phase, "conditions": [ready_condition(false)]}));
     }
     let of_daemon_set = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
     let ready = up

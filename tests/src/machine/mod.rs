@@ -20,7 +20,7 @@ use serde_json::Value;
 pub use builder::MachineBuilder;
 pub use firmware::{Slot, Variables};
 pub use hardware::OnReboot;
-pub use kubelet::{STOP_SECONDS_ANNOTATION, UNREADY_ANNOTATION};
+pub use kubelet::{END_ANNOTATION, STOP_SECONDS_ANNOTATION, UNREADY_ANNOTATION};
 pub use real::RealNode;
 
 use crate::image::System;

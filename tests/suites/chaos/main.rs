@@ -3,8 +3,10 @@
 //! A seed fixes the sequence of faults, but not where in the rollout each one lands.
 //! `CHAOS_SEEDS=40..42` chooses the seeds of the short run.
 
+mod hooks;
 mod observer;
 mod storm;
+mod verdict;
 
 use std::ops::Range;
 

@@ -6,6 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use osupgrade_testbed::cluster::Change;
 use serde_json::{Value, json};
 
+use crate::hooks::HookObserver;
+use crate::verdict::{Verdict, require};
+
 /// On a Node while the admin has it cordoned.
 pub(crate) const ADMIN_LABEL: &str = "chaos/admin-cordon";
 pub(crate) const CANARY_LABEL: &str = "chaos/canary";
@@ -28,6 +31,7 @@ pub(crate) struct Observer {
     soak_is_endless: bool,
     /// The canaries in their soak, each with whether it has restarted or stopped being Ready.
     soaking: BTreeMap<String, bool>,
+    hooks: HookObserver,
     tally: Tally,
 }
 
@@ -49,12 +53,7 @@ pub(crate) struct Tally {
     pub(crate) cordons: usize,
     pub(crate) reboots: usize,
     pub(crate) failures: usize,
-}
-
-type Verdict = Result<(), String>;
-
-fn require(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
-    if holds { Ok(()) } else { Err(broken()) }
+    pub(crate) hooks: usize,
 }
 
 fn is_cordoned(node: &Value) -> bool {
@@ -129,6 +128,7 @@ impl Observer {
                 Some(node) => _ = self.pods.insert(key.clone(), node.into()),
                 None => _ = self.pods.remove(key),
             },
+            "jobs/default" => self.tally.hooks += usize::from(self.hooks.job(name, object)?),
             "pods/kube-system" => {
                 let node = name.trim_start_matches("etcd-");
                 _ = if is_ready(object) {
@@ -165,6 +165,7 @@ impl Observer {
         self.limit =
             upgrade["spec"]["rollout"]["maxUnavailable"].as_u64().ok_or("no maxUnavailable")?;
         self.soak_is_endless = upgrade["spec"]["rollout"]["groups"][0]["soak"] == ENDLESS_SOAK;
+        self.hooks.are_used = !upgrade["spec"]["hooks"].is_null();
         let status = &upgrade["status"];
         require(status["phase"].is_null() || status["message"].is_string(), || {
             format!("Explained: {status}")
@@ -173,6 +174,7 @@ impl Observer {
 
     fn node(&mut self, name: &str, new: &Value) -> Verdict {
         let old = self.nodes.insert(name.into(), new.clone()).unwrap_or_default();
+        self.hooks.node(name, new)?;
         if !has_annotation(new, "claim") {
             self.locks.remove(name);
         } else if !has_annotation(&old, "claim") {
@@ -297,6 +299,7 @@ impl Observer {
 
     fn reboot(&mut self, name: &str) -> Verdict {
         self.tally.reboots += 1;
+        self.hooks.reboot(name)?;
         let node = &self.nodes[name];
         let lock = self.locks.get(name).filter(|_| is_cordoned(node));
         let lock = lock.ok_or(format!("Budget: {name} reboots while in service"))?;

@@ -1,7 +1,7 @@
 //! Twenty machines and two controllers, and what is done to them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -15,6 +15,7 @@ use osupgrade_testbed::{
 };
 use serde_json::Value;
 
+use crate::hooks::HOOKS;
 use crate::observer::{ADMIN_LABEL, CANARY_LABEL, ENDLESS_SOAK, Observer};
 
 const NODES: usize = 20;
@@ -85,7 +86,13 @@ impl Arena {
         for machine in self.machines.iter().filter(|_| rng.usize(..30) == 0) {
             machine.set_crashes_in_next_trial(true);
         }
-        self.bed.upgrade("fleet", &image, json!({"rollout": rollout})).await;
+        let has_hooks = seed.is_multiple_of(3);
+        let hooks = if has_hooks { self.hooks().await } else { Value::Null };
+        let (hooks_fail, mut dice) = (Arc::new(AtomicBool::new(true)), rng.fork());
+        let may_fail = Arc::clone(&hooks_fail);
+        let succeeds = move || !may_fail.load(Ordering::Relaxed) || dice.usize(..25) > 0;
+        let _jobs = has_hooks.then(|| self.bed.end_jobs(succeeds));
+        self.bed.upgrade("fleet", &image, json!({"rollout": rollout, "hooks": hooks})).await;
 
         // A restart of the API server costs more than all else, so every second seed has one.
         let outage = seed.is_multiple_of(2).then(|| rng.usize(..FAULTS));
@@ -98,6 +105,7 @@ impl Arena {
                 self.strike(&mut rng).await;
             }
         }
+        hooks_fail.store(false, Ordering::Relaxed);
         self.calm().await;
         if has_canaries {
             self.end_soak(&mut rng).await;
@@ -108,7 +116,17 @@ impl Arena {
         let tally = self.observer.judge(&history.expect("etcd's history"));
         let tally = tally.unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
         assert!(tally.reboots >= NODES, "seed {seed}: the observer saw only {tally:?}");
+        assert_eq!(tally.hooks >= 2 * NODES, has_hooks, "seed {seed}: {tally:?}");
         format!("{tally:?} in {} s", started.elapsed().as_secs())
+    }
+
+    async fn hooks(&self) -> Value {
+        let mut hooks = json!({});
+        for (point, name) in ["beforeDrain", "afterReboot", "afterRelease"].into_iter().zip(HOOKS) {
+            let job = json!({"managedBy": "testbed.osupgrade.dev/chaos"});
+            hooks[point] = json!([self.bed.hook(name, job).await]);
+        }
+        hooks
     }
 
     fn version(&self) -> String {
@@ -281,9 +299,22 @@ impl Arena {
         }
     }
 
+    /// A node whose `afterReboot` hook has failed keeps its lock, and may hold up all others. The admin
+    /// retries it.
     async fn await_end(&self) -> OSUpgrade {
-        self.await_status(|status| status["phase"] == "Completed" || status["phase"] == "Halted")
-            .await
+        let has_ended =
+            |status: &Value| status["phase"] == "Completed" || status["phase"] == "Halted";
+        let is_held = |status: &Value| {
+            status["phase"] == "Waiting" && status["failures"].to_string().contains("afterReboot")
+        };
+        loop {
+            let upgrade = self.await_status(|status| has_ended(status) || is_held(status)).await;
+            if has_ended(&status(&upgrade)) {
+                return upgrade;
+            }
+            self.edit(json!({"retryNonce": format!("held at {:?}", upgrade.metadata.generation)}))
+                .await;
+        }
     }
 
     /// With no more faults the rollout must end. Some faults rightly fail a node, so one retry is allowed.
@@ -292,7 +323,7 @@ impl Arena {
         if status(&ended)["phase"] == "Halted" {
             for failure in ended.status.iter().flat_map(|status| &status.failures) {
                 assert!(
-                    ["RolledBack", "RebootFailed", "DownloadFailed", "SoakFailed"]
+                    ["RolledBack", "RebootFailed", "DownloadFailed", "SoakFailed", "HookFailed"]
                         .contains(&&*failure.reason),
                     "seed {seed}: {failure:?}"
                 );

@@ -25,6 +25,7 @@ pub(crate) fn every_option() -> Value {
         "imagePullSecrets": [{"name": "pull"}],
         "proxy": {"https": "http://proxy.example.com:3128", "noProxy": [".example.com"]},
         "caBundle": CERTIFICATE,
+        "hooks": {"namespaces": ["default"]},
         "controller": controller,
         "agent": agent,
     })

@@ -1,5 +1,7 @@
 //! The chart, and images of the binaries under test, as real pods under a real kubelet and containerd.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Pod;
 use osupgrade_testbed::process::blocking;
 use osupgrade_testbed::{Bed, Fault, Image, RealNode, Setup, Slot, dist, json, status};
@@ -21,6 +23,7 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
 
     // With no slots the agent stays up, and says why it can do nothing.
     let mut values = node.values();
+    values["hooks"] = json!({"namespaces": ["default"]});
     let mut unconfigured = values.clone();
     unconfigured["agent"]["config"].as_object_mut().unwrap().remove("slots");
     // Helm waits for the probes, which here have to reach the loopback of a pod, and later the host's.
@@ -37,7 +40,14 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
 
     helm(values.clone()).await;
     bed.images().fault(&image, Fault::PauseAt(image.bytes.len() / 2));
-    bed.patch_upgrade("fleet", json!({"retryNonce": "configured"})).await;
+    let report = "echo $OSUPGRADE_NODE $OSUPGRADE_VERSION $OSUPGRADE_OUTCOME >/dev/termination-log";
+    let command = ["/busybox", "sh", "-c", report];
+    let containers = json!([{"name": "hook", "image": "localhost/pause:1", "command": command}]);
+    let hook =
+        [bed.hook("report", json!({"template": {"spec": {"containers": containers}}})).await];
+    let hooks = json!({"beforeDrain": hook, "afterReboot": hook, "afterRelease": hook});
+    let pods = bed.record::<Pod>().await;
+    bed.patch_upgrade("fleet", json!({"retryNonce": "configured", "hooks": hooks})).await;
     bed.wait_for_progress_phase("edge", "writing").await;
 
     // In mid-write, a chart upgrade replaces every pod.
@@ -51,6 +61,14 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
     assert!(node.slot_bytes(Slot::B).starts_with(&os.bytes()));
     assert!(node.slot_bytes(Slot::A).starts_with(&Image::new("v1.0.0").bytes()));
     assert!(!bed.is_cordoned("edge").await);
+    let reports = pods.states().into_iter().filter_map(|pod| {
+        let ended = status(&pod)["containerStatuses"][0]["state"]["terminated"].take();
+        let is_hook = pod.metadata.namespace.as_deref() == Some("default");
+        Some((pod.metadata.name, ended["message"].as_str().filter(|_| is_hook)?.to_owned()))
+    });
+    let mut reports = Vec::from_iter(BTreeMap::from_iter(reports).into_values());
+    reports.sort();
+    assert_eq!(reports, ["edge v2.0.0\n", "edge v2.0.0\n", "edge v2.0.0 Completed\n"]);
 
     bed.kubectl(&["delete", "osupgrades", "--all"]).await.success();
     bed.helm(&["uninstall", "osupgrade"]).await.success();

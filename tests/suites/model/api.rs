@@ -11,6 +11,8 @@ use jiff::Timestamp;
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_planner::snapshot::{DisruptionLocks, Node, NodeProgress, Upgrade};
 
+use crate::hooks::Jobs;
+
 pub(crate) type Objects<T> = BTreeMap<String, Arc<Stored<T>>>;
 
 /// One resource_version of an object.
@@ -77,6 +79,7 @@ pub(crate) struct Api {
     pub(crate) progresses: Objects<StoredProgress>,
     pub(crate) upgrades: Objects<Upgrade>,
     pub(crate) locks: Arc<DisruptionLocks>,
+    pub(crate) jobs: Jobs,
     pub(crate) now: Timestamp,
     /// How many OSUpgradeProgresses each node has had, for their UIDs.
     pub(crate) births: BTreeMap<String, u32>,
@@ -153,7 +156,7 @@ impl Hash for Api {
         hash_copy(&self.nodes, &self.nodes, hasher);
         hash_copy(&self.progresses, &self.progresses, hasher);
         hash_copy(&self.upgrades, &self.upgrades, hasher);
-        (&self.locks, self.now, &self.births).hash(hasher);
+        (&self.locks, &self.jobs, self.now, &self.births).hash(hasher);
     }
 }
 

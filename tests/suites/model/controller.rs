@@ -9,8 +9,8 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressSpec, label};
 use osupgrade_planner::snapshot::{
-    Attachments, ClusterSnapshot, ControllerState, DisruptionLocks, Eviction, GateAnswer, Node,
-    Pod, PodKind, PromQuery, Query, Upgrade,
+    Attachments, ClusterSnapshot, ControllerState, CronJobAnswer, DisruptionLocks, Eviction,
+    GateAnswer, JobAnswer, Node, Pod, PodKind, PromQuery, Query, Upgrade,
 };
 use osupgrade_planner::{Action, Plan, plan};
 
@@ -112,6 +112,15 @@ impl Controller {
                         let pods = pods_on(&machines[index_of(&node)], api);
                         cluster.set_pods(node, pods, api.now);
                     }
+                    Query::CronJob(name) => {
+                        cluster
+                            .cron_jobs
+                            .insert(name, CronJobAnswer { at: api.now, found: Ok(()) });
+                    }
+                    Query::Job(name) => {
+                        let state = api.jobs.read(&name);
+                        cluster.jobs.insert(name, JobAnswer { at: api.now, state });
+                    }
                     Query::Pdbs => cluster.pdbs = Some(Vec::new()),
                     Query::Attachments(node) => {
                         cluster
@@ -190,6 +199,7 @@ impl Controller {
             }
             Action::PatchNode { name, .. } => self.nodes.learn(&api.nodes, name),
             Action::WriteLocks { .. } => self.resync(api),
+            Action::CreateJob(_) | Action::ExpireJob { .. } => false,
             Action::WriteImageUrls(_) => unreachable!("the model's URLs have no credentials"),
             Action::Evict { uid, .. } => !done && self.refused.insert(uid.clone()),
         };
@@ -254,6 +264,11 @@ impl World {
             Action::UpdateProgress { name, resource_version, spec, state } => {
                 let progress = current(&api.progresses, name, resource_version)?;
                 self.observer.controller_changes(&progress.object, false, api);
+                if spec.hold_at.is_none() && progress.object.spec.hold_at.is_some() {
+                    let verdict =
+                        api.jobs.reboot_is_allowed(&spec.node_name, &spec.source_ref.name);
+                    self.observer.judge_hooks(verdict);
+                }
                 self.observer.controller_updates(&progress.trimmed, spec, state, api);
                 api.put_progress(rewritten(progress.object.clone(), spec, state));
             }
@@ -279,6 +294,7 @@ impl World {
             Action::WriteImageUrls(_) => unreachable!("the model's URLs have no credentials"),
             Action::WriteLocks { by_node, .. } => {
                 self.observer.controller_locks(&api.locks.by_node, by_node);
+                self.observer.judge_hooks(api.jobs.locks_change(&api.locks.by_node, by_node));
                 let resource_version =
                     api.locks.resource_version.parse::<u32>().unwrap_or_default() + 1;
                 api.locks = Arc::new(DisruptionLocks {
@@ -295,6 +311,11 @@ impl World {
                 api.edit_node(name, |node| node.managed = fields.clone());
                 self.machines[index_of(name)].occupied |= !fields.unschedulable;
             }
+            Action::CreateJob(new) => {
+                let is_cordoned = api.nodes[&new.node].value.managed.cordoned_by.is_some();
+                self.observer.judge_hooks(api.jobs.create(new, is_cordoned));
+            }
+            Action::ExpireJob { job, .. } => api.jobs.expire(job),
             Action::Evict { uid, .. }
                 if self.evictions_refused && self.machines[index_of(uid)].occupied =>
             {

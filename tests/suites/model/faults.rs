@@ -1,7 +1,8 @@
 //! What goes wrong, what admins do in mid-rollout, and how each comes to an end.
 
 use jiff::SignedDuration;
-use osupgrade_api::label;
+use osupgrade_api::{Phase, label};
+use osupgrade_planner::snapshot::NodeProgress;
 
 use crate::{
     controller::{Controller, Kind},
@@ -32,6 +33,7 @@ pub(crate) enum Fault {
     BadBoot(usize),
     RefuseEvictions,
     CloseGate,
+    FailHook,
     /// Enough time passes for every timeout.
     Hour,
 
@@ -74,6 +76,7 @@ impl Fault {
             CrashInFlight,
             RefuseEvictions,
             CloseGate,
+            FailHook,
             Hour,
             Pause,
             Retarget,
@@ -88,7 +91,14 @@ impl Fault {
 
     /// Whether a node may rightly fail for it, and the rollout halt.
     fn can_fail_a_node(self) -> bool {
-        matches!(self, Self::CutPower(_) | Self::BadDownload(_) | Self::BadBoot(_) | Self::Hour)
+        matches!(
+            self,
+            Self::CutPower(_)
+                | Self::BadDownload(_)
+                | Self::BadBoot(_)
+                | Self::FailHook
+                | Self::Hour
+        )
     }
 }
 
@@ -132,6 +142,7 @@ impl World {
                 raise(&mut machines[node].ailments.etcd_down) && machines[node].run_etcd(api)
             }
             Fault::CloseGate => self.has_canary && raise(&mut self.gate_is_closed),
+            Fault::FailHook => api.jobs.are_used && raise(&mut api.jobs.next_fails),
             Fault::BadDownload(node) => raise(&mut machines[node].ailments.bad_download),
             Fault::BadBoot(node) => raise(&mut machines[node].ailments.bad_boot),
             Fault::RefuseEvictions => raise(&mut self.evictions_refused),
@@ -140,6 +151,10 @@ impl World {
                 for machine in machines {
                     machine.report_node(api, observer);
                 }
+                // It also ends a Job that has reached its deadline.
+                let next_fails = std::mem::replace(&mut api.jobs.next_fails, true);
+                api.jobs.finish();
+                api.jobs.next_fails = next_fails;
                 api.now += SignedDuration::from_hours(1);
                 true
             }
@@ -235,6 +250,20 @@ impl World {
                 }
                 paused
             }
+            // A node whose `afterReboot` hook has failed stays locked until an admin acts.
+            Recovery::RetryHook => {
+                let is_held = api.locks.by_node.values().any(|lock| lock.hooks.failed_after_reboot);
+                let nonce = api.upgrades.get(UPGRADE).map(|u| &u.value.spec.retry_nonce);
+                let has_failed = |progress: &NodeProgress| {
+                    progress.phase() == Some(Phase::Failed) && Some(&progress.state.nonce) == nonce
+                };
+                let retries =
+                    is_held && api.progresses.values().any(|p| has_failed(&p.value.trimmed));
+                if retries {
+                    api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.retry_nonce.push('x'));
+                }
+                retries
+            }
             // An admin who uncordons a node under an upgrade's hands is outside the model.
             Recovery::Uncordon => (0..NODES.len()).any(|index| {
                 let is_free = api.nodes[NODES[index]].value.managed.lock.is_none();
@@ -262,11 +291,12 @@ pub(crate) enum Recovery {
     OpenGate,
     EndSoak,
     Unpause,
+    RetryHook,
     Uncordon,
 }
 
 impl Recovery {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Resume,
         Self::Resync,
         Self::Thaw,
@@ -277,6 +307,7 @@ impl Recovery {
         Self::OpenGate,
         Self::EndSoak,
         Self::Unpause,
+        Self::RetryHook,
         Self::Uncordon,
     ];
 }

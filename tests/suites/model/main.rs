@@ -2,7 +2,8 @@
 //! on three nodes, around a model of the API server.
 //!
 //! It checks the invariants Budget, No return, No loop and Tidy; that no control-plane node reboots
-//! while another's etcd is down; that no node passes a canary's soak or a closed gate; and that once faults stop a rollout
+//! while another's etcd is down; that no node passes a canary's soak or a closed gate; that each hook
+//! runs once and `afterRelease` always follows `beforeDrain`; and that once faults stop a rollout
 //! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node.
 //!
 //! Every order of every move is too much to search, so each test bounds the search in its own way;
@@ -16,6 +17,7 @@
 mod api;
 mod controller;
 mod faults;
+mod hooks;
 mod machine;
 mod observer;
 mod search;
@@ -35,6 +37,10 @@ use world::{Move, NODES, World};
 fn clusters(faults: u8) -> Vec<World> {
     let worlds = [World::new(0, 1), World::new(2, 2), World::with_canary_and_gate()];
     worlds.map(|world| World { faults_left: faults, ..world }).into()
+}
+
+fn with_hooks(faults: u8) -> World {
+    World { faults_left: faults, ..World::with_hooks() }
 }
 
 /// Every node is staged, and two leaders are about to pick one. Each leaves its own node for last,
@@ -63,7 +69,7 @@ fn race(faults: u8, locks_use_cas: bool) -> impl Checker<Search> {
 
 fn simulate(seed: u64, faults: u8, states: usize) {
     let search = Search {
-        starts: clusters(faults),
+        starts: [clusters(faults), vec![with_hooks(faults)]].concat(),
         schedule: Schedule::Free,
         faults: |_| true,
         locks_use_cas: true,
@@ -88,15 +94,21 @@ fn without_the_locks_compare_and_swap_two_leaders_break_the_budget() {
     assert!(story.contains("is cordoned while"), "{story}");
 }
 
+fn try_each_fault_at_each_step(starts: Vec<World>) {
+    let search =
+        Search { starts, schedule: Schedule::Fixed, faults: |_| true, locks_use_cas: true };
+    conclude(&search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join());
+}
+
 #[test]
 fn any_one_fault_at_any_step_breaks_nothing() {
-    let search = Search {
-        starts: clusters(1),
-        schedule: Schedule::Fixed,
-        faults: |_| true,
-        locks_use_cas: true,
-    };
-    conclude(&search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join());
+    try_each_fault_at_each_step(clusters(1));
+}
+
+#[test]
+#[ignore = "takes a minute; cargo xtask test --all runs it"]
+fn after_release_follows_before_drain_through_any_one_fault_at_any_step() {
+    try_each_fault_at_each_step(vec![with_hooks(1)]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub(crate) enum Invariant {
     Budget,
     /// No node goes before the canary has soaked, or while a gate is closed.
     Order,
+    Hooks,
     NoReturn,
     NoLoop,
     Tidy,
@@ -84,6 +85,10 @@ impl Observer {
         if !holds && self.broken.is_none() {
             self.broken = Some((invariant, what()));
         }
+    }
+
+    pub(crate) fn judge_hooks(&mut self, verdict: Result<(), String>) {
+        self.require(Invariant::Hooks, verdict.is_ok(), || verdict.err().unwrap_or_default());
     }
 
     pub(crate) fn controller_patches(

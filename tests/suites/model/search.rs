@@ -90,6 +90,7 @@ impl Model for Search {
             Property::always("no return", |_, world| keeps(world, Invariant::NoReturn)),
             Property::always("no loop", |_, world| keeps(world, Invariant::NoLoop)),
             Property::always("order", |_, world| keeps(world, Invariant::Order)),
+            Property::always("hooks", |_, world| keeps(world, Invariant::Hooks)),
             Property::always("tidy", |_, world| keeps(world, Invariant::Tidy)),
             Property::always("ends once faults stop", |_, world| keeps(world, Invariant::Ends)),
         ];
@@ -203,7 +204,7 @@ impl Paces {
             Move::Plan(c) => self.plans[c],
             Move::Write(c, _) => self.writes[c],
             Move::Recover(_) => self.recovery,
-            Move::CollectGarbage | Move::Next => 300,
+            Move::FinishHook | Move::CollectGarbage | Move::Next => 300,
             Move::Suffer(Fault::Crash | Fault::Hour | Fault::Retry | Fault::FreezeWatch(..)) => 3,
             Move::Suffer(_) => 1,
         }

@@ -17,6 +17,7 @@ use crate::{
     api::Api,
     controller::Controller,
     faults::{Fault, Recovery},
+    hooks,
     machine::Machine,
     observer::{Invariant, Observer},
 };
@@ -93,6 +94,7 @@ pub(crate) enum Move {
     Plan(usize),
     /// One of a controller's writes arrives.
     Write(usize, usize),
+    FinishHook,
     CollectGarbage,
     Recover(Recovery),
     Suffer(Fault),
@@ -153,6 +155,16 @@ impl World {
         world
     }
 
+    /// Two workers with a budget of one, and a hook at each point. The third node is skipped, since
+    /// hooks double the length of a turn.
+    pub(crate) fn with_hooks() -> Self {
+        let mut world = Self::new(0, 1);
+        world.api.jobs.are_used = true;
+        world.api.edit_node(NODES[2], |n| drop(n.labels.insert(label::SKIP.into(), "true".into())));
+        world.api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.hooks = hooks::one_at_each_point());
+        world
+    }
+
     /// Lets each agent that may not reboot do all that it can.
     pub(crate) fn let_held_agents_finish(&mut self) {
         for (node, name) in NODES.into_iter().enumerate() {
@@ -176,7 +188,7 @@ impl World {
     pub(crate) fn moves(&self) -> Vec<Move> {
         let of_node = |n| [Move::PowerOn(n), Move::Kubelet(n), Move::Agent(n), Move::FinishJob(n)];
         (self.controller_moves().chain((0..NODES.len()).flat_map(of_node)))
-            .chain([Move::CollectGarbage])
+            .chain([Move::FinishHook, Move::CollectGarbage])
             .chain(Recovery::ALL.map(Move::Recover))
             .collect()
     }
@@ -209,6 +221,7 @@ impl World {
                 learned || !controller.in_flight.is_empty()
             }
             Move::Write(c, write) => self.deliver(c, write, locks_use_cas, true),
+            Move::FinishHook => api.jobs.finish(),
             Move::CollectGarbage => {
                 let mut progresses = api.progresses.values().map(|stored| &stored.value.trimmed);
                 let orphan = progresses

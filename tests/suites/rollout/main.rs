@@ -7,6 +7,7 @@ mod drain;
 mod failures;
 mod gates;
 mod groups;
+mod hooks;
 mod lifecycle;
 mod membership;
 mod restores;

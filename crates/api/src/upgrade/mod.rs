@@ -1,6 +1,7 @@
 //! The OSUpgrade kind.
 
 pub(crate) mod drain;
+pub(crate) mod hooks;
 pub(crate) mod rollout;
 pub(crate) mod status;
 
@@ -10,7 +11,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Drain, Duration, LabelSelector, OSUpgradeStatus, Rollout};
+use crate::{Drain, Duration, Hooks, LabelSelector, OSUpgradeStatus, Rollout};
 
 /// Which version the nodes should run, where its images are, and how carefully to get there.
 #[expect(clippy::duplicated_attributes, reason = "clippy takes the columns for copies")]
@@ -92,6 +93,9 @@ pub struct OSUpgradeSpec {
     /// How pods are moved off a node before it reboots.
     #[serde(default)]
     pub drain: Drain,
+    /// Jobs that run for each node: before its drain, after its reboot and after its release.
+    #[serde(default, skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
 }
 
 /// Exactly one of inline, configMapRef and url.

@@ -7,6 +7,7 @@ use osupgrade_planner::snapshot::{DisruptionProtection, Health, ManagedNodeField
 use serde::Deserialize;
 
 pub const LOCK_ANNOTATION: &str = "osupgrade.dev/claim";
+pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const OUTDATED_TAINT: &str = "osupgrade.dev/outdated";
 /// In a kubelet's version, the distributions that ship the API server with it.
 const BUNDLING: [&str; 3] = ["+k3s", "+rke2", "+k0s"];
@@ -20,7 +21,7 @@ pub enum Place {
 pub fn place_of(protection: DisruptionProtection) -> Place {
     use DisruptionProtection::{ClusterAutoscaler, Karpenter, LoadBalancer};
     match protection {
-        LoadBalancer => Place::Label("node.kubernetes.io/exclude-from-external-load-balancers"),
+        LoadBalancer => Place::Label(LOAD_BALANCER_LABEL),
         ClusterAutoscaler => {
             Place::Annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled")
         }

@@ -84,10 +84,11 @@ impl PodObject {
             {
                 PodKind::Controller
             }
+            _ if label(osupgrade_api::label::HOOK).is_some() => PodKind::Hook,
             _ => PodKind::Ordinary,
         };
         let has_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
-        if has_finished && matches!(kind, PodKind::Ordinary | PodKind::Controller) {
+        if has_finished && matches!(kind, PodKind::Ordinary | PodKind::Controller | PodKind::Hook) {
             return None;
         }
         let is_ready = status.conditions.iter().any(|c| c.type_ == "Ready" && c.status == "True");

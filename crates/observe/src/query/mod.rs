@@ -3,6 +3,7 @@
 mod attachments;
 mod daemon_sets;
 mod fresh;
+pub mod hooks;
 pub mod image_urls;
 pub mod locks;
 mod pdbs;
@@ -15,7 +16,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
 use osupgrade_catalog::KubernetesVersion;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Query};
+use osupgrade_planner::snapshot::{ClusterSnapshot, CronJobAnswer, JobAnswer, Query};
 use osupgrade_service::deadline;
 pub(crate) use pdbs::list as list_pdbs;
 pub use prometheus::Prometheus;
@@ -72,6 +73,15 @@ async fn ask(client: &Client, query: &Query, now: Timestamp) -> Result<Store, Er
         Query::DaemonSet(name) => {
             let selectors = daemon_sets::node_selectors(client, &name).await?;
             Box::new(|cluster| drop(cluster.daemon_sets.insert(name, selectors)))
+        }
+        Query::CronJob(name) => {
+            let answer =
+                CronJobAnswer { at: now, found: hooks::cron_job(client, &name).await?.map(drop) };
+            Box::new(|cluster| drop(cluster.cron_jobs.insert(name, answer)))
+        }
+        Query::Job(name) => {
+            let answer = JobAnswer { at: now, state: hooks::job(client, &name).await? };
+            Box::new(|cluster| drop(cluster.jobs.insert(name, answer)))
         }
         Query::ApiServerVersion => {
             let version = api_server_version(client).await?;

@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 
-use osupgrade_api::OSUpgradeProgressSpec;
+use osupgrade_api::{Hook, OSUpgradeProgressSpec};
 
-use crate::snapshot::{ControllerState, ImageUrls, ManagedNodeFields, NodeLock};
+use crate::snapshot::{
+    ControllerState, ImageUrls, JobRef, ManagedNodeFields, NodeLock, TurnOutcome,
+};
 
-/// One write for the controller to attempt. It must fail if the object is no longer at
-/// `resource_version`.
+/// One write for the controller to attempt. If it has a `resource_version`, it must fail if the
+/// object is no longer at that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     SetUpgradeFinalizer {
@@ -50,4 +52,21 @@ pub enum Action {
         name: String,
         uid: String,
     },
+    CreateJob(NewJob),
+    /// Sets the Job's `ttlSecondsAfterFinished`, so that Kubernetes deletes it in time.
+    ExpireJob {
+        job: JobRef,
+        ttl_seconds: i64,
+    },
+}
+
+/// A Job to make from the template of a hook.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NewJob {
+    pub job: JobRef,
+    pub hook: Hook,
+    pub node: String,
+    pub upgrade: String,
+    pub version: String,
+    pub outcome: Option<TurnOutcome>,
 }

@@ -2,11 +2,11 @@
 
 use super::choose::{Nodes, NotNow, choose};
 use super::decisions::Decisions;
-use super::{gates, node_fields};
+use super::{gates, hook_templates, node_fields};
 use crate::rollout::{
     Blocker, Budget, KubeletVersions, NodeState, RolloutNode, RolloutState, order, waiting,
 };
-use crate::snapshot::{DisruptionLocks, Health, LockStep, Needs, NodeLock};
+use crate::snapshot::{DisruptionLocks, Health, HookState, LockStep, Needs, NodeLock};
 
 /// Locks as many nodes as may go now, or records why none may.
 pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) {
@@ -39,6 +39,7 @@ fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Re
         return Err(blocker.into());
     }
     let nodes = without_closed_gates(decisions, rollout, nodes)?;
+    hook_templates::require_all(decisions, rollout)?;
     let nodes = choose(decisions, rollout, budget, nodes)?;
     let nodes = with_open_gates(decisions, rollout, nodes)?;
     // The publisher may have blocked the target since the catalog was last read.
@@ -77,6 +78,7 @@ fn candidates<'a>(
         node.state == NodeState::Staged
             && node.may_be_moved()
             && may_be_locked(decisions, node)
+            && !budget.outages.owes_hooks_for(node.name())
             && !order::yields_to_others(cluster, rollout, node, &queue, now)
     });
     let (mut candidates, mut first_blocker) = (Vec::new(), None);
@@ -91,10 +93,12 @@ fn candidates<'a>(
     first_blocker.filter(|_| candidates.is_empty()).map_or(Ok(candidates), Err)
 }
 
-/// Whether no other OSUpgrade has a lock on the node, and this plan has not changed ours.
+/// Whether no other OSUpgrade has a lock on the node, and ours runs no hook and is not being changed.
 fn may_be_locked(decisions: &Decisions<'_>, node: &RolloutNode<'_>) -> bool {
     let uid = &node.node.uid;
-    decisions.cluster.locks.by_node.get(uid) == node.lock && decisions.locks.get(uid) == node.lock
+    decisions.cluster.locks.by_node.get(uid) == node.lock
+        && decisions.locks.get(uid) == node.lock
+        && node.lock.is_none_or(|lock| lock.hooks.running.is_none())
 }
 
 /// Leaves out the nodes that a gate is known to hold. Which gates count depends on where a node is going.
@@ -136,17 +140,22 @@ fn with_open_gates<'a>(
 
 /// This needs no fresh read: a lock by itself disturbs nothing, and the cordon checks the budget again.
 fn lock_all(decisions: &mut Decisions<'_>, rollout: &RolloutState<'_>, nodes: Nodes<'_>) {
-    let mut used: usize = decisions.locks.values().map(NodeLock::largest_size).sum();
+    let upgrades = &decisions.cluster.upgrades;
+    let size =
+        |lock: &NodeLock| lock.largest_size(upgrades.get(&lock.upgrade).map(|u| &u.spec.hooks));
+    let mut used: usize = decisions.locks.values().map(size).sum();
     for node in nodes {
         let mut adds = node_fields::missing_protections(decisions.cluster, &node.node.managed);
         adds.extend(node.lock.iter().flat_map(|earlier| &earlier.adds));
+        let owed = node.lock.and_then(|earlier| earlier.hooks.owed.clone());
         let lock = NodeLock {
             group: Some(rollout.groups[node.group].name.into()),
             domain: (!rollout.spec.rollout.topology_key.is_empty()).then(|| node.domain.into()),
             adds,
+            hooks: HookState { owed, ..HookState::default() },
             ..decisions.new_lock(node.node, node.progress, LockStep::Locked)
         };
-        used += lock.largest_size();
+        used += size(&lock);
         if used <= DisruptionLocks::MAX_BYTES && decisions.locks.len() < DisruptionLocks::CAPACITY {
             decisions.locks.insert(node.node.uid.clone(), lock);
         }

@@ -8,7 +8,7 @@ use super::image_urls::Redacted;
 use super::write::{self, Write};
 use super::{node_fields, outdated_taint};
 use crate::rollout::{RolloutNode, RolloutState};
-use crate::snapshot::{ClusterSnapshot, LockStep, Node, NodeProgress};
+use crate::snapshot::{ClusterSnapshot, LockStep, Node, NodeProgress, OwedHooks};
 
 /// `batch` is how many objects of each kind may be written in this plan.
 pub(super) fn decide(decisions: &mut Decisions<'_>, rollouts: &[RolloutState<'_>], batch: usize) {
@@ -131,6 +131,11 @@ fn rebuild_lock(
             let mut lock = decisions.new_lock(&fresh, progress, step);
             if let Some(progress) = progress.filter(|progress| progress.rebooting) {
                 lock.boot_id.clone_from(&progress.boot_id);
+            }
+            let owed = fresh.managed.lock.as_ref().and_then(|annotation| annotation.owed.clone());
+            if let Some(owed) = owed.filter(OwedHooks::is_well_formed) {
+                lock.upgrade.clone_from(&owed.upgrade);
+                lock.hooks.owed = Some(owed);
             }
             decisions.locks.insert(node.uid.clone(), lock);
         }

@@ -17,8 +17,8 @@ const FULL_BATCH: usize = 256;
 #[derive(Clone, Debug)]
 pub(crate) struct WaitMessage {
     pub(crate) text: String,
-    /// Whether it may need someone's help, as when a PodDisruptionBudget refuses an eviction.
-    pub(crate) is_blocked: bool,
+    /// The reason, if it may need someone's help, as when a PodDisruptionBudget refuses an eviction.
+    pub(crate) blocked: Option<&'static str>,
 }
 
 pub(crate) struct Decisions<'a> {

@@ -8,6 +8,7 @@ mod cleanup;
 mod decisions;
 mod disruption;
 mod gates;
+mod hook_templates;
 mod image_urls;
 mod node_fields;
 mod outdated_taint;
@@ -15,7 +16,7 @@ mod soak;
 mod staging;
 mod write;
 
-pub use action::Action;
+pub use action::{Action, NewJob};
 pub(crate) use decisions::{Decisions, WaitMessage};
 use jiff::Timestamp;
 

@@ -50,6 +50,13 @@ pub(super) fn annotated(fields: &ManagedNodeFields, lock: &NodeLock) -> ManagedN
     ManagedNodeFields { lock, ..fields.clone() }
 }
 
+/// With the hooks that the lock owes in its annotation.
+pub(super) fn owing(mut fields: ManagedNodeFields, lock: &NodeLock) -> ManagedNodeFields {
+    let annotation = fields.lock.get_or_insert_default();
+    (annotation.id, annotation.owed) = (lock.id.clone(), lock.hooks.owed.clone());
+    fields
+}
+
 pub(super) fn cordoned(
     cluster: &ClusterSnapshot,
     fields: &ManagedNodeFields,

@@ -62,7 +62,9 @@ fn may_be_written(
     let Some(progress) = node.progress else { return node.is_owned() };
     let lock = cluster.locks.by_node.get(&node.node.uid).filter(|l| l.progress_uid == progress.uid);
     // A node that stays unhealthy after its reboot may get another target, such as a rollback's.
-    let is_free = lock.map_or(progress.spec.hold_at.is_some(), |l| l.step == LockStep::PostBoot);
+    let is_free = lock.map_or(progress.spec.hold_at.is_some(), |lock| {
+        lock.step == LockStep::PostBoot && lock.hooks.running.is_none()
+    });
     node.is_owned()
         && is_free
         && !progress.rebooting

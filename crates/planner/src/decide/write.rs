@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use osupgrade_api::{Abort, Hold, ImageRef, OSUpgradeProgressSpec};
 
-use super::action::Action;
+use super::action::{Action, NewJob};
 use super::node_fields;
 use crate::rollout::names;
 use crate::snapshot::{
-    ClusterSnapshot, ControllerState, Fresh, Gone, ImageUrls, ManagedNodeFields, Node, NodeLock,
-    NodeProgress, Pod, ReadyPod, ReasonAndMessage, Seen, Upgrade,
+    ClusterSnapshot, ControllerState, Fresh, FreshLock, Gone, ImageUrls, JobRef, ManagedNodeFields,
+    Node, NodeLock, NodeProgress, OwedHooks, Pod, ReadyPod, ReasonAndMessage, RunningHook, Seen,
+    Upgrade,
 };
 
 /// An [`Action`] that was made in this file. It is empty if the object is already as wanted.
@@ -35,6 +36,16 @@ pub(super) fn annotate(node: Fresh<'_>, lock: &NodeLock) -> Write {
 
 pub(super) fn cordon(cluster: &ClusterSnapshot, node: Fresh<'_>, lock: Seen<'_>) -> Write {
     patch_node(&node, node_fields::cordoned(cluster, &node.managed, &lock))
+}
+
+/// Copies into the Node's annotation the hooks that the lock owes.
+pub(super) fn annotate_owed_hooks(node: Fresh<'_>, lock: &NodeLock) -> Write {
+    patch_node(&node, node_fields::owing(node_fields::annotated(&node.managed, lock), lock))
+}
+
+/// Puts the Node back in service, and leaves only the annotation with the hooks that are owed.
+pub(super) fn uncordon(node: Fresh<'_>, lock: &NodeLock) -> Write {
+    patch_node(&node, node_fields::owing(node_fields::restored(&node.managed, lock), lock))
 }
 
 /// Takes off all that the controller put on the Node.
@@ -184,6 +195,22 @@ fn update(progress: &NodeProgress, spec: OSUpgradeProgressSpec, state: Controlle
 pub(super) fn evict(node: &Node, pod: &Pod) -> Write {
     let (namespace, name, uid) = (pod.namespace.clone(), pod.name.clone(), pod.uid.clone());
     Write(Some(Action::Evict { node: node.name.clone(), namespace, name, uid }))
+}
+
+/// The lock has to be current, or an old leader could run a hook again after its Job has expired.
+pub(super) fn create_job(lock: FreshLock<'_>, owed: &OwedHooks, running: &RunningHook) -> Write {
+    Write(Some(Action::CreateJob(NewJob {
+        job: running.job_ref(),
+        hook: running.hook.clone(),
+        node: lock.node.clone(),
+        upgrade: owed.upgrade.clone(),
+        version: owed.version.clone(),
+        outcome: lock.hooks.outcome,
+    })))
+}
+
+pub(super) fn expire_job(job: JobRef, ttl_seconds: i64) -> Write {
+    Write(Some(Action::ExpireJob { job, ttl_seconds }))
 }
 
 pub(super) fn store_image_urls(stored: &ImageUrls, by_key: BTreeMap<String, String>) -> Write {

@@ -6,7 +6,7 @@ use jiff::{Timestamp, Zoned};
 use osupgrade_api::{Duration, Failure, IMAGE_URLS_SECRET};
 use osupgrade_catalog::{KubernetesVersion, Version};
 
-use crate::snapshot::{ReasonAndMessage, one_line};
+use crate::snapshot::{HookPoint, ReasonAndMessage, one_line};
 
 /// Why no further node is disrupted now.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +97,12 @@ pub(crate) enum Blocker {
         node: String,
         objection: String,
     },
+    /// A hook's CronJob cannot be read.
+    Hook {
+        point: HookPoint,
+        name: String,
+        why: String,
+    },
     ImageUrls {
         node: String,
         error: String,
@@ -178,6 +184,7 @@ impl Blocker {
             Self::KubeletSkew { .. } => "KubeletSkew",
             Self::PriorityTie { .. } => "PriorityTie",
             Self::PodNotEvictable { .. } => "PodNotEvictable",
+            Self::Hook { .. } => "HookUnavailable",
             Self::ImageUrls { .. } => "SyncFailed",
             Self::ControlPlane { .. } | Self::ControlPlanePod { .. } => "ControlPlaneUnavailable",
             Self::Topology { .. } => "OtherDomainDisrupted",
@@ -282,6 +289,7 @@ impl fmt::Display for Blocker {
             Self::PodNotEvictable { node, objection } => {
                 write!(f, "{node} is not drained: {objection}")
             }
+            Self::Hook { point, name, why } => write!(f, "{point} hook {name} cannot run: {why}"),
             Self::ImageUrls { node, error } => write!(
                 f,
                 "{node}: its image's URL has to go into the Secret {IMAGE_URLS_SECRET}: {error}"

@@ -37,6 +37,8 @@ pub(super) fn overdue(
     now: Timestamp,
 ) -> Option<ReasonAndMessage> {
     let cause = match lock.step {
+        // A hook has a timeout and a failure of its own.
+        _ if lock.hooks.running.is_some() || lock.hooks.failed_after_reboot => return None,
         LockStep::Rebooting if progress.rebooting => reboot_wait_message(lock, node),
         LockStep::PostBoot if node.is_ready() && shows_new_boot(lock, node, Some(progress)) => {
             "the node is back, but its DaemonSet or static pods are not Ready"
@@ -45,7 +47,7 @@ pub(super) fn overdue(
         _ => return None,
     };
     (now >= after(lock.since, deadline.get())).then(|| {
-        let message = format!("after {deadline}, {cause}");
+        let message = format!("after {deadline}, {cause}{}", lock.hooks.owed_notice());
         ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message)
     })
 }

@@ -1,4 +1,4 @@
-//! Names and labels for OSUpgradeProgresses, valid and distinct however long their parts are.
+//! Names and labels for OSUpgradeProgresses and Jobs, valid and distinct however long their parts are.
 
 use ring::digest::SHA256;
 
@@ -6,6 +6,8 @@ use crate::snapshot::{Node, Upgrade};
 
 const NAME_LIMIT: usize = 253;
 const LABEL_LIMIT: usize = 63;
+/// Leaves room in a pod's host name for the index that an Indexed Job adds.
+const JOB_LIMIT: usize = 56;
 
 /// `fleet-edge-7-3f9a2c`. The hash is of both UIDs, so nothing left over from an earlier upgrade
 /// or Node of the same name, and no object written by hand, is in the way.
@@ -16,7 +18,14 @@ pub(crate) fn progress_name(upgrade: &Upgrade, node: &Node) -> String {
     if name.len() <= NAME_LIMIT { name } else { shorten(&stem, &hash, NAME_LIMIT) }
 }
 
-/// An upgrade's name as the value of a label.
+/// `noout-edge-7-3f9a2c01d4e5`. The same `run` always gives the same name, so that the API server
+/// refuses a second Job for it.
+pub(crate) fn job_name(hook: &str, node: &str, run: &str) -> String {
+    let hash = digest(&format!("{run}/{hook}/{node}"));
+    shorten(&format!("{hook}-{node}").replace('.', "-"), &hash[..12], JOB_LIMIT)
+}
+
+/// An object's name as the value of a label.
 pub fn label_value(name: &str) -> String {
     if name.len() <= LABEL_LIMIT { name.into() } else { shorten(name, &digest(name), LABEL_LIMIT) }
 }

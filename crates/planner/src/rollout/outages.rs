@@ -53,6 +53,11 @@ impl<'a> Outages<'a> {
         }
     }
 
+    /// Whether a deleted Node of this name has hooks yet to run, which a new turn must not cross.
+    pub(crate) fn owes_hooks_for(&self, name: &str) -> bool {
+        self.of_deleted_nodes.iter().any(|lock| lock.node == name && lock.hooks.owed.is_some())
+    }
+
     pub(super) fn is_locked(&self, node: &Node) -> bool {
         self.cluster.locks.by_node.contains_key(&node.uid)
     }

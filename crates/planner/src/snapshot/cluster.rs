@@ -2,9 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use osupgrade_api::LabelSelector;
+use osupgrade_api::{CronJobRef, LabelSelector};
 use osupgrade_catalog::KubernetesVersion;
 
+use super::hooks::{CronJobAnswer, JobAnswer, JobRef, JobState};
 use super::locks::DisruptionLocks;
 use super::node::Node;
 use super::pod::{Eviction, Pdb, Pod, PodList};
@@ -48,6 +49,8 @@ pub struct ClusterSnapshot {
     /// on: those that match any of these selectors. One that does not exist has no selector.
     pub daemon_sets: BTreeMap<String, Vec<LabelSelector>>,
     pub gates: BTreeMap<PromQuery, GateAnswer>,
+    pub cron_jobs: BTreeMap<CronJobRef, CronJobAnswer>,
+    pub jobs: BTreeMap<JobRef, JobAnswer>,
     pub api_server: Option<KubernetesVersion>,
     /// When `api_server` was read.
     pub api_server_read: Timestamp,
@@ -73,6 +76,8 @@ impl ClusterSnapshot {
         self.pods.retain(|_, pods| now < after(pods.at, keep_pods));
         self.attachments.retain(|_, attachments| now < after(attachments.at, KEEP_ANSWERS));
         self.gates.retain(|_, answer| now < after(answer.answered, KEEP_ANSWERS));
+        self.cron_jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
+        self.jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
         let locked: BTreeSet<_> = self.locks.by_node.values().map(|lock| &lock.node).collect();
         self.evictions.retain(|_, eviction| locked.contains(&eviction.node));
     }
@@ -84,6 +89,10 @@ impl ClusterSnapshot {
                 self.last_unlock = Some(now);
                 self.pods.remove(&freed.node);
             }
+        }
+        if locks.resource_version != self.locks.resource_version {
+            // Another leader may have created a Job since, and stored that in its lock.
+            self.jobs.retain(|_, answer| answer.state != JobState::Missing);
         }
         self.locks = locks;
     }
@@ -144,6 +153,21 @@ impl ClusterSnapshot {
             None if self.failed_queries.contains_key(&Query::Pdbs) => Ok(&[]),
             None => Err(Query::Pdbs.into()),
         }
+    }
+
+    /// The Job of a hook that has been waited for `since` then, and when that answer expires.
+    pub(crate) fn job(
+        &self,
+        job: &JobRef,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> Result<(&JobState, Timestamp), Needs> {
+        let answer = self.jobs.get(job).map(|JobAnswer { at, state }| {
+            let waited = Duration::try_from(at.duration_since(since)).unwrap_or_default();
+            let pause = pause_between_lists(waited, self.locks.by_node.len());
+            (state, after(*at, pause.max(Duration::from_millis(500))))
+        });
+        answer.filter(|(_, expires)| now < *expires).ok_or_else(|| Query::Job(job.clone()).into())
     }
 
     /// Requires that `api_server` was read in the last few seconds, and returns when that ends.

@@ -44,7 +44,23 @@ impl Deref for Seen<'_> {
     }
 }
 
+/// A lock that the API server had in this pass. Its Node may be gone.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FreshLock<'a>(&'a NodeLock);
+
+impl Deref for FreshLock<'_> {
+    type Target = NodeLock;
+
+    fn deref(&self) -> &NodeLock {
+        self.0
+    }
+}
+
 impl ClusterSnapshot {
+    pub(crate) fn fresh_lock<'a>(&self, lock: &'a NodeLock) -> Result<FreshLock<'a>, Needs> {
+        self.require_fresh_read(&lock.node).map(|()| FreshLock(lock))
+    }
+
     pub(crate) fn fresh<'a>(&self, node: &'a Node) -> Result<Fresh<'a>, Needs> {
         self.require_fresh_read(&node.name).map(|()| Fresh(node))
     }

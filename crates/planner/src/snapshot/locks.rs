@@ -1,8 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use osupgrade_api::Hooks;
 use serde::{Deserialize, Serialize};
 
+use super::hooks::HookState;
 use super::node::DisruptionProtection;
 
 /// The nodes that are out of service for an upgrade. They are in one ConfigMap for the whole
@@ -17,7 +19,7 @@ pub struct DisruptionLocks {
 }
 
 impl DisruptionLocks {
-    /// How many nodes may be locked at once. With very long names, [`Self::MAX_BYTES`] allows fewer.
+    /// How many nodes may be locked at once. With hooks or very long names, [`Self::MAX_BYTES`] allows fewer.
     pub const CAPACITY: usize = 1000;
     /// A ConfigMap holds 1 MiB. The rest is left for locks that have to be rebuilt.
     pub(crate) const MAX_BYTES: usize = 1_000_000;
@@ -65,15 +67,23 @@ pub struct NodeLock {
     /// that the old nonce does not retry a later failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nonce: Option<String>,
+    #[serde(default, skip_serializing_if = "HookState::is_empty")]
+    pub hooks: HookState,
 }
 
 impl NodeLock {
-    /// The most bytes that this lock can come to take in the ConfigMap, with its key.
-    pub(crate) fn largest_size(&self) -> usize {
+    /// The most bytes that this lock can come to take in the ConfigMap, with its key, if its
+    /// OSUpgrade has these hooks.
+    pub(crate) fn largest_size(&self, hooks: Option<&Hooks>) -> usize {
         const KEYS_UIDS_AND_TIMES: usize = 450;
+        const HOOK_STATE: usize = 2500;
+        const OWED_HOOK: usize = 300;
+        let owed = self.hooks.owed.as_ref().map(|owed| owed.after_release.len());
+        let to_owe = hooks.filter(|hooks| !hooks.is_empty()).map(|hooks| hooks.after_release.len());
+        let of_hooks = owed.max(to_owe).map_or(0, |count| HOOK_STATE + count * OWED_HOOK);
         let texts = [&self.node, &self.upgrade, &self.boot_id].into_iter();
         let texts = texts.chain(&self.group).chain(&self.domain).chain(&self.unready);
-        KEYS_UIDS_AND_TIMES + texts.map(String::len).sum::<usize>()
+        KEYS_UIDS_AND_TIMES + of_hooks + texts.map(String::len).sum::<usize>()
     }
 }
 
@@ -84,12 +94,13 @@ pub enum LockStep {
     #[default]
     #[serde(rename = "Claimed")]
     Locked,
-    /// Load balancers and the pods in `waitForPods` get their time, before any eviction.
+    /// The `beforeDrain` hooks run. Load balancers and the pods in `waitForPods` get their time.
     Cordoned,
     Draining,
     /// The agent has been allowed to reboot, and has not reported the outcome.
     Rebooting,
-    /// The agent has reported. The Node and its DaemonSet and static pods have yet to be Ready.
+    /// The agent has reported. The Node and its DaemonSet and static pods have yet to be Ready, and
+    /// the `afterReboot` hooks to pass.
     #[serde(rename = "Settling")]
     PostBoot,
     /// The node is being put back in service after its reboot.

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod fresh;
+mod hooks;
 mod locks;
 mod node;
 mod pod;
@@ -13,7 +14,11 @@ mod time;
 mod upgrade;
 
 pub use cluster::ClusterSnapshot;
-pub(crate) use fresh::{Fresh, Gone, Seen};
+pub(crate) use fresh::{Fresh, FreshLock, Gone, Seen};
+pub use hooks::{
+    CronJobAnswer, HookPoint, HookState, Job, JobAnswer, JobRef, JobState, OwedHooks, RunningHook,
+    TurnOutcome,
+};
 pub use locks::{DisruptionLocks, LockStep, NodeLock};
 pub use node::{DisruptionProtection, Health, LockAnnotation, ManagedNodeFields, Node};
 pub use pod::{Eviction, Pdb, Pod, PodKind, PodList, PodOwner, Workload};

@@ -6,6 +6,8 @@ use osupgrade_api::label;
 use osupgrade_catalog::{KubernetesVersion, Platform};
 use serde::{Deserialize, Serialize};
 
+use super::hooks::OwedHooks;
+
 const CONTROL_PLANE_LABELS: [&str; 4] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
@@ -70,6 +72,8 @@ pub struct LockAnnotation {
     /// Where one of those replaced a value such as "false", that value, to be put back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub replaced: BTreeMap<DisruptionProtection, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owed: Option<OwedHooks>,
 }
 
 /// A label or annotation that keeps a load balancer or an autoscaler away from a node.

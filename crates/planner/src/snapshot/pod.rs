@@ -51,6 +51,8 @@ pub enum PodKind {
     Static { control_plane: bool },
     /// A replica of this controller.
     Controller,
+    /// The pod of a hook's Job, for this node or another.
+    Hook,
 }
 
 /// What would create the pod again after its eviction.
@@ -79,7 +81,7 @@ impl Pod {
         match &self.kind {
             PodKind::Daemon(set) => Some(Workload::DaemonSet(set.clone())),
             PodKind::Static { .. } => Some(Workload::StaticPod(self.to_string())),
-            PodKind::Ordinary | PodKind::Controller => None,
+            PodKind::Ordinary | PodKind::Controller | PodKind::Hook => None,
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use osupgrade_api::Duration;
+use osupgrade_api::{CronJobRef, Duration};
+
+use super::hooks::JobRef;
 
 /// One thing to find out. Each variant names the field of the snapshot that gets the answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +21,10 @@ pub enum Query {
     Attachments(String),
     /// `daemon_sets`: read the DaemonSet of this `namespace/name`.
     DaemonSet(String),
+    /// `cron_jobs`: read the template of a hook.
+    CronJob(CronJobRef),
+    /// `jobs`: read the Job of a hook.
+    Job(JobRef),
     /// `api_server`: read its version.
     ApiServerVersion,
     /// `image_urls`: read their Secret.

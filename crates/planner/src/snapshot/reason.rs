@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub enum Reason {
     DowngradeNotAllowed,
     DrainTimeout,
+    HookFailed,
     NoFallback,
     ProgressDeadlineExceeded,
     ReusingBlocks,
@@ -17,9 +18,10 @@ pub enum Reason {
 }
 
 impl Reason {
-    const KNOWN: [Self; 7] = [
+    const KNOWN: [Self; 8] = [
         Self::DowngradeNotAllowed,
         Self::DrainTimeout,
+        Self::HookFailed,
         Self::NoFallback,
         Self::ProgressDeadlineExceeded,
         Self::ReusingBlocks,
@@ -31,6 +33,7 @@ impl Reason {
         match self {
             Self::DowngradeNotAllowed => reason::DOWNGRADE_NOT_ALLOWED,
             Self::DrainTimeout => reason::DRAIN_TIMEOUT,
+            Self::HookFailed => reason::HOOK_FAILED,
             Self::NoFallback => reason::NO_FALLBACK,
             Self::ProgressDeadlineExceeded => reason::PROGRESS_DEADLINE_EXCEEDED,
             Self::ReusingBlocks => reason::REUSING_BLOCKS,

@@ -73,7 +73,13 @@ pub fn of_locks(old: &BTreeMap<String, NodeLock>, new: &BTreeMap<String, NodeLoc
         LockStep::Releasing => event(lock, "NodeReleased", "is released after its reboot"),
         _ => event(lock, "NodeReleased", "is released"),
     });
-    moved.chain(released).collect()
+    let failed_hooks = new.iter().filter_map(|(uid, lock)| {
+        let known = old.get(uid).and_then(|old| old.hooks.release_failure.as_ref());
+        let why = lock.hooks.release_failure.as_ref().filter(|why| Some(*why) != known)?;
+        let note = format!("{}: {why}", lock.node);
+        Some(Event { warning: true, note, ..event(lock, "AfterReleaseFailed", "") })
+    });
+    moved.chain(released).chain(failed_hooks).collect()
 }
 
 pub fn freed<'a>(

@@ -10,8 +10,8 @@ use crate::snapshot::{ClusterSnapshot, LockStep, NodeLock};
 pub(super) struct Overview<'a> {
     pub(super) rollout: &'a RolloutState<'a>,
     pub(super) counts: NodeCounts,
-    /// The locked nodes by name, each with whether it is blocked.
-    pub(super) disrupted: Vec<(Disruption, bool)>,
+    /// The locked nodes by name, each with the reason if it is blocked.
+    pub(super) disrupted: Vec<(Disruption, Option<&'static str>)>,
     /// Why no further node was locked.
     pub(super) blocker: Option<&'a Blocker>,
     pub(super) sync_error: Option<&'a String>,
@@ -90,7 +90,7 @@ fn changed_entry(rollout: &RolloutState<'_>) -> Option<String> {
     ))
 }
 
-fn disruption(lock: &NodeLock, wait: Option<&WaitMessage>) -> (Disruption, bool) {
+fn disruption(lock: &NodeLock, wait: Option<&WaitMessage>) -> (Disruption, Option<&'static str>) {
     let (step, usual) = match lock.step {
         LockStep::Locked => (DisruptionStep::Draining, "cordoning the node"),
         LockStep::Cordoned | LockStep::Draining => {
@@ -102,11 +102,13 @@ fn disruption(lock: &NodeLock, wait: Option<&WaitMessage>) -> (Disruption, bool)
         }
     };
     let since = if step == DisruptionStep::Draining { lock.started } else { lock.since };
+    let is_away = matches!(lock.step, LockStep::Rebooting | LockStep::PostBoot);
+    let owed = if is_away && lock.hooks.running.is_none() { lock.hooks.owed_notice() } else { "" };
     let disruption = Disruption {
         node: lock.node.clone(),
         step,
         since: Some(condition::time(since)),
-        message: wait.map_or(usual, |wait| &wait.text).into(),
+        message: format!("{}{owed}", wait.map_or(usual, |wait| &wait.text)),
     };
-    (disruption, wait.is_some_and(|wait| wait.is_blocked))
+    (disruption, wait.and_then(|wait| wait.blocked))
 }

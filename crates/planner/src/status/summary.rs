@@ -71,10 +71,12 @@ impl Summary {
             }
         };
         // A blocked node comes first: it is the one that someone may have to help.
-        if let Some((blocked, _)) = overview.disrupted.iter().find(|(_, blocked)| *blocked) {
-            let all = overview.disrupted.iter().all(|(_, blocked)| *blocked);
+        if let Some((blocked, reason)) =
+            overview.disrupted.iter().find_map(|(d, why)| Some((d, (*why)?)))
+        {
+            let all = overview.disrupted.iter().all(|(_, blocked)| blocked.is_some());
             let phase = if all { UpgradePhase::Waiting } else { UpgradePhase::Progressing };
-            return Some(Self::new(phase, "DrainBlocked", line(blocked)));
+            return Some(Self::new(phase, reason, line(blocked)));
         }
         if let Some((first, _)) = overview.disrupted.first() {
             return Some(Self::progressing(line(first)));

@@ -13,6 +13,7 @@ mod drain;
 mod failures;
 mod gates;
 mod groups;
+mod hooks;
 mod membership;
 mod pace;
 mod pod_data;

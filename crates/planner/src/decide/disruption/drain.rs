@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use osupgrade_api::{Drain, OnTimeout};
 
 use super::locked_node::{LockedNode, Owner};
-use super::step_result::{StepResult, Transition};
+use super::step_result::{DRAIN_BLOCKED, StepResult, Transition};
 use super::{post_boot, volumes};
 use crate::decide::write;
 use crate::rollout::{control_plane, listing, pods};
@@ -51,7 +51,7 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
         _ => {
             let due = leaving.iter().filter(|pod| is_due(node, spec, pod));
             let wait = if is_refused {
-                StepResult::blocked(message)
+                StepResult::blocked(DRAIN_BLOCKED, message)
             } else {
                 StepResult::waiting(message)
             };

@@ -7,6 +7,8 @@
 mod cordon;
 mod deleted_node;
 mod drain;
+mod hook_job;
+mod hooks;
 mod lock;
 mod locked_node;
 mod post_boot;
@@ -19,15 +21,19 @@ mod volumes;
 
 use std::collections::HashMap;
 
+use self::hook_job::HookJob;
 use self::locked_node::{LockedNode, Owner};
 use self::step_result::{StepResult, Transition};
 use super::decisions::Decisions;
 use super::write;
 use crate::rollout::{Blocker, RolloutState, names};
-use crate::snapshot::{LockStep, Needs, NodeProgress};
+use crate::snapshot::{HookPoint, LockStep, Needs, NodeProgress, RunningHook};
 
 /// `Err` is for a step that has to have something read before it can decide.
 fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
+    if let Some(running) = &node.lock.hooks.running {
+        return run_hook(node, running);
+    }
     match node.lock.step {
         LockStep::Locked if !node.is_annotated() => lock::step(node),
         LockStep::Locked if !verify::is_done(node) => before_reboot(node, verify::step),
@@ -38,6 +44,16 @@ fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
         LockStep::PostBoot => post_boot::step(node),
         LockStep::Releasing | LockStep::Withdrawing => release::step(node),
     }
+}
+
+fn run_hook<'a>(node: &LockedNode<'a>, running: &'a RunningHook) -> Result<StepResult<'a>, Needs> {
+    let LockedNode { cluster, now, lock, .. } = *node;
+    let to_fail = node.progress.map(|progress| (node.node, progress));
+    let result = HookJob { cluster, now, lock, running, node: to_fail }.step()?;
+    Ok(match node.owner.filter(|_| running.point == HookPoint::BeforeDrain) {
+        Some(owner) => result.watching_catalog(owner.rollout.upgrade, now),
+        None => result,
+    })
 }
 
 /// What all steps before the reboot share: they run only while the reboot is still wanted.
@@ -69,15 +85,18 @@ pub(super) fn advance_all<'a>(decisions: &mut Decisions<'a>, rollouts: &'a [Roll
         cluster.progresses.values().map(|progress| (progress.uid.as_str(), progress)).collect();
     for (uid, lock) in &cluster.locks.by_node {
         let progress = by_uid.get(lock.progress_uid.as_str()).copied();
-        let outcome = match cluster.node(&lock.node, uid) {
+        let result = match cluster.node(&lock.node, uid) {
             Some(node) => {
                 let node = LockedNode::new(cluster, rollouts, lock, node, progress, now);
                 record_nonce(decisions, &node);
-                step(&node).map(|result| apply(decisions, &node, result))
+                step(&node)
             }
-            None => deleted_node::decide(decisions, uid, lock, progress),
+            None => deleted_node::step(cluster, uid, lock, progress, now),
         };
-        outcome.unwrap_or_else(|needs| decisions.need(needs));
+        match result {
+            Ok(result) => apply(decisions, uid, result),
+            Err(needs) => decisions.need(needs),
+        }
     }
 }
 
@@ -101,26 +120,30 @@ fn record_nonce(decisions: &mut Decisions<'_>, node: &LockedNode<'_>) {
     }
 }
 
-fn apply(decisions: &mut Decisions<'_>, node: &LockedNode<'_>, result: StepResult<'_>) {
+fn apply(decisions: &mut Decisions<'_>, uid: &str, result: StepResult<'_>) {
     let StepResult { needs, writes, wait, transition, recheck } = result;
-    let uid = &node.node.uid;
     decisions.need(needs);
     writes.into_iter().for_each(|write| decisions.write(write));
     recheck.into_iter().for_each(|at| decisions.recheck_at(at));
-    decisions.waits.extend(wait.map(|wait| (uid.clone(), wait)));
+    decisions.waits.extend(wait.map(|wait| (uid.into(), wait)));
+    let (now, Some(lock)) = (decisions.now, decisions.locks.get_mut(uid)) else { return };
     match transition {
         None => {}
         Some(Transition::Goto(_, step) | Transition::Advance(step)) => {
-            let lock = decisions.locks.entry(uid.clone());
-            lock.and_modify(|lock| {
-                // The node served until its cordon, so its time out of service counts from there.
-                let started = if lock.step == LockStep::Locked { node.now } else { lock.started };
-                (lock.step, lock.since, lock.started) = (step, node.now, started);
-            });
+            // The node served until its cordon, so its time out of service counts from there.
+            let started = if lock.step == LockStep::Locked { now } else { lock.started };
+            (lock.step, lock.since, lock.started) = (step, now, started);
         }
+        Some(Transition::Hooks(hooks)) => {
+            // The time that hooks take does not count against the node's `progressDeadline`.
+            let since = if lock.step == LockStep::PostBoot { now } else { lock.since };
+            (lock.hooks, lock.since) = (*hooks, since);
+        }
+        Some(Transition::MarkDeleted(_)) => lock.deleted_since = Some(now),
         Some(Transition::Fail(fresh, progress, why)) => {
             decisions.write(write::abort(fresh, progress, why));
         }
         Some(Transition::Unlock(fresh)) => drop(decisions.locks.remove(&fresh.uid)),
+        Some(Transition::WriteOff(gone)) => drop(decisions.locks.remove(gone.uid())),
     }
 }

@@ -1,7 +1,8 @@
 //! Waits for the Node to be Ready on its new boot, and for each DaemonSet and static pod that was
-//! Ready before. There is no way out but health: a node that takes too long counts as timed out, and
-//! stays cordoned.
+//! Ready before. Then the `afterReboot` hooks run. There is no way out but health: a node that takes
+//! too long counts as timed out, and stays cordoned.
 
+use super::hooks;
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::StepResult;
 use crate::decide::write;
@@ -19,6 +20,9 @@ pub(super) fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
 }
 
 fn pending<'a>(node: &LockedNode<'a>) -> Result<Option<StepResult<'a>>, Needs> {
+    if let Some(hold) = hooks::hold_after_failure(node)? {
+        return Ok(Some(hold));
+    }
     let shows_new_boot = boot::shows_new_boot(node.lock, node.node, node.progress);
     let Some(owner) = node.owner else {
         // No rollout waits for this node's health any more. But while the machine is down and its
@@ -33,8 +37,11 @@ fn pending<'a>(node: &LockedNode<'a>) -> Result<Option<StepResult<'a>>, Needs> {
     }
     let (list, expires) = node.pods()?;
     let unready = unready_pods(node, owner, &list.items)?;
+    if unready.is_empty() {
+        return hooks::after_reboot(node);
+    }
     let message = format!("pods are not Ready: {}", listing(&unready));
-    Ok((!unready.is_empty()).then(|| StepResult::waiting(message).recheck_at(expires)))
+    Ok(Some(StepResult::waiting(message).recheck_at(expires)))
 }
 
 fn unready_pods(

@@ -1,12 +1,16 @@
-//! The wait between the cordon and the first eviction: for load balancers, and then for the pods in
-//! `waitForPods`. `drain.timeout` does not run yet.
+//! The wait between the cordon and the first eviction: for the `beforeDrain` hooks, for load
+//! balancers, and then for the pods in `waitForPods`. `drain.timeout` does not run yet.
 
+use super::hooks;
 use super::locked_node::{LockedNode, Owner};
-use super::step_result::{StepResult, Transition};
+use super::step_result::{DRAIN_BLOCKED, StepResult, Transition};
 use crate::rollout::{listing, pods};
 use crate::snapshot::{LockStep, Needs, after};
 
 pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepResult<'a>, Needs> {
+    if let Some(hook) = hooks::before_drain(node, owner)? {
+        return Ok(hook);
+    }
     let spec = &owner.rollout.spec.drain;
     let delay = spec.load_balancer_delay;
     if delay.get().is_zero() && !pods::awaits_any(spec) {
@@ -26,7 +30,7 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
         [] => Transition::Advance(LockStep::Draining).into(),
         awaited => {
             let message = format!("waiting for {} to finish", listing(awaited));
-            StepResult::blocked(message).recheck_at(expires)
+            StepResult::blocked(DRAIN_BLOCKED, message).recheck_at(expires)
         }
     })
 }

@@ -1,23 +1,47 @@
-//! Puts the node back in service, with or without a reboot. It takes three plans, in an order that is
-//! safe to interrupt: the agent is held again, then the Node is restored, and then the lock is freed.
+//! Puts the node back in service, with or without a reboot. It takes several plans, in an order that
+//! is safe to interrupt: the agent is held again, the Node is uncordoned, the `afterRelease` hooks run,
+//! the Node loses the lock's annotation, and the lock is freed. With no hooks, the Node is written once.
 
+use osupgrade_api::Phase;
+
+use super::hooks;
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::{StepResult, Transition};
 use crate::decide::write;
 use crate::rollout::NodeState;
-use crate::snapshot::{ControllerState, LockStep, Needs, NodeProgress, SoakBaseline, Unlocked};
+use crate::snapshot::{
+    ControllerState, LockStep, Needs, NodeProgress, SoakBaseline, TurnOutcome, Unlocked,
+};
 
 pub(super) fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
     let fresh = node.fresh()?;
-    let restore = write::restore(fresh, node.lock);
+    let restore = match hooks::next_after_release(node.lock, node.now) {
+        Some(_) => write::uncordon(fresh, node.lock),
+        None => write::restore(fresh, node.lock),
+    };
     Ok(match node.progress {
         Some(progress) if is_too_late(node, progress) => node.goto(LockStep::Rebooting)?,
         Some(progress) if !is_held_again(node, progress) => {
             write::forbid_reboot(fresh, progress, released_state(node, progress)).into()
         }
+        Some(progress) if *seen_nonce(node, progress) != progress.state.nonce => {
+            let nonce = seen_nonce(node, progress).clone();
+            write::remember(progress, ControllerState { nonce, ..progress.state.clone() }).into()
+        }
         _ if restore.is_needed() => restore.into(),
-        _ => Transition::Unlock(fresh).into(),
+        _ => hooks::after_release(node.cluster, node.lock, outcome(node), node.now)?
+            .unwrap_or_else(|| Transition::Unlock(fresh).into()),
     })
+}
+
+fn outcome(node: &LockedNode<'_>) -> TurnOutcome {
+    match node.progress {
+        _ if node.node.has_skip_label() && !node.node.is_ready() => TurnOutcome::WrittenOff,
+        None => TurnOutcome::Unknown,
+        Some(progress) if progress.failure().is_some() => TurnOutcome::Failed,
+        Some(progress) if progress.phase() == Some(Phase::Completed) => TurnOutcome::Completed,
+        Some(_) => TurnOutcome::Withdrawn,
+    }
 }
 
 /// Whether the agent began a reboot before it could be held, so that the node has to see it through.
@@ -30,19 +54,26 @@ fn is_held_again(node: &LockedNode<'_>, progress: &NodeProgress) -> bool {
     progress.spec.hold_at.is_some() && released.is_some_and(|r| r.lock_id == node.lock.id)
 }
 
+/// A nonce that the lock recorded must outlive the lock.
+fn seen_nonce<'a>(node: &LockedNode<'a>, progress: &'a NodeProgress) -> &'a String {
+    let owner = node.owner.filter(|o| o.node.has_seen_nonce(&o.rollout.spec.retry_nonce));
+    owner.map_or(&progress.state.nonce, |o| &o.rollout.spec.retry_nonce)
+}
+
 fn released_state(node: &LockedNode<'_>, progress: &NodeProgress) -> ControllerState {
     let released = Some(Unlocked { lock_id: node.lock.id.clone(), at: node.now });
-    // A nonce that the lock recorded must outlive the lock.
-    let owner = node.owner.filter(|o| o.node.has_seen_nonce(&o.rollout.spec.retry_nonce));
-    let nonce = owner.map_or(&progress.state.nonce, |o| &o.rollout.spec.retry_nonce).clone();
     let soaks = node.owner.is_some_and(|Owner { rollout, node, .. }| {
         node.state == NodeState::PostBoot && !rollout.groups[node.group].soak().get().is_zero()
     });
     let soak_baseline = soaks.then(|| SoakBaseline::from(node.node));
+    // After a retry of its `afterReboot` hooks, its agent reports no reboot to count the soak from.
+    let soaks_from =
+        (soaks && !progress.has_attempted()).then_some(node.now).or(progress.state.soaks_from);
     ControllerState {
         released,
-        nonce,
+        nonce: seen_nonce(node, progress).clone(),
         soak_baseline,
+        soaks_from,
         ready_before_reboot: None,
         ..progress.state.clone()
     }

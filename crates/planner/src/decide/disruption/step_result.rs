@@ -3,8 +3,11 @@ use jiff::Timestamp;
 use crate::decide::decisions::WaitMessage;
 use crate::decide::write::Write;
 use crate::snapshot::{
-    CatalogState, Fresh, LockStep, Needs, NodeProgress, ReasonAndMessage, Upgrade,
+    CatalogState, Fresh, Gone, HookState, LockStep, Needs, NodeProgress, ReasonAndMessage, Upgrade,
 };
+
+/// The reason in the status while pods hold up a node.
+pub(super) const DRAIN_BLOCKED: &str = "DrainBlocked";
 
 /// What a step wants. It can want several things at once: a drain evicts pods and waits for them.
 #[derive(Default)]
@@ -27,12 +30,24 @@ pub(super) enum Transition<'a> {
     Goto(#[expect(dead_code, reason = "it only proves the read")] Fresh<'a>, LockStep),
     /// Fails the node. The next plan sees that its reboot is no longer wanted, and withdraws it.
     Fail(Fresh<'a>, &'a NodeProgress, ReasonAndMessage),
+    /// Stores how far the node's hooks have come.
+    Hooks(Box<HookState>),
+    /// Stores when the Node was first found deleted.
+    MarkDeleted(#[expect(dead_code, reason = "it only proves the read")] Gone<'a>),
     Unlock(Fresh<'a>),
+    /// Frees the lock of a deleted Node.
+    WriteOff(Gone<'a>),
 }
 
 impl<'a> From<Transition<'a>> for StepResult<'a> {
     fn from(transition: Transition<'a>) -> Self {
         Self { transition: Some(transition), ..Self::default() }
+    }
+}
+
+impl From<HookState> for StepResult<'_> {
+    fn from(hooks: HookState) -> Self {
+        Transition::Hooks(Box::new(hooks)).into()
     }
 }
 
@@ -45,12 +60,12 @@ impl From<Write> for StepResult<'_> {
 impl StepResult<'_> {
     /// A wait that is expected to end by itself.
     pub(super) fn waiting(text: impl Into<String>) -> Self {
-        Self { wait: Some(WaitMessage { text: text.into(), is_blocked: false }), ..Self::default() }
+        Self { wait: Some(WaitMessage { text: text.into(), blocked: None }), ..Self::default() }
     }
 
     /// A wait that may need someone's help.
-    pub(super) fn blocked(text: String) -> Self {
-        Self { wait: Some(WaitMessage { text, is_blocked: true }), ..Self::default() }
+    pub(super) fn blocked(reason: &'static str, text: String) -> Self {
+        Self { wait: Some(WaitMessage { text, blocked: Some(reason) }), ..Self::default() }
     }
 
     pub(super) fn writing(mut self, writes: impl IntoIterator<Item = Write>) -> Self {

@@ -1,6 +1,7 @@
 //! The simulated cluster. This file has what a test calls, `server.rs` plays the API server and
 //! Prometheus, and `machine.rs` the agents.
 
+mod jobs;
 mod machine;
 mod server;
 
@@ -17,6 +18,7 @@ use osupgrade_planner::snapshot::{
 use osupgrade_planner::{Preview, preview};
 use serde_json::{Value, json};
 
+use self::jobs::Jobs;
 use self::machine::Machine;
 
 pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -35,6 +37,7 @@ pub(crate) struct Cluster {
     /// The pods whose replacement lands on the same node, by name.
     pub(crate) returning_pods: Vec<&'static str>,
     pub(crate) pdbs: Vec<Pdb>,
+    pub(crate) jobs: Jobs,
     /// By node.
     pub(crate) attachments: BTreeMap<String, Vec<Attachment>>,
     /// The DaemonSets that do not want a pod on every node.

@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 use osupgrade_api::{LabelSelector, label};
 use osupgrade_planner::snapshot::{
-    Attachments, CatalogRead, DisruptionLocks, Eviction, GateAnswer, ManagedNodeFields,
-    NodeProgress, Pod, Query,
+    Attachments, CatalogRead, CronJobAnswer, DisruptionLocks, Eviction, GateAnswer,
+    ManagedNodeFields, NodeProgress, Pod, Query,
 };
 use osupgrade_planner::{Action, Plan, plan};
 
@@ -64,6 +64,13 @@ impl Cluster {
                 let selectors = self.daemon_sets.get(name.as_str()).cloned().unwrap_or(everywhere);
                 self.snapshot.daemon_sets.insert(name, selectors);
             }
+            Query::CronJob(name) => {
+                let is_missing = self.jobs.missing_cron_jobs.contains(&name.name.as_str());
+                let found =
+                    if is_missing { Err(format!("there is no CronJob {name}")) } else { Ok(()) };
+                self.snapshot.cron_jobs.insert(name, CronJobAnswer { at: self.now, found });
+            }
+            Query::Job(name) => self.read_job(name),
             Query::ApiServerVersion => {
                 (self.snapshot.api_server, self.snapshot.api_server_read) =
                     (self.api_server, self.now);
@@ -165,6 +172,8 @@ impl Cluster {
                 snapshot.set_locks(DisruptionLocks { resource_version, by_node }, self.now);
             }
             Action::PatchNode { name, fields, .. } => self.patch_node(&name, fields),
+            Action::CreateJob(new) => self.create_job(new),
+            Action::ExpireJob { job, ttl_seconds } => self.expire_job(job, ttl_seconds),
             Action::Evict { node, uid, .. } => self.evict(node, uid),
         }
     }
