@@ -17,18 +17,21 @@ logFormat: text
 # -- A RUST_LOG filter.
 logLevel: info
 
-# For catalogs and images. The API server is always reached directly.
+# For catalogs, images and the webhook. The API server is always reached directly.
 proxy:
   http: ""
   https: ""
   noProxy: []
-# -- PEM certificates to trust for catalogs and images, besides the public ones.
+# -- PEM certificates to trust for catalogs, images and the webhook, besides the public ones.
 caBundle: ""
 
 controller:
   replicas: 2
   # -- The Prometheus that rollout gates query.
   prometheusUrl: ""
+  # -- A Secret in this namespace. The URL in its key "url" is told when a rollout starts, needs
+  # approval, halts or completes.
+  webhookSecret: ""
   port: 8080
   priorityClassName: system-cluster-critical
   resources:

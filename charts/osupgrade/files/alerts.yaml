@@ -10,10 +10,10 @@ groups:
           summary: The upgrade {{ $labels.upgrade }} has halted.
           description: "`kubectl get osupgrade {{ $labels.upgrade }}` says why."
 
-      # Only a freeze, a window, an approval and a soak are planned waits. A reason that a later
-      # release adds is not, so it alerts.
+      # Only a freeze, a window, an approval, a soak and the delay between nodes are planned waits.
+      # A reason that a later release adds is not, so it alerts.
       - alert: OSUpgradeBlocked
-        expr: max by (upgrade, reason) (osupgrade_wait{reason!~"Frozen|OutsideWindow|ApprovalRequired|Soaking"}) == 1
+        expr: max by (upgrade, reason) (osupgrade_wait{reason!~"Frozen|OutsideWindow|ApprovalRequired|Soaking|DelayBetweenNodes"}) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -24,7 +24,7 @@ groups:
       - alert: OSUpgradeStalled
         expr: |
           max by (upgrade) (osupgrade_info{phase=~"Pending|Progressing|Waiting"}) == 1
-          unless max by (upgrade) (osupgrade_wait{reason=~"Frozen|OutsideWindow|ApprovalRequired|Soaking"}) == 1
+          unless max by (upgrade) (osupgrade_wait{reason=~"Frozen|OutsideWindow|ApprovalRequired|Soaking|DelayBetweenNodes"}) == 1
           unless
             max by (upgrade) (sum by (upgrade, instance) (osupgrade_nodes{state="done"}))
           != max by (upgrade) (sum by (upgrade, instance) (osupgrade_nodes{state="done"} offset 10m))

@@ -27,6 +27,9 @@ spec:
         - {{- include "osupgrade.container" $pod | nindent 10 }}
           args:
             {{- include "osupgrade.args" $pod | nindent 12 }}
+            {{- with .Values.controller.webhookSecret }}
+            - --webhook-secret={{ . }}
+            {{- end }}
             {{- with .Values.controller.prometheusUrl }}
             - {{ print "--prometheus-url=" . | quote }}
             {{- end }}

@@ -59,7 +59,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 rules:
-  # Catalogs, their credentials, and the ConfigMap of disruption locks.
+  # Catalogs, their credentials, the webhook's URL, and the ConfigMap of disruption locks.
   - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [osupgrade-claims], verbs: [update]}
   - apiGroups: [coordination.k8s.io]

@@ -44,4 +44,5 @@ pub use upgrade::status::{
     ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,
     HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase, VersionStatus,
 };
+pub use upgrade::urgent::Urgent;
 pub use upgrade::{CatalogSource, ConfigMapRef, OSUpgrade, OSUpgradeSpec, SecretRef};

@@ -118,6 +118,7 @@ fn lost_guards(old: &OSUpgradeSpec, new: &OSUpgradeSpec, now: Timestamp) -> Vec<
         (old.paused && !new.paused, "the pause"),
         (!had.windows.is_empty() && had.windows != has.windows, "the maintenance windows"),
         (had.max_unavailable != has.max_unavailable, "its maxUnavailable"),
+        (had.delay_between_nodes > has.delay_between_nodes, "its delayBetweenNodes"),
         (!had.topology_key.is_empty() && had.topology_key != has.topology_key, "its topologyKey"),
         (old.drain != new.drain, "its drain settings"),
     ];

@@ -18,6 +18,7 @@ mod selector;
 mod start;
 mod status;
 mod table;
+mod urgent;
 
 use std::process::ExitCode;
 

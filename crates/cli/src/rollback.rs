@@ -13,6 +13,7 @@ use crate::edit::{Change, Edit, target};
 use crate::output::{Output, warn};
 use crate::start::check_inline_catalog;
 use crate::status;
+use crate::urgent::{self, UrgentFlag};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,6 +25,8 @@ pub(crate) struct Args {
     /// Let the nodes that go back pass every gate, not only those with skipOnRollback
     #[arg(long)]
     skip_gates: bool,
+    #[command(flatten)]
+    urgent: UrgentFlag,
     /// Then watch until the rollout has completed or halted
     #[arg(short, long, conflicts_with = "dry_run")]
     watch: bool,
@@ -37,7 +40,10 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     };
     let desired_version = version.to_string();
     check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
-    let change = go_back_to(&version, &upgrade.spec.rollout.gates, args.skip_gates);
+    let mut change = go_back_to(&version, &upgrade.spec.rollout.gates, args.skip_gates);
+    let urgent = args.urgent.applied_to(&upgrade.spec, &version);
+    change.spec["urgent"] = json!(urgent);
+    change.outcome += &urgent::outcome(urgent.as_ref());
     let changed = change.send(cluster, &upgrade, args.edit.dry_run.mode, output).await?;
     if !upgrade.spec.channel.is_empty() {
         let channel = &upgrade.spec.channel;

@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use kube::api::PostParams;
-use osupgrade_api::{Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec};
+use osupgrade_api::{
+    Amount, CatalogSource, ConfigMapRef, LabelSelector, OSUpgrade, OSUpgradeSpec, Urgent,
+};
 use osupgrade_catalog::{Catalog, Version, is_plain_http, parse_url};
 use osupgrade_service::merge_patch::difference;
 use serde_json::json;
@@ -14,7 +16,8 @@ use url::Url;
 use crate::cluster::{self, Cluster};
 use crate::edit::{Change, DryRun, DryRunFlag, MANAGER, report};
 use crate::output::{Output, warn};
-use crate::{files, handover, selector, status};
+use crate::urgent::{self, UrgentFlag};
+use crate::{edit, files, handover, selector, status};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -47,6 +50,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     accept_risk: Vec<String>,
     #[command(flatten)]
+    urgent: UrgentFlag,
+    #[command(flatten)]
     dry_run: DryRunFlag,
     /// Then watch until the rollout has completed or halted
     #[arg(short, long, conflicts_with = "dry_run")]
@@ -64,13 +69,14 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         args.name
     );
     let before = existing.as_ref().map(|upgrade| upgrade.spec.clone()).unwrap_or_default();
-    let spec = args.applied_to(before.clone())?;
+    let mut spec = args.applied_to(before.clone())?;
+    spec.urgent = args.urgency(existing.as_ref(), &spec)?;
     check_inline_catalog(&spec)?;
     let handovers = handover::warnings(cluster, &stored, &args.name, &spec).await;
     let aim = match &args.to {
         Some(version) => format!("rolls out {version}"),
         None => format!("follows channel {}", spec.channel),
-    };
+    } + &urgent::outcome(spec.urgent.as_ref());
     let upgrade = match existing {
         Some(upgrade) => {
             let change = Change { spec: difference(&json!(before), &json!(spec)), outcome: aim };
@@ -131,6 +137,20 @@ impl Args {
         }
         Ok(spec)
     }
+
+    /// `spec.urgent` names a version. For a channel that is where the controller last found it.
+    fn urgency(&self, existing: Option<&OSUpgrade>, new: &OSUpgradeSpec) -> Result<Option<Urgent>> {
+        let same_channel = existing
+            .filter(|old| old.spec.channel == new.channel && old.spec.catalog == new.catalog);
+        let target = self.to.clone().or_else(|| edit::target(same_channel?).ok());
+        ensure!(
+            target.is_some() || self.urgent.reason.is_none(),
+            "--urgent is for one version, and channel {} is not resolved yet; give --to, or start \
+             without --urgent and then run this again",
+            new.channel
+        );
+        Ok(target.and_then(|target| self.urgent.applied_to(new, &target)))
+    }
 }
 
 fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
@@ -184,9 +204,14 @@ mod tests {
 
     use super::*;
 
-    fn try_patch(spec: &str, flags: &str) -> Result<Value> {
+    fn parse(flags: &str) -> Args {
         let words = ["kubectl-osupgrade", "start", "fleet"].into_iter().chain(flags.split(' '));
         let crate::Command::Start(args) = crate::Cli::parse_from(words).command else { panic!() };
+        args
+    }
+
+    fn try_patch(spec: &str, flags: &str) -> Result<Value> {
+        let args = parse(flags);
         let before: OSUpgradeSpec = serde_saphyr::from_str(spec).unwrap();
         Ok(difference(&json!(before), &json!(args.applied_to(before.clone())?)))
     }
@@ -237,6 +262,28 @@ mod tests {
                 "rollout": {"maxUnavailable": "20%"},
             })
         );
+    }
+
+    #[test]
+    fn urgency_is_for_one_version_even_on_a_channel() {
+        let existing = "{metadata: {}, status: {version: {desired: v2}},
+            spec: {channel: stable, catalog: {}, urgent: {version: v2, reason: old}}}";
+        let existing: OSUpgrade = serde_saphyr::from_str(existing).unwrap();
+        let urgency = |flags| {
+            let args = parse(flags);
+            let urgent = args.urgency(Some(&existing), &args.applied_to(existing.spec.clone())?)?;
+            anyhow::Ok(urgent.map(|urgent| format!("{} {}", urgent.version, urgent.reason)))
+        };
+        for (flags, expected) in [
+            ("--to v3 --urgent new", Some("v3 new")),
+            ("--to v3", None),
+            ("--to v2 --max-unavailable 5", Some("v2 old")),
+            ("--channel stable --urgent new", Some("v2 new")),
+            ("--channel beta", None),
+        ] {
+            assert_eq!(urgency(flags).unwrap().as_deref(), expected, "{flags}");
+        }
+        assert!(urgency("--channel beta --urgent new").is_err());
     }
 
     #[test]

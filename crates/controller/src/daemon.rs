@@ -10,6 +10,7 @@ use url::Url;
 use crate::leader::Election;
 use crate::metrics::Metrics;
 use crate::reconcile::{Context, lead};
+use crate::webhook::Webhook;
 
 /// Rolls each OSUpgrade out over the cluster's nodes, within its budget
 #[derive(Debug, clap::Parser)]
@@ -21,6 +22,11 @@ pub struct Options {
     /// The Prometheus that evaluates spec.rollout.gates, such as http://prometheus.monitoring:9090
     #[arg(long, value_name = "URL", value_parser = http_url)]
     prometheus_url: Option<Url>,
+
+    /// A Secret in --namespace. The URL in its key "url" is told when a rollout starts, needs
+    /// approval, halts or completes
+    #[arg(long, value_name = "NAME")]
+    webhook_secret: Option<String>,
 
     /// The node that this replica runs on, which is upgraded last in its group
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
@@ -45,6 +51,11 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    // The error does not repeat the value, which may be the URL itself.
+    anyhow::ensure!(
+        !options.webhook_secret.as_ref().is_some_and(|name| name.is_empty() || name.contains('/')),
+        "--webhook-secret takes the name of a Secret, whose key url holds the webhook's URL"
+    );
     let stop = shutdown_token()?;
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
     let metrics = Metrics::register(&mut registry);
@@ -55,8 +66,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let identity = identity();
     let mut election =
         Election::new(client.clone(), identity.clone(), options.lease_duration.get());
+    let webhook = options.webhook_secret.map(|secret| {
+        Webhook::start(client.clone(), http.clone(), secret, metrics.webhook_failures.clone())
+    });
     let prometheus = Prometheus { url: options.prometheus_url, http };
-    let context = Context { client, identity, own_node: options.node_name, prometheus, metrics };
+    let context =
+        Context { client, identity, own_node: options.node_name, prometheus, metrics, webhook };
 
     let work = async {
         require_crd::<OSUpgrade>(&context.client).await?;

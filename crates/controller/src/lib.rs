@@ -19,5 +19,6 @@ mod node_patch;
 mod reconcile;
 mod reporter;
 mod retries;
+mod webhook;
 
 pub use daemon::{Options, run};

@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     pub(crate) disruption: Histogram,
     pub(crate) reconcile_duration: Histogram,
     pub(crate) reconcile_errors: Counter,
+    pub(crate) webhook_failures: Counter,
     pub(crate) upgrades: Upgrades,
 }
 
@@ -30,6 +31,7 @@ impl Metrics {
             disruption: Histogram::new(disruption.map(f64::from)),
             reconcile_duration: Histogram::new(exponential_buckets(0.001, 3.0, 10)),
             reconcile_errors: Counter::default(),
+            webhook_failures: Counter::default(),
             upgrades: Upgrades::default(),
         };
         let own = metrics.clone();
@@ -48,6 +50,11 @@ impl Metrics {
             "osupgrade_reconcile_errors",
             "Passes in which a call failed",
             own.reconcile_errors,
+        );
+        registry.register(
+            "osupgrade_webhook_failures",
+            "Notifications that did not reach the webhook",
+            own.webhook_failures,
         );
         registry.register_collector(Box::new(own.upgrades));
         metrics

@@ -24,6 +24,7 @@ use crate::locks;
 use crate::metrics::Metrics;
 use crate::reporter::Reporter;
 use crate::retries::{Call, Retries};
+use crate::webhook::Webhook;
 
 /// How often the two things that no watch covers are read: the locks, and the server's version.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -44,18 +45,19 @@ pub(crate) struct Context {
     pub(crate) own_node: Option<String>,
     pub(crate) prometheus: Prometheus,
     pub(crate) metrics: Metrics,
+    pub(crate) webhook: Option<Webhook>,
 }
 
 /// Works until it is dropped, which is safe at any point. Each term starts from fresh lists.
 pub(crate) async fn lead(context: &Context) -> Infallible {
-    let Context { client, identity, own_node, prometheus, metrics } = context.clone();
+    let Context { client, identity, own_node, prometheus, metrics, webhook } = context.clone();
     let mut watches = Watches::start(&client).await;
     let mut leader = Leader {
         client: &context.client,
         cluster: ClusterSnapshot { own_node, ..ClusterSnapshot::default() },
         catalogs: Catalogs::new(client.clone(), prometheus.http.clone()),
         gates: Gates::new(prometheus),
-        reporter: Reporter::new(Publisher::start(client, identity), metrics.clone()),
+        reporter: Reporter::new(Publisher::start(client, identity), metrics.clone(), webhook),
         retries: Retries::default(),
         next_resync: Instant::now(),
         last_status: Instant::now(),

@@ -1,25 +1,27 @@
-//! Tells people what the plans have done, through Events, the log and the metrics.
+//! Tells people what the plans have done, through Events, the log, the metrics and the webhook.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use osupgrade_api::OSUpgradeStatus;
 use osupgrade_planner::snapshot::{ClusterSnapshot, NodeLock};
-use osupgrade_planner::status::{UpgradeReport, events};
+use osupgrade_planner::status::{UpgradeReport, events, notifications};
 
 use crate::events::Publisher;
 use crate::metrics::Metrics;
+use crate::webhook::Webhook;
 
 pub(crate) struct Reporter {
     publisher: Publisher,
     metrics: Metrics,
+    webhook: Option<Webhook>,
     /// By the OSUpgrade's UID, the nodes whose failure has had its Event.
     reported_failures: HashMap<String, HashSet<String>>,
 }
 
 impl Reporter {
-    pub(crate) fn new(publisher: Publisher, metrics: Metrics) -> Self {
-        Self { publisher, metrics, reported_failures: HashMap::new() }
+    pub(crate) fn new(publisher: Publisher, metrics: Metrics, webhook: Option<Webhook>) -> Self {
+        Self { publisher, metrics, webhook, reported_failures: HashMap::new() }
     }
 
     /// Call it while the snapshot still has the old locks.
@@ -43,9 +45,13 @@ impl Reporter {
         name: &str,
         new: &OSUpgradeStatus,
     ) {
-        let events =
-            cluster.upgrades.get(name).map(|old| events::of_status(name, &old.status, new));
-        self.publisher.publish(cluster, events.unwrap_or_default());
+        let Some(old) = cluster.upgrades.get(name).map(|upgrade| &upgrade.status) else { return };
+        self.publisher.publish(cluster, events::of_status(name, old, new));
+        if let Some(webhook) = &self.webhook {
+            notifications::of_status(name, old, new)
+                .into_iter()
+                .for_each(|news| webhook.send(news));
+        }
     }
 
     /// Updates the metrics of each OSUpgrade, and reports each failed node once.

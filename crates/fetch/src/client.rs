@@ -1,11 +1,13 @@
-//! One GET: redirects, credentials and timeouts.
+//! One request: redirects, credentials and timeouts.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{ACCEPT_ENCODING, DATE, HeaderMap, HeaderName, LOCATION, RETRY_AFTER};
+use reqwest::header::{
+    ACCEPT_ENCODING, CONTENT_TYPE, DATE, HeaderMap, HeaderName, LOCATION, RETRY_AFTER,
+};
 use reqwest::{Response, StatusCode};
 use url::Url;
 
@@ -107,6 +109,19 @@ impl Client {
             url = next;
         }
         Err(bad_redirect("in a loop"))
+    }
+
+    /// Follows no redirect. The error has no part of the URL, since a webhook's secret is its path.
+    pub async fn post_json(&self, url: &Url, json: String) -> Result<(), Cause> {
+        let request = self.http.post(url.clone()).header(CONTENT_TYPE, "application/json");
+        let proxy = self.proxies.choose(url);
+        let response = self.unless_silent(request.body(json).send()).await;
+        let response = response.map_err(|cause| cause.through(proxy))?;
+        if response.status().is_success() {
+            return Ok(());
+        }
+        // Whether or not the URL has a password, it is itself the credential.
+        Reply { response, authenticated: true, proxy: proxy.cloned() }.success().map(drop)
     }
 
     async fn send(

@@ -59,9 +59,19 @@ impl Error {
         Self { url: redact_url(url), cause: cause.into() }
     }
 
+    pub fn is_transient(&self) -> bool {
+        self.cause.is_transient()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.cause.retry_after()
+    }
+}
+
+impl Cause {
     /// Whether the same request may well succeed later.
     pub fn is_transient(&self) -> bool {
-        match self.cause.without_proxy() {
+        match self.without_proxy() {
             Cause::Network(_) | Cause::Silent(_) => true,
             Cause::Certificate(error) => is_about_time(error),
             Cause::Status { status, .. } => {
@@ -73,14 +83,12 @@ impl Error {
 
     /// How long the server asked us to wait before the next attempt.
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.cause.without_proxy() {
+        match self.without_proxy() {
             Cause::Status { retry_after, .. } => *retry_after,
             _ => None,
         }
     }
-}
 
-impl Cause {
     pub(crate) fn through(self, proxy: Option<&Url>) -> Self {
         match proxy {
             Some(proxy) => Self::Proxied { cause: self.into(), proxy: redact_url(proxy.as_str()) },

@@ -6,6 +6,7 @@ mod connection;
 mod plan;
 mod rollout;
 mod safety;
+mod urgent;
 
 use std::path::Path;
 use std::process::Command;

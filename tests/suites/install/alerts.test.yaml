@@ -29,6 +29,8 @@ tests:
       - {series: 'osupgrade_wait{upgrade="weekend",reason="OutsideWindow"}', values: 1x200}
       - {series: 'osupgrade_info{upgrade="holiday",phase="Pending"}', values: 1x200}
       - {series: 'osupgrade_wait{upgrade="holiday",reason="Frozen"}', values: 1x200}
+      - {series: 'osupgrade_info{upgrade="paced",phase="Waiting"}', values: 1x200}
+      - {series: 'osupgrade_wait{upgrade="paced",reason="DelayBetweenNodes"}', values: 1x200}
       - {series: 'osupgrade_info{upgrade="gated",phase="Waiting"}', values: 1x200}
       - {series: 'osupgrade_wait{upgrade="gated",reason="GateClosed"}', values: 1x200}
       - {series: 'osupgrade_nodes{upgrade="weekend",state="done"}', values: 3x200}
@@ -58,6 +60,7 @@ tests:
       - {series: 'osupgrade_wait{upgrade="window",reason="OutsideWindow"}', values: 1x40}
       - {series: 'osupgrade_wait{upgrade="approval",reason="ApprovalRequired"}', values: 1x40}
       - {series: 'osupgrade_wait{upgrade="soak",reason="Soaking"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="delay",reason="DelayBetweenNodes"}', values: 1x40}
     alert_rule_test:
       - {alertname: OSUpgradeBlocked, eval_time: 29m}
       - alertname: OSUpgradeBlocked

@@ -18,6 +18,7 @@ pub(crate) fn every_option() -> Value {
     });
     let (mut controller, mut agent) = (extras.clone(), extras);
     controller["prometheusUrl"] = json!("http://prometheus.monitoring:9090");
+    controller["webhookSecret"] = json!("chat");
     agent["credentialsSecret"] = json!("image-server");
     agent["config"] = json!({"download": {"maxBytesPerSecond": 10_000_000}});
     json!({

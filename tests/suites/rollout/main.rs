@@ -14,4 +14,5 @@ mod restores;
 mod schedule;
 mod settling;
 mod spec;
+mod webhook;
 mod witness;

@@ -848,6 +848,7 @@ spec:
                 type: string
               rollout:
                 default:
+                  delayBetweenNodes: 0s
                   maxFailures: 0
                   maxStaging: 10
                   maxStagingFailures: 10%
@@ -855,6 +856,18 @@ spec:
                   progressDeadline: 30m
                 description: How many nodes go at a time, in which order, when, and what halts the rollout.
                 properties:
+                  delayBetweenNodes:
+                    default: 0s
+                    description: >-
+                      How long a node keeps its place in maxUnavailable after it has rebooted and is
+                      back in service. It does not hold nodes that go back to allowDowngradeTo.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
                   freezes:
                     description: Periods in which nothing starts, staging included.
                     items:
@@ -1124,7 +1137,7 @@ spec:
                       When nodes may be drained and rebooted. None means always. Staging goes on
                       outside them.
                     items:
-                      description: A time of the week in which nodes may be drained and rebooted.
+                      description: A time of the week or of the month in which nodes may be drained and rebooted.
                       properties:
                         days:
                           description: The days on which the window opens, Mon to Sun. None means every day.
@@ -1162,6 +1175,16 @@ spec:
                           x-kubernetes-validations:
                           - message: must be an IANA time zone, such as Europe/Berlin
                             rule: timestamp(0).getHours(self) >= 0
+                        weeksOfMonth:
+                          description: "Which of those days in each month: 1 to 5, or -1 for the last. With days [Tue], [2] is the second Tuesday. None means every week."
+                          items:
+                            format: int32
+                            type: integer
+                          maxItems: 6
+                          type: array
+                          x-kubernetes-validations:
+                          - message: a week of the month is 1 to 5, or -1 for the last
+                            rule: self.all(week, week == -1 || week >= 1 && week <= 5)
                       required:
                       - end
                       - start
@@ -1180,6 +1203,30 @@ spec:
                   `kubectl osupgrade rollback --skip-gates` sets it.
                 maxLength: 128
                 type: string
+              urgent:
+                description: >-
+                  While this version is the target, no window or freeze holds the rollout. The
+                  budget, groups, approvals, gates and hooks still do. `kubectl osupgrade start
+                  --urgent` sets it.
+                properties:
+                  reason:
+                    description: >-
+                      Why it cannot wait, such as the name of a vulnerability. It is kept in
+                      status.version.history.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: say why this version is urgent
+                      rule: self.trim() != ''
+                  version:
+                    description: The version. Once another one is the target, windows and freezes hold again.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                required:
+                - reason
+                - version
+                type: object
             required:
             - catalog
             type: object
@@ -1358,6 +1405,11 @@ spec:
                     name:
                       description: The group's name.
                       type: string
+                    needsApproval:
+                      description: >-
+                        True while it is this group's turn, and spec.approvals does not have the target
+                        for it.
+                      type: boolean
                     nodes:
                       description: Its nodes, counted by state.
                       properties:
@@ -1572,6 +1624,9 @@ spec:
                           enum:
                           - Partial
                           - Completed
+                          type: string
+                        urgentReason:
+                          description: The reason in spec.urgent, if that named this version while it was the target.
                           type: string
                         version:
                           description: The version.

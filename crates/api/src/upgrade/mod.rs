@@ -4,6 +4,7 @@ pub(crate) mod drain;
 pub(crate) mod hooks;
 pub(crate) mod rollout;
 pub(crate) mod status;
+pub(crate) mod urgent;
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Drain, Duration, Hooks, LabelSelector, OSUpgradeStatus, Rollout};
+use crate::{Drain, Duration, Hooks, LabelSelector, OSUpgradeStatus, Rollout, Urgent};
 
 /// Which version the nodes should run, where its images are, and how carefully to get there.
 #[expect(clippy::duplicated_attributes, reason = "clippy takes the columns for copies")]
@@ -79,6 +80,10 @@ pub struct OSUpgradeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     pub skip_gates_on_rollback_to: String,
+    /// While this version is the target, no window or freeze holds the rollout. The budget,
+    /// groups, approvals, gates and hooks still do. `kubectl osupgrade start --urgent` sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub urgent: Option<Urgent>,
     /// Names of the catalog's risks that you accept. An image with another risk that applies to
     /// a selected node is held.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

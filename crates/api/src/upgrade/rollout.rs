@@ -21,6 +21,9 @@ pub struct Rollout {
     /// How many selected nodes may be out of service at once, whatever the cause: a number, or a
     /// percentage, rounded down and at least 1. Control-plane nodes always go one at a time.
     pub max_unavailable: Amount,
+    /// How long a node keeps its place in maxUnavailable after it has rebooted and is back in
+    /// service. It does not hold nodes that go back to allowDowngradeTo.
+    pub delay_between_nodes: Duration,
     /// How many nodes may download and write their image at once. They keep serving meanwhile.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub max_staging: u32,
@@ -69,6 +72,7 @@ impl Default for Rollout {
     fn default() -> Self {
         Self {
             max_unavailable: Amount::Count(1),
+            delay_between_nodes: Duration::default(),
             max_staging: 10,
             max_failures: Amount::Count(0),
             max_staging_failures: Amount::Percent(10),
@@ -82,7 +86,7 @@ impl Default for Rollout {
     }
 }
 
-/// A time of the week in which nodes may be drained and rebooted.
+/// A time of the week or of the month in which nodes may be drained and rebooted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
@@ -90,6 +94,15 @@ pub struct Window {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 7))]
     pub days: Vec<Day>,
+    /// Which of those days in each month: 1 to 5, or -1 for the last. With days [Tue], [2] is the
+    /// second Tuesday. None means every week.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 6))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self.all(week, week == -1 || week >= 1 && week <= 5)",
+        "message": "a week of the month is 1 to 5, or -1 for the last",
+    }]))]
+    pub weeks_of_month: Vec<i32>,
     /// When it opens, as "22:00", in quotes.
     #[schemars(length(max = 5), pattern("^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
@@ -112,7 +125,13 @@ fn utc() -> String {
 
 impl Default for Window {
     fn default() -> Self {
-        Self { days: Vec::new(), start: "00:00".into(), end: "24:00".into(), time_zone: utc() }
+        Self {
+            days: Vec::new(),
+            weeks_of_month: Vec::new(),
+            start: "00:00".into(),
+            end: "24:00".into(),
+            time_zone: utc(),
+        }
     }
 }
 

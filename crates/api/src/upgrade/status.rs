@@ -96,6 +96,9 @@ pub struct GroupStatus {
     pub name: String,
     /// Its nodes, counted by state.
     pub nodes: NodeCounts,
+    /// True while it is this group's turn, and spec.approvals does not have the target for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_approval: bool,
     /// Progressing: true until every configured node of the group is done.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -191,6 +194,9 @@ pub struct HistoryEntry {
     /// True if every node already ran it when it became the target, so that none was upgraded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub already_at_version: bool,
+    /// The reason in spec.urgent, if that named this version while it was the target.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub urgent_reason: String,
     /// When it became the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_time: Option<Time>,

@@ -28,11 +28,14 @@ pub(super) fn assign(
         retry_nonce: upgrade.spec.retry_nonce.clone(),
         ..OSUpgradeProgressSpec::default()
     };
+    let has_delay = !upgrade.spec.rollout.delay_between_nodes.get().is_zero();
     let state = ControllerState {
         generation: upgrade.generation,
         goal: rollout.target.version.clone(),
         nonce: spec.retry_nonce.clone(),
         failure: node.earlier_failure(),
+        earlier_release: (node.progress.filter(|_| has_delay))
+            .and_then(NodeProgress::last_release_after_reboot),
         // A node that has not been released since its last reboot still owes these.
         ready_before_reboot: node.progress.and_then(|p| p.state.ready_before_reboot.clone()),
         ..ControllerState::default()

@@ -86,6 +86,10 @@ pub(crate) enum Blocker {
         allowed: usize,
         unavailable: Vec<String>,
     },
+    Delay {
+        node: String,
+        until: Timestamp,
+    },
     ControlPlane {
         out: Vec<String>,
     },
@@ -180,6 +184,7 @@ impl Blocker {
             Self::NodeNotStaged { .. } => "NodeNotStaged",
             Self::Unreachable { .. } => "NodeUnreachable",
             Self::Budget { .. } => "BudgetExhausted",
+            Self::Delay { .. } => "DelayBetweenNodes",
             Self::NoFallback { .. } => osupgrade_api::reason::NO_FALLBACK,
             Self::KubeletSkew { .. } => "KubeletSkew",
             Self::PriorityTie { .. } => "PriorityTie",
@@ -261,6 +266,9 @@ impl fmt::Display for Blocker {
                 let of_group = group.as_ref().map(|name| format!(" of group {name}"));
                 let (of_group, out) = (of_group.unwrap_or_default(), listing(unavailable));
                 write!(f, "maxUnavailable{of_group} is {allowed}, and is taken by {out}")
+            }
+            Self::Delay { node, until } => {
+                write!(f, "the delayBetweenNodes after {node} lasts until {until:.0}")
             }
             Self::ControlPlane { out } => {
                 write!(f, "control-plane nodes go one at a time, and {} is out", listing(out))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::blocker::Blocker;
+use super::delay::{Delay, Delays};
 use super::groups::{self, Group};
 use super::node::RolloutNode;
 use super::node_state::{NodeState, SkipReason};
@@ -12,11 +13,13 @@ use crate::snapshot::{DisruptionLocks, LockStep, Node, Upgrade};
 
 /// A limit that one more node would break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Limit {
+pub(crate) enum Limit<'a> {
     ControlPlane,
     Overall,
     Group,
     Topology,
+    /// It would break none, if this released node did not still have its place.
+    Delay(Delay<'a>),
 }
 
 /// One OSUpgrade's limits, and the nodes that count against them.
@@ -32,6 +35,7 @@ pub(crate) struct Budget<'a> {
     domain: Option<&'a str>,
     /// The UIDs of the nodes that were locked earlier in this plan, which `outages` does not know of.
     just_locked: HashSet<&'a str>,
+    delays: Delays<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +51,7 @@ impl<'a> Budget<'a> {
         upgrade: &'a Upgrade,
         groups: &[Group<'a>],
         nodes: &[RolloutNode<'a>],
+        delays: Delays<'a>,
         outages: Rc<Outages<'a>>,
     ) -> Self {
         let rollout = &upgrade.spec.rollout;
@@ -74,6 +79,7 @@ impl<'a> Budget<'a> {
             topology_key: &rollout.topology_key,
             domain: None,
             just_locked: HashSet::new(),
+            delays,
         };
         for node in counted {
             if let Some(outage) = outages.of_node(node.node) {
@@ -121,7 +127,7 @@ impl<'a> Budget<'a> {
     }
 
     /// Whether a node, locked or not, may be taken out of service.
-    pub(crate) fn check(&self, node: &RolloutNode<'a>) -> Result<(), Limit> {
+    pub(crate) fn check(&self, node: &RolloutNode<'a>) -> Result<(), Limit<'a>> {
         if self.has_control_plane_outage(node.node) {
             return Err(Limit::ControlPlane);
         }
@@ -140,10 +146,35 @@ impl<'a> Budget<'a> {
         if !fits(self.groups[node.group].1) {
             return Err(Limit::Group);
         }
-        match self.domain {
-            Some(domain) if node.lock.is_none() && domain != node.domain => Err(Limit::Topology),
-            _ => Ok(()),
+        if node.lock.is_none() && self.domain.is_some_and(|domain| domain != node.domain) {
+            return Err(Limit::Topology);
         }
+        self.delay_in_the_way(node, fits).map_or(Ok(()), |delay| Err(Limit::Delay(*delay)))
+    }
+
+    /// Applies the same four limits again, with each node in its delay counted as still being upgraded.
+    fn delay_in_the_way(
+        &self,
+        node: &RolloutNode<'a>,
+        fits: impl Fn(Usage) -> bool,
+    ) -> Option<&Delay<'a>> {
+        let all = self.delays.before(node).iter();
+        let of_group = all.clone().filter(|delay| delay.group == node.group);
+        let with_delay = |mut usage: Usage, delay: &Delay<'_>| {
+            let outage = self.unavailable.get(delay.node).map(|(_, outage)| *outage);
+            usage.unavailable += usize::from(outage.is_none());
+            usage.upgrading += usize::from(outage != Some(Outage::BeingUpgraded));
+            usage
+        };
+        if !fits(all.clone().fold(self.overall, with_delay)) {
+            return all.clone().next();
+        }
+        if !fits(of_group.clone().fold(self.groups[node.group].1, with_delay)) {
+            return of_group.clone().next();
+        }
+        all.clone().rfind(|delay| {
+            delay.domain != node.domain || (delay.is_control_plane && node.node.is_control_plane())
+        })
     }
 
     /// For a control-plane node, the other ones that are unavailable, by name.
@@ -164,7 +195,7 @@ impl<'a> Budget<'a> {
             .filter(move |(_, outage)| !(are_all_cordoned && *outage == Outage::Cordoned))
     }
 
-    pub(crate) fn explain(&self, limit: Limit, node: &RolloutNode<'a>) -> Blocker {
+    pub(crate) fn explain(&self, limit: Limit<'a>, node: &RolloutNode<'a>) -> Blocker {
         match limit {
             Limit::ControlPlane => {
                 Blocker::ControlPlane { out: describe(self.control_plane_outages(node.node)) }
@@ -175,6 +206,7 @@ impl<'a> Budget<'a> {
                 key: self.topology_key.into(),
                 busy: self.domain.unwrap_or_default().into(),
             },
+            Limit::Delay(Delay { node, until, .. }) => Blocker::Delay { node: node.into(), until },
         }
     }
 

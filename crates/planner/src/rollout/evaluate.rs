@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::blocker::Blocker;
 use super::budget::Budget;
+use super::delay::Delays;
 use super::groups::{self, Group};
 use super::node::RolloutNode;
 use super::node_state::{self, Inputs, NodeState};
@@ -54,6 +55,8 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
 
     let skew = skew::reported(cluster, &nodes);
     let schedule = Schedule::at(&spec.rollout, shared.now);
+    let schedule = if target.urgent.is_some() { schedule.lifted() } else { schedule };
+    let delays = Delays::at(&spec.rollout, &target, &nodes, shared.now);
     let refusal = target.catalog.as_ref().err();
     // The first of these that applies is the one that the status shows.
     let stop = (upgrade.deleting.then_some(Blocker::Deleting))
@@ -70,9 +73,10 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
         NodeState::Soaking { until } => Some(until),
         _ => Some(after(node.lock?.since, spec.rollout.progress_deadline.get())),
     });
+    let timers = timers.chain(schedule.next_change).chain(delays.next_end());
     RolloutState {
-        next_change: timers.chain(schedule.next_change).filter(|at| *at > shared.now).min(),
-        budget: Budget::new(upgrade, &groups, &nodes, Rc::clone(&shared.outages)),
+        next_change: timers.filter(|at| *at > shared.now).min(),
+        budget: Budget::new(upgrade, &groups, &nodes, delays, Rc::clone(&shared.outages)),
         closed_window: schedule.closed_window,
         upgrade,
         spec,

@@ -4,6 +4,7 @@ mod blocker;
 pub(crate) mod boot;
 mod budget;
 pub(crate) mod control_plane;
+mod delay;
 mod evaluate;
 mod failures;
 mod groups;

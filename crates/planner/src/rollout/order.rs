@@ -14,8 +14,7 @@ pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>,
     if let Some(stop) = &rollout.stop {
         return Err(stop.clone());
     }
-    let unfinished = rollout.nodes.iter().filter(|node| !node.is_finished());
-    let Some(group) = unfinished.map(|node| node.group).min() else { return Ok(None) };
+    let Some(group) = first_unfinished_group(rollout) else { return Ok(None) };
     if let Some(empty) = (0..group).find_map(|earlier| rollout.empty_group(earlier)) {
         return Err(empty);
     }
@@ -29,6 +28,22 @@ pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>,
         .or_else(|| rollout.missing_approval(group))
         .or_else(|| rollout.closed_window.clone())
         .map_or(Ok(Some(group)), Err)
+}
+
+fn first_unfinished_group(rollout: &RolloutState<'_>) -> Option<usize> {
+    rollout.nodes.iter().filter(|node| !node.is_finished()).map(|node| node.group).min()
+}
+
+/// The group whose turn has come, if it has a node to reboot and lacks its approval. Other waits
+/// come and go meanwhile, and do not change this. A halt does: nobody should be asked to approve a
+/// version that has just failed its canary.
+pub(crate) fn group_awaiting_approval(rollout: &RolloutState<'_>) -> Option<usize> {
+    use NodeState::{Checked, Staged, Staging};
+    let group = first_unfinished_group(rollout)?;
+    let is_awaiting = rollout.missing_approval(group).is_some()
+        && !rollout.stop.as_ref().is_some_and(Blocker::halts)
+        && rollout.nodes_of(group).any(|node| matches!(node.state, Checked | Staging | Staged));
+    is_awaiting.then_some(group)
 }
 
 /// The nodes of a group whose turn is still to come, in order: first those that are unavailable

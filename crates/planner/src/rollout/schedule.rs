@@ -48,9 +48,15 @@ impl Schedule {
             next_change: edges.filter(|edge| *edge > now).min(),
         }
     }
+
+    /// For an urgent version, which no window or freeze holds. A malformed window is still an error.
+    pub(super) fn lifted(self) -> Self {
+        Self { invalid: self.invalid, ..Self::default() }
+    }
 }
 
-/// Start and end of each opening from yesterday to a week ahead.
+/// Start and end of the first three openings from yesterday on. Yesterday's may still be open, and
+/// it and today's may both be over, so the third is the first that is sure to lie ahead.
 fn openings_around(window: &Window, now: Timestamp) -> Result<Vec<(Zoned, Timestamp)>, String> {
     let zone = TimeZone::get(&window.time_zone)
         .map_err(|_| format!("{:?} is not a time zone such as Europe/Berlin", window.time_zone))?;
@@ -59,11 +65,22 @@ fn openings_around(window: &Window, now: Timestamp) -> Result<Vec<(Zoned, Timest
     if end <= start {
         end += SignedDuration::from_hours(24);
     }
+    if let Some(week) = window.weeks_of_month.iter().find(|week| !matches!(week, -1 | 1..=5)) {
+        return Err(format!("{week} is not a week of the month: 1 to 5, or -1 for the last"));
+    }
     let yesterday = now.to_zoned(zone.clone()).date().saturating_sub(1.day());
-    let days = yesterday.series(1.day()).take(9);
-    days.filter(|date| window.days.is_empty() || window.days.contains(&day(*date)))
-        .map(|date| opening(date, start, end, &zone).map_err(|error| error.to_string()))
-        .collect()
+    let days = yesterday.series(1.day()).filter(|date| opens_on(window, *date)).take(3);
+    days.map(|date| opening(date, start, end, &zone).map_err(|error| error.to_string())).collect()
+}
+
+/// Weeks count from the first of the month, whatever its weekday, so the second Tuesday is in week 2.
+fn opens_on(window: &Window, date: Date) -> bool {
+    let is_in = |week: &i32| match week {
+        -1 => date.days_in_month() - date.day() < 7,
+        week => i32::from(date.day() - 1) / 7 + 1 == *week,
+    };
+    (window.days.is_empty() || window.days.contains(&day(date)))
+        && (window.weeks_of_month.is_empty() || window.weeks_of_month.iter().any(is_in))
 }
 
 /// A time that the clocks skip comes as much later as they jump; one that they repeat counts the
@@ -108,7 +125,13 @@ mod tests {
 
     fn window(days: &[Day], start: &str, end: &str) -> Window {
         let time_zone = "Europe/Berlin".into();
-        Window { days: days.to_vec(), start: start.into(), end: end.into(), time_zone }
+        let (start, end) = (start.into(), end.into());
+        Window { days: days.to_vec(), start, end, time_zone, ..Window::default() }
+    }
+
+    fn monthly(weeks: &[i32], days: &[Day], time_zone: &str) -> [Window; 1] {
+        let (weeks_of_month, time_zone) = (weeks.to_vec(), time_zone.into());
+        [Window { weeks_of_month, time_zone, ..window(days, "22:00", "04:00") }]
     }
 
     fn schedule(windows: &[Window], now: Timestamp) -> Schedule {
@@ -153,6 +176,50 @@ mod tests {
         assert_eq!(changes(window(&[], "02:30", "05:00"), spring), ["01:30", "03:00"]);
         assert_eq!(changes(window(&[], "02:30", "02:45"), autumn), ["00:30", "00:45"]);
         assert_eq!(changes(window(&[], "23:00", "04:00"), autumn), ["21:00", "03:00"]);
+    }
+
+    #[test]
+    fn a_monthly_window_opens_on_the_nth_or_the_last_of_its_days() {
+        use Day::{Mon, Sat, Tue};
+        for (weeks, days, now, opens) in [
+            // June 2027 starts on a Tuesday, and September on a Wednesday.
+            (&[2][..], &[Tue][..], "2027-06-01T12:00Z", "Tue 2027-06-08"),
+            (&[2], &[Tue], "2027-09-01T12:00Z", "Tue 2027-09-14"),
+            (&[2], &[Tue], "2027-12-15T12:00Z", "Tue 2028-01-11"),
+            (&[1, 3], &[Tue, Sat], "2027-06-06T12:00Z", "Tue 2027-06-15"),
+            (&[-1], &[Tue], "2027-06-01T12:00Z", "Tue 2027-06-29"),
+            (&[-1], &[Tue], "2027-02-01T12:00Z", "Tue 2027-02-23"),
+            (&[-1], &[Tue], "2028-02-01T12:00Z", "Tue 2028-02-29"),
+            (&[5], &[Mon], "2026-12-01T12:00Z", "Mon 2027-03-29"),
+            (&[-1], &[], "2027-02-10T12:00Z", "Mon 2027-02-22"),
+        ] {
+            assert_eq!(
+                wait(&monthly(weeks, days, "UTC"), now.parse().unwrap()).unwrap(),
+                format!("the next window opens on {opens} at 22:00 UTC"),
+            );
+        }
+    }
+
+    #[test]
+    fn a_monthly_window_goes_by_the_local_date_on_which_it_opens() {
+        // It opens on 31 July, which is already 1 August in UTC, and closes in the next month.
+        let [last] = monthly(&[-1], &[Day::Sat], "America/Los_Angeles");
+        assert_eq!(changes(last, "2027-07-31T20:00Z"), ["05:00", "11:00"]);
+        let first = monthly(&[1], &[Day::Sun], "America/Los_Angeles");
+        assert!(wait(&first, "2027-08-01T01:00-07".parse().unwrap()).is_some());
+
+        // The clocks change in the night after these two Saturdays.
+        let [berlin] = monthly(&[-1], &[Day::Sat], "Europe/Berlin");
+        assert_eq!(changes(berlin.clone(), "2027-03-27T12:00Z"), ["21:00", "02:00"]);
+        assert_eq!(changes(berlin, "2027-10-30T12:00Z"), ["20:00", "03:00"]);
+    }
+
+    #[test]
+    fn a_week_that_no_month_has_is_malformed() {
+        for week in [0, 6, -2] {
+            let invalid = schedule(&monthly(&[week], &[], "UTC"), Timestamp::UNIX_EPOCH).invalid;
+            assert!(invalid.unwrap().to_string().contains("is not a week of the month"));
+        }
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub(crate) struct RolloutState<'a> {
     pub(crate) skew: Option<Blocker>,
     /// The next maintenance window, while none is open. Downloads go on meanwhile.
     pub(crate) closed_window: Option<Blocker>,
-    /// When time alone will change any of this: a window, a freeze, a soak or a deadline.
+    /// When time alone will change any of this: a window, a freeze, a soak, a delay or a deadline.
     pub(crate) next_change: Option<Timestamp>,
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
+use osupgrade_api::Urgent;
 use osupgrade_catalog::{Catalog, KubernetesVersion, LookupError, Version};
 
 use super::blocker::Blocker;
@@ -18,6 +19,8 @@ pub(crate) struct Target<'a> {
     pub(crate) catalog: Result<&'a Catalog, Blocker>,
     /// Whether `allowDowngradeTo` names that version.
     pub(crate) allows_downgrade: bool,
+    /// `spec.urgent`, if it names that version.
+    pub(crate) urgent: Option<&'a Urgent>,
 }
 
 pub(super) fn resolve(upgrade: &Upgrade) -> Target<'_> {
@@ -37,7 +40,10 @@ pub(super) fn resolve(upgrade: &Upgrade) -> Target<'_> {
         Ok(catalog)
     });
     let allows_downgrade = version.is_some() && spec.allow_downgrade_to.parse().ok() == version;
-    Target { version, catalog, allows_downgrade }
+    let urgent = spec.urgent.as_ref();
+    let urgent =
+        urgent.filter(|urgent| version.is_some() && urgent.version.parse().ok() == version);
+    Target { version, catalog, allows_downgrade, urgent }
 }
 
 impl Target<'_> {

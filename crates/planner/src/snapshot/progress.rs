@@ -74,6 +74,10 @@ pub struct ControllerState {
     pub failure: Option<ReasonAndMessage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Unlocked>,
+    /// When the node was released after its reboot for an earlier hop, target or nonce. It is kept
+    /// only for `delayBetweenNodes`, which must not end because the node has something new to install.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_release: Option<Timestamp>,
     /// Start of the soak for a node that already ran the target, as when it is retried after
     /// `SoakFailed`. It does not reboot, so there is no uncordon to count from.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -197,10 +201,19 @@ impl NodeProgress {
         self.rebooting || self.report.as_ref().is_some_and(|report| report.attempted)
     }
 
+    /// When it was released after its reboot for the current target and nonce.
+    fn release_after_reboot(&self) -> Option<Timestamp> {
+        self.state.released.as_ref().filter(|_| self.has_attempted()).map(|released| released.at)
+    }
+
+    /// The same, or else for an earlier target or nonce.
+    pub(crate) fn last_release_after_reboot(&self) -> Option<Timestamp> {
+        self.release_after_reboot().or(self.state.earlier_release)
+    }
+
     /// When its soak began: at the release after its reboot, unless it had none.
     pub(crate) fn soak_start(&self) -> Option<Timestamp> {
-        let released = self.state.released.as_ref().filter(|_| self.has_attempted());
-        released.map(|released| released.at).or(self.state.soaks_from)
+        self.release_after_reboot().or(self.state.soaks_from)
     }
 
     /// Whether it completed, and something else has moved the node to another version since.

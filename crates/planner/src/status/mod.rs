@@ -5,6 +5,7 @@ mod bounds;
 mod conditions;
 mod counts;
 pub mod events;
+pub mod notifications;
 mod overview;
 mod summary;
 mod versions;
@@ -17,7 +18,7 @@ use osupgrade_api::{Failure, GroupStatus, OSUpgradeStatus, SkippedNode, conditio
 use self::overview::Overview;
 use self::summary::Summary;
 use crate::decide::Decisions;
-use crate::rollout::{Group, RolloutNode, RolloutState};
+use crate::rollout::{Group, RolloutNode, RolloutState, order};
 use crate::snapshot::{CatalogState, ClusterSnapshot};
 
 const FAILURES_LISTED: usize = 20;
@@ -85,6 +86,7 @@ fn groups(overview: &Overview<'_>) -> Vec<GroupStatus> {
     if overview.is_being_dismantled {
         return rollout.upgrade.status.groups.clone();
     }
+    let awaiting_approval = order::group_awaiting_approval(rollout);
     let status = |(index, group): (usize, &Group<'_>)| {
         let nodes = counts::tally(rollout.nodes_of(index));
         let old = rollout.upgrade.status.groups.iter().find(|old| old.name == group.name);
@@ -96,6 +98,7 @@ fn groups(overview: &Overview<'_>) -> Vec<GroupStatus> {
         (group.spec.is_some() || nodes.selected > 0).then(|| GroupStatus {
             name: group.name.into(),
             nodes,
+            needs_approval: awaiting_approval == Some(index),
             conditions,
             last_applied_version: overview.last_reached(is_done, &old.last_applied_version),
             last_known_good_version: overview.last_reached(is_done, &old.last_known_good_version),

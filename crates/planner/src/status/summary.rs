@@ -16,7 +16,9 @@ impl Summary {
     pub(super) fn of(overview: &Overview<'_>) -> Self {
         let mut summary = Self::main(overview);
         let tie = overview.tie.as_ref().filter(|tie| tie.reason() != summary.reason);
-        for notice in tie.map(Blocker::to_string).iter().chain(&overview.changed_entry) {
+        let notices =
+            [tie.map(Blocker::to_string), overview.changed_entry.clone(), lapsed_urgency(overview)];
+        for notice in notices.into_iter().flatten() {
             summary.message += &format!("; {notice}");
         }
         summary
@@ -102,6 +104,13 @@ impl Summary {
     fn progressing(message: String) -> Self {
         Self::new(UpgradePhase::Progressing, "Progressing", message)
     }
+}
+
+/// Someone who has set `spec.urgent` and still sees a wait for a window may have mistyped its version.
+fn lapsed_urgency(overview: &Overview<'_>) -> Option<String> {
+    let urgent = overview.rollout.spec.urgent.as_ref()?;
+    matches!(overview.blocker?, Blocker::Window { .. } | Blocker::Freeze { .. })
+        .then(|| format!("spec.urgent is for {}, not for {}", urgent.version, overview.target()))
 }
 
 fn no_nodes(overview: &Overview<'_>) -> String {

@@ -7,6 +7,7 @@ use osupgrade_api::{
 };
 use osupgrade_catalog::{Catalog, Version};
 
+use super::bounds;
 use super::overview::Overview;
 use crate::rollout::{RolloutState, open_risks};
 
@@ -63,6 +64,9 @@ fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview
             HistoryEntry { version: target.to_string(), started_time, ..Default::default() },
         );
         history.truncate(LISTED);
+    }
+    if let Some(urgent) = overview.rollout.target.urgent {
+        history[0].urgent_reason = bounds::message(urgent.reason.trim());
     }
     if overview.is_complete && history[0].state != HistoryState::Completed {
         let mut progresses = overview.rollout.nodes.iter().filter_map(|node| node.progress);

@@ -15,6 +15,7 @@ use osupgrade_planner::snapshot::{
     Attachment, CatalogRead, CatalogState, ClusterSnapshot, Health, ImageUrls, ManagedNodeFields,
     Node, NodeProgress, Pdb, Pod, PodKind, PodOwner, PromQuery, Query, ReasonAndMessage, Upgrade,
 };
+use osupgrade_planner::status::notifications::Notification;
 use osupgrade_planner::{Preview, preview};
 use serde_json::{Value, json};
 
@@ -58,6 +59,8 @@ pub(crate) struct Cluster {
     pub(crate) evicted: Vec<String>,
     /// Each query that Prometheus was asked, in order.
     pub(crate) asked: Vec<String>,
+    /// What a webhook was told, in order.
+    pub(crate) notifications: Vec<Notification>,
     /// When the last plan wanted the next one.
     pub(crate) recheck: Option<Timestamp>,
 

@@ -6,6 +6,7 @@ use osupgrade_planner::snapshot::{
     Attachments, CatalogRead, CronJobAnswer, DisruptionLocks, Eviction, GateAnswer,
     ManagedNodeFields, NodeProgress, Pod, Query,
 };
+use osupgrade_planner::status::notifications;
 use osupgrade_planner::{Action, Plan, plan};
 
 use super::Cluster;
@@ -26,6 +27,11 @@ impl Cluster {
         plan.actions.into_iter().for_each(|action| self.apply(action));
         for (name, report) in plan.reports {
             let Some(upgrade) = self.snapshot.upgrades.get_mut(&name) else { continue };
+            self.notifications.extend(notifications::of_status(
+                &name,
+                &upgrade.status,
+                &report.status,
+            ));
             changed |= std::mem::replace(&mut upgrade.status, report.status) != upgrade.status;
         }
         changed
