@@ -107,7 +107,8 @@ impl Feed {
 
         let (wanted, wants) = watch::channel(Timestamp::now());
         let (publish, latest) = watch::channel(Default::default());
-        let task = Task { reader, source: source.clone(), wants, publish, changed };
+        let results = Results { latest: publish, changed };
+        let task = Task { reader, source: source.clone(), wants, results };
         let _task = JoinSet::from_iter([task.run(BlockedVersions::starting_with(blocked))]);
         Self {
             source,
@@ -124,8 +125,21 @@ struct Task {
     reader: CatalogReader,
     source: CatalogSource,
     wants: watch::Receiver<Timestamp>,
-    publish: watch::Sender<(CatalogState, CatalogRead)>,
+    results: Results,
+}
+
+/// Where a task puts what it has read. It is a field of its own, so that the task can publish while
+/// a read has borrowed its reader.
+struct Results {
+    latest: watch::Sender<(CatalogState, CatalogRead)>,
     changed: Arc<Notify>,
+}
+
+impl Results {
+    fn publish(&self, state: CatalogState, started: Timestamp) {
+        self.latest.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
+        self.changed.notify_one();
+    }
 }
 
 impl Task {
@@ -149,7 +163,7 @@ impl Task {
                 CatalogState::Ready(_) => interval,
                 _ => interval.min(INVALID_INTERVAL),
             };
-            self.publish(state.clone(), started);
+            self.results.publish(state.clone(), started);
             match self.reader.retry_after() {
                 Some(delay) => _ = timeout(delay, self.repeat_when_asked(state, started)).await,
                 None => sleep(LEAST_PAUSE).await,
@@ -161,17 +175,12 @@ impl Task {
         }
     }
 
-    fn publish(&self, state: CatalogState, started: Timestamp) {
-        self.publish.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
-        self.changed.notify_one();
-    }
-
     /// For a server that has asked to be left alone: its refusal is the answer to whoever asks.
     async fn repeat_when_asked(&mut self, refusal: CatalogState, mut answered: Timestamp) {
         loop {
             drop(self.wants.wait_for(|wanted| *wanted > answered).await);
             answered = Timestamp::now();
-            self.publish(refusal.clone(), answered);
+            self.results.publish(refusal.clone(), answered);
             sleep(LEAST_PAUSE).await;
         }
     }
@@ -179,7 +188,7 @@ impl Task {
     /// One read. While the planner is kept waiting by it, the catalog counts as unavailable.
     async fn read(&mut self) -> CatalogState {
         let silent = format!("{} has not answered within {PATIENCE:?}", self.reader.describe());
-        let last_started = self.publish.borrow().1.started;
+        let last_started = self.results.latest.borrow().1.started;
         let late = async {
             sleep(PATIENCE).await;
             drop(self.wants.wait_for(|wanted| *wanted > last_started).await);
@@ -189,10 +198,7 @@ impl Task {
             state = &mut read => return state,
             () = late => {}
         }
-        let now = Timestamp::now();
-        let late = (CatalogState::Unavailable(silent), CatalogRead { started: now, ended: now });
-        self.publish.send_replace(late);
-        self.changed.notify_one();
+        self.results.publish(CatalogState::Unavailable(silent), Timestamp::now());
         read.await
     }
 }
