@@ -1,14 +1,14 @@
 //! What each state of a trial leads to.
 
-use osupgrade_api::Phase;
+use osupgrade_api::{OSUpgradeProgressStatus, Phase};
 
 use crate::{
-    decide::{status::StatusUpdate, step::Step},
+    decide::{progress::reason_in, status::StatusUpdate, step::Step},
     failure::Reason,
 };
 
 /// The start of the message while the reason is `RollingBack`. The cause follows it.
-pub(super) const GOING_BACK: &str = "going back: ";
+const GOING_BACK: &str = "going back: ";
 
 /// What to report, and what to do on the host. The default is to wait.
 #[derive(Default)]
@@ -37,4 +37,11 @@ impl Decision {
             step,
         }
     }
+}
+
+/// The cause that [`Decision::rolling_back`] was given, if it made this status. The agent on the new
+/// slot can leave that nowhere but in the message. The reason alone decides whether there is one.
+pub(super) fn cause_of_rolling_back(status: &OSUpgradeProgressStatus) -> Option<&str> {
+    (reason_in(status) == Reason::RollingBack)
+        .then(|| status.message.trim_start_matches(GOING_BACK))
 }

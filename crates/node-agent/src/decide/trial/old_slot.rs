@@ -4,12 +4,12 @@ use osupgrade_api::{Duration, OSUpgradeProgressStatus, Phase};
 use osupgrade_boot::{Attempt, BootChange, Slot, SlotState};
 use osupgrade_catalog::Version;
 
-use super::decision::{Decision, GOING_BACK};
+use super::decision::{Decision, cause_of_rolling_back};
 use crate::{
     decide::{
         host_view::{SlotsView, VerifiedImage},
         job::{Job, JobResult, Task},
-        progress::{NodeProgress, reason_in, staged_in},
+        progress::{NodeProgress, staged_in},
         restore,
         snapshot::{Now, Snapshot},
         status::StatusUpdate,
@@ -98,16 +98,13 @@ pub(super) fn why_it_fell_back(
     slot: Slot,
     status: Option<&OSUpgradeProgressStatus>,
 ) -> String {
-    match status {
-        // The agent on the new slot gave up, and could write its cause only into the status.
-        Some(status) if reason_in(status) == Reason::RollingBack => {
-            status.message.trim_start_matches(GOING_BACK).to_owned()
-        }
-        _ if slots.state.slots[slot] == SlotState::Bootable => format!(
+    match status.and_then(cause_of_rolling_back) {
+        Some(cause) => cause.to_owned(),
+        None if slots.state.slots[slot] == SlotState::Bootable => format!(
             "the bootloader recorded no try of slot {slot}: it ignores its variables, or cannot \
              save them"
         ),
-        _ => format!("slot {slot} did not boot, or restarted before it was confirmed"),
+        None => format!("slot {slot} did not boot, or restarted before it was confirmed"),
     }
 }
 
