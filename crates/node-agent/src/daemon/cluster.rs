@@ -1,21 +1,15 @@
 //! What the agent reads from the API server, and the one thing that it writes there.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, Client, ResourceExt,
-    core::DeserializeGuard,
-    runtime::watcher::{self, Event},
-};
+use kube::{Api, Client, ResourceExt, core::DeserializeGuard, runtime::watcher};
 use osupgrade_api::{OSUpgrade, OSUpgradeProgress, label};
 use osupgrade_catalog::Platform;
 use osupgrade_service::{self as service, CallError, deadline_of};
 
+use super::cache::{Cache, Cached, WatchEvent};
 use crate::decide::{Failure, NodeProgress, NodeView, Reason, Target};
 
 /// The time that one API call may take. It is short, because the agent cannot act on a trial's
@@ -25,29 +19,15 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// that takes its target from there.
 const REREAD: Duration = Duration::from_secs(10);
 
-type WatchEvent = Event<DeserializeGuard<OSUpgradeProgress>>;
-
 pub(super) struct Cluster {
     client: Client,
     node_name: String,
     events: BoxStream<'static, Result<WatchEvent, service::Error>>,
-    /// By name; `None` until the first list has ended.
-    progresses: Option<BTreeMap<String, Cached>>,
-    /// The objects of a list that has not ended yet.
-    listing: Vec<OSUpgradeProgress>,
-    /// Whether a status was written while that list was being received. The reply to the write may
-    /// then be newer than the list.
-    wrote_while_listing: bool,
+    cache: Cache,
     node: NodeView,
     node_read: Option<Instant>,
     follows_node: bool,
     platform: Platform,
-}
-
-struct Cached {
-    progress: NodeProgress,
-    /// When its OSUpgrade was last read.
-    resolved: Option<Instant>,
 }
 
 impl Cluster {
@@ -62,9 +42,7 @@ impl Cluster {
             client,
             node_name: node_name.to_owned(),
             events: events.into_stream().try_flatten().boxed(),
-            progresses: None,
-            listing: Vec::new(),
-            wrote_while_listing: false,
+            cache: Cache::default(),
             node: NodeView::default(),
             node_read: None,
             follows_node: false,
@@ -77,7 +55,7 @@ impl Cluster {
     }
 
     pub(super) fn progresses(&self) -> Option<Vec<NodeProgress>> {
-        Some(self.progresses.as_ref()?.values().map(|cached| cached.progress.clone()).collect())
+        Some(self.cache.all()?.map(|cached| cached.progress.clone()).collect())
     }
 
     /// Whether to read the Node on every refresh.
@@ -91,7 +69,7 @@ impl Cluster {
     pub(super) async fn changed(&mut self) -> Result<(), service::Error> {
         let mut next = self.events.next().await;
         while let Some(event) = next {
-            self.apply(event?);
+            self.cache.apply(event?);
             next = self.events.next().now_or_never().flatten();
         }
         Ok(())
@@ -99,7 +77,7 @@ impl Cluster {
 
     /// Reads the Node and the parents, where they are needed. What fails is read the next time.
     pub(super) async fn refresh(&mut self) {
-        let Some(progresses) = &self.progresses else { return };
+        let Some(progresses) = self.cache.all() else { return };
         let is_due = |at: Option<Instant>| at.is_none_or(|at| at.elapsed() >= REREAD);
         let stale = |Cached { progress, resolved }: &Cached| {
             let at_work = !progress.is_finished() && !progress.object.is_rebooting();
@@ -107,8 +85,8 @@ impl Cluster {
                 && (resolved.is_none() || progress.object.spec.image.is_none() && is_due(*resolved))
         };
         let stale: Vec<_> =
-            progresses.values().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
-        let unknown = !progresses.is_empty() && self.node.uid.is_empty() && is_due(self.node_read);
+            progresses.clone().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
+        let unknown = progresses.count() > 0 && self.node.uid.is_empty() && is_due(self.node_read);
         if self.follows_node || unknown || !stale.is_empty() {
             self.read_node().await;
         }
@@ -118,11 +96,11 @@ impl Cluster {
             }
             match self.resolve(&object).await {
                 Ok((parent_uid, target)) => {
-                    let progress = NodeProgress { object, target: Some(target), parent_uid };
-                    let (name, resolved) = (progress.object.name_any(), Some(Instant::now()));
-                    self.progresses
-                        .get_or_insert_default()
-                        .insert(name, Cached { progress, resolved });
+                    self.cache.store_resolved(NodeProgress {
+                        object,
+                        target: Some(target),
+                        parent_uid,
+                    });
                 }
                 Err(error) => {
                     let parent = &object.spec.source_ref.name;
@@ -138,7 +116,7 @@ impl Cluster {
         progress: &OSUpgradeProgress,
     ) -> Result<(), String> {
         let (api, name) = (Api::<OSUpgradeProgress>::all(self.client.clone()), progress.name_any());
-        self.wrote_while_listing = true;
+        self.cache.note_write();
         let options = kube::api::PostParams::default();
         let written = deadline_of(DEADLINE, api.replace_status(&name, &options, progress));
         let now = match written.await {
@@ -152,77 +130,10 @@ impl Cluster {
             Err(error) => Err(error),
         };
         match now.map_err(|error| format!("cannot report on OSUpgradeProgress {name}: {error}"))? {
-            Some(progress) => self.store(progress),
-            None => self.forget(&name),
+            Some(progress) => self.cache.store(progress),
+            None => self.cache.forget(&name),
         }
         Ok(())
-    }
-
-    fn apply(&mut self, event: WatchEvent) {
-        match event {
-            Event::Init => (self.listing, self.wrote_while_listing) = (Vec::new(), false),
-            Event::InitApply(progress) => self.listing.extend(readable(progress)),
-            Event::InitDone => {
-                let listed = std::mem::take(&mut self.listing);
-                let progresses = self.progresses.get_or_insert_default();
-                progresses
-                    .retain(|name, _| listed.iter().any(|progress| progress.name_any() == *name));
-                // Unless our own write explains it, a listed object replaces the cached one even if
-                // it looks older: a restore of etcd makes resource versions go back.
-                for progress in listed {
-                    if !(self.wrote_while_listing && self.has_newer(&progress)) {
-                        self.store(progress);
-                    }
-                }
-            }
-            Event::Apply(progress) | Event::Delete(progress) if self.has_newer(&progress) => {}
-            Event::Apply(progress) => {
-                let name = progress.name_any();
-                match readable(progress) {
-                    Some(progress) => self.store(progress),
-                    None => self.forget(&name),
-                }
-            }
-            Event::Delete(progress) => self.forget(&progress.name_any()),
-        }
-    }
-
-    fn cached(&self, name: &str) -> Option<&Cached> {
-        self.progresses.as_ref()?.get(name)
-    }
-
-    /// Whether the cache has a later version of the object. The reply to a write of ours is stored
-    /// at once, and the watch may deliver earlier versions after that.
-    fn has_newer(&self, progress: &impl ResourceExt) -> bool {
-        let order = |version: Option<String>| version?.parse::<u64>().ok();
-        let known = self.cached(&progress.name_any()).map(|cached| &cached.progress.object);
-        let known = order(known.and_then(ResourceExt::resource_version));
-        known.zip(order(progress.resource_version())).is_some_and(|(known, new)| known > new)
-    }
-
-    /// Caches the object. What was looked up for it is kept unless its spec or owner has changed.
-    fn store(&mut self, object: OSUpgradeProgress) {
-        let name = object.name_any();
-        let same_spec = |Cached { progress, .. }: &&Cached| {
-            progress.object.metadata.uid == object.metadata.uid
-                && progress.object.spec == object.spec
-                && progress.object.owner_uid() == object.owner_uid()
-        };
-        let cached = match self.cached(&name).filter(same_spec) {
-            Some(old) => Cached {
-                progress: NodeProgress { object, ..old.progress.clone() },
-                resolved: old.resolved,
-            },
-            None => Cached {
-                progress: NodeProgress { object, target: None, parent_uid: None },
-                resolved: None,
-            },
-        };
-        self.progresses.get_or_insert_default().insert(name, cached);
-    }
-
-    fn forget(&mut self, name: &str) {
-        self.progresses.as_mut().and_then(|progresses| progresses.remove(name));
     }
 
     async fn read_node(&mut self) {
@@ -282,19 +193,13 @@ impl Cluster {
     /// Logs a status if its phase or reason is new. A change of the byte count is not logged.
     fn log(&self, written: &OSUpgradeProgress) {
         let name = written.name_any();
-        let old = self.cached(&name).and_then(|cached| cached.progress.object.status.as_ref());
+        let old = self.cache.get(&name).and_then(|cached| cached.progress.object.status.as_ref());
         if let Some(new) = &written.status
             && old.is_none_or(|old| (old.phase, &old.reason) != (new.phase, &new.reason))
         {
             tracing::info!(progress = name, phase = %new.phase, reason = new.reason, "{}", new.message);
         }
     }
-}
-
-fn readable(progress: DeserializeGuard<OSUpgradeProgress>) -> Option<OSUpgradeProgress> {
-    let name = progress.name_any();
-    let ignore = |error: &_| tracing::warn!(%error, "ignoring OSUpgradeProgress {name}");
-    progress.0.inspect_err(ignore).ok()
 }
 
 fn ready_on(node: Node) -> Option<String> {

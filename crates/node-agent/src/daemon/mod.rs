@@ -1,6 +1,7 @@
 //! `osupgrade-agent run`: observe, decide, act, and wait for something to change.
 
 mod act;
+mod cache;
 mod cluster;
 mod jobs;
 mod metrics;
