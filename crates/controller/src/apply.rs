@@ -98,8 +98,8 @@ pub(crate) async fn action(
         Action::CreateJob(new) => {
             Ok(job_reply(&new.job, hooks::create(client, &post_params(), new).await?))
         }
-        Action::ExpireJob { job, ttl_seconds } => {
-            Ok(job_reply(job, hooks::expire(client, &params(), job, *ttl_seconds).await?))
+        Action::ExpireJob { job, ttl_seconds, suspend } => {
+            Ok(job_reply(job, hooks::expire(client, &params(), job, *ttl_seconds, *suspend).await?))
         }
         Action::Evict { node, namespace, name, uid } => {
             let refusal = evict(client, namespace, name, uid).await?;

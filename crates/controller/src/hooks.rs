@@ -1,135 +1,145 @@
 //! Makes a hook's Job from its CronJob, and later gives the Job a time to live.
 
 use jiff::Timestamp;
-use k8s_openapi::api::batch::v1::{Job, JobTemplateSpec};
-use k8s_openapi::api::core::v1::{
-    EnvVar, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, PreferredSchedulingTerm, Toleration,
-};
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Client};
+use k8s_openapi::api::batch::v1::Job;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::Request;
+use kube::{Api, Client, Resource};
 use osupgrade_api::label;
 use osupgrade_observe::Error;
 use osupgrade_observe::decode::node::LOAD_BALANCER_LABEL;
 use osupgrade_observe::query::hooks;
 use osupgrade_planner::snapshot::{JobAnswer, JobRef, JobState};
 use osupgrade_planner::{NewJob, label_value};
-use osupgrade_service::{CallError, deadline};
-use serde_json::json;
+use osupgrade_service::deadline;
+use serde_json::{Value, json};
 
+/// A refusal is an answer, which the planner weighs against the hook's timeout.
 pub(crate) async fn create(
     client: &Client,
     params: &PostParams,
     new: &NewJob,
 ) -> Result<JobAnswer, Error> {
-    let state = match hooks::cron_job(client, &new.hook.cron_job_ref).await? {
-        Err(why) => JobState::Refused { why, is_final: true },
-        Ok(cron_job) => {
-            let job = from_template(cron_job.spec.unwrap_or_default().job_template, new);
-            let jobs = Api::namespaced(client.clone(), &new.job.namespace);
-            match deadline(jobs.create(params, &job)).await {
-                // An earlier request, whose reply was lost or which an old leader sent, has made it.
-                Err(error) if error.is_conflict() => hooks::job(client, &new.job).await?,
-                reply => state_after("create", &new.job, reply)?,
-            }
-        }
+    let answer = |state| Ok(JobAnswer { at: Timestamp::now(), state });
+    let job = match hooks::template(client, &new.hook.cron_job_ref).await? {
+        Ok(template) => from_template(template, new),
+        Err(unusable) => return answer(unusable.into()),
     };
-    Ok(JobAnswer { at: Timestamp::now(), state })
+    let jobs = Request::new(Job::url_path(&(), Some(&new.job.namespace)));
+    let request = jobs.create(params, job.to_string().into()).map_err(kube::Error::BuildRequest);
+    let error = match deadline(async { client.request(request?).await }).await {
+        Ok(job) => return answer(JobState::Found(hooks::trim(job))),
+        Err(error) => error,
+    };
+    match error.status() {
+        // An earlier request, whose reply was lost or which an old leader sent, has made it.
+        Some(_) if error.is_conflict() => answer(hooks::job(client, &new.job).await?),
+        // Only an invalid Job is sure to be refused again. A quota or a webhook may relent.
+        Some(status) => answer(JobState::Refused {
+            why: format!("cannot create it: {}", status.message),
+            is_final: matches!(status.code, 400 | 422),
+        }),
+        None => Err(Error::cannot(format!("create the Job {}", new.job))(error)),
+    }
 }
 
+/// If the API server refuses, the Job is left as it is. Its result still counts.
 pub(crate) async fn expire(
     client: &Client,
     params: &PatchParams,
     name: &JobRef,
     ttl_seconds: i64,
+    suspend: bool,
 ) -> Result<JobAnswer, Error> {
-    let patch = Patch::Merge(json!({"spec": {"ttlSecondsAfterFinished": ttl_seconds}}));
-    let jobs = Api::namespaced(client.clone(), &name.namespace);
-    let state = state_after("patch", name, deadline(jobs.patch(&name.name, params, &patch)).await)?;
+    let patch = json!({"spec": {"ttlSecondsAfterFinished": ttl_seconds, "suspend": suspend}});
+    let jobs = Api::<Job>::namespaced(client.clone(), &name.namespace);
+    let mut state = match deadline(jobs.patch(&name.name, params, &Patch::Merge(patch))).await {
+        Ok(job) => JobState::Found(hooks::trim(job)),
+        Err(error) if error.status().is_some() => {
+            tracing::warn!(%error, "the Job {name} cannot be given a time to live; delete it by hand");
+            hooks::job(client, name).await?
+        }
+        Err(error) => return Err(Error::cannot(format!("patch the Job {name}"))(error)),
+    };
+    if let JobState::Found(job) = &mut state {
+        job.expires = true;
+    }
     Ok(JobAnswer { at: Timestamp::now(), state })
 }
 
-/// A refusal is an answer, which the planner weighs against the hook's timeout. Only an invalid Job
-/// is sure to be refused again: a quota or an admission webhook may let it through later.
-fn state_after(verb: &str, job: &JobRef, reply: Result<Job, CallError>) -> Result<JobState, Error> {
-    match reply {
-        Ok(job) => Ok(JobState::Found(hooks::trim(job))),
-        Err(error) => match error.status() {
-            Some(status) => Ok(JobState::Refused {
-                why: format!("cannot {verb} it: {}", status.message),
-                is_final: matches!(status.code, 400 | 422),
-            }),
-            None => Err(Error::cannot(format!("{verb} the Job {job}"))(error)),
-        },
-    }
-}
-
 /// The Job has no owner and no time to live, so that nothing deletes it before it has been read.
-fn from_template(template: JobTemplateSpec, new: &NewJob) -> Job {
-    let ours = [
-        (label::HOOK.to_owned(), new.hook.name.clone()),
-        (label::NODE.to_owned(), label_value(&new.node)),
-        (label::UPGRADE.to_owned(), label_value(&new.upgrade)),
-    ];
-    let ObjectMeta { mut labels, annotations, .. } = template.metadata.unwrap_or_default();
-    labels.get_or_insert_default().extend(ours.clone());
-
-    let mut spec = template.spec.unwrap_or_default();
-    let timeout = i64::try_from(new.hook.timeout.get().as_secs()).unwrap_or(i64::MAX).max(1);
-    spec.active_deadline_seconds =
-        Some(spec.active_deadline_seconds.unwrap_or(timeout).min(timeout));
-    (spec.ttl_seconds_after_finished, spec.suspend) = (None, None);
-    spec.template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(ours);
-    let pod = spec.template.spec.get_or_insert_default();
-    set_variables(pod, new);
-    allow_cordoned_nodes(pod);
-
-    let (namespace, name) = (Some(new.job.namespace.clone()), Some(new.job.name.clone()));
-    let metadata = ObjectMeta { namespace, name, labels, annotations, ..ObjectMeta::default() };
-    Job { metadata, spec: Some(spec), status: None }
+fn from_template(mut template: Value, new: &NewJob) -> Value {
+    let mut job = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "namespace": new.job.namespace,
+            "name": new.job.name,
+            "labels": template["metadata"]["labels"].take(),
+            "annotations": template["metadata"]["annotations"].take(),
+        },
+        "spec": template["spec"].take(),
+    });
+    for (key, name) in
+        [(label::HOOK, &new.hook.name), (label::NODE, &new.node), (label::UPGRADE, &new.upgrade)]
+    {
+        job["metadata"]["labels"][key] = label_value(name).into();
+        job["spec"]["template"]["metadata"]["labels"][key] = label_value(name).into();
+    }
+    let (spec, timeout) = (&mut job["spec"], new.hook.timeout.get().as_secs().max(1));
+    let own_deadline = spec["activeDeadlineSeconds"].as_u64();
+    spec["activeDeadlineSeconds"] = own_deadline.unwrap_or(timeout).min(timeout).into();
+    spec["ttlSecondsAfterFinished"] = Value::Null;
+    spec["suspend"] = false.into();
+    set_variables(&mut spec["template"]["spec"], new);
+    allow_cordoned_nodes(&mut spec["template"]["spec"]);
+    job
 }
 
 /// Ours go first, so that the template's own variables can refer to them.
-fn set_variables(pod: &mut PodSpec, new: &NewJob) {
+fn set_variables(pod: &mut Value, new: &NewJob) {
     let ours = [
         ("OSUPGRADE_NODE", Some(new.node.clone())),
         ("OSUPGRADE_UPGRADE", Some(new.upgrade.clone())),
         ("OSUPGRADE_VERSION", Some(new.version.clone())),
         ("OSUPGRADE_OUTCOME", new.outcome.map(|outcome| format!("{outcome:?}"))),
     ];
-    let ours = ours.into_iter().filter_map(|(name, value)| {
+    let ours = Vec::from_iter(ours.into_iter().filter_map(|(name, value)| {
         // The kubelet would expand `$(NAME)` in a value.
-        Some(EnvVar { name: name.into(), value: Some(value?.replace('$', "$$")), value_from: None })
-    });
-    let ours = Vec::from_iter(ours);
-    for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
-        let env = container.env.get_or_insert_default();
-        env.retain(|theirs| ours.iter().all(|variable| variable.name != theirs.name));
-        env.splice(0..0, ours.clone());
+        Some(json!({"name": name, "value": value?.replace('$', "$$")}))
+    }));
+    for list in ["containers", "initContainers"] {
+        for container in pod[list].as_array_mut().into_iter().flatten() {
+            let theirs = container["env"].as_array().into_iter().flatten();
+            let theirs = theirs.filter(|their| ours.iter().all(|our| our["name"] != their["name"]));
+            container["env"] = ours.iter().chain(theirs).cloned().collect();
+        }
     }
 }
 
 /// A cluster of one has no other node. Where there is one, the pod prefers a node that is not about
 /// to reboot, which it tells by the label that comes with our cordon.
-fn allow_cordoned_nodes(pod: &mut PodSpec) {
-    pod.tolerations.get_or_insert_default().push(Toleration {
-        key: Some("node.kubernetes.io/unschedulable".into()),
-        operator: Some("Exists".into()),
-        effect: Some("NoSchedule".into()),
-        ..Toleration::default()
-    });
-    let (key, operator) = (LOAD_BALANCER_LABEL.into(), "DoesNotExist".into());
-    let match_expressions = Some(vec![NodeSelectorRequirement { key, operator, values: None }]);
-    let preference = NodeSelectorTerm { match_expressions, match_fields: None };
-    let affinity = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
-    let preferred = &mut affinity.preferred_during_scheduling_ignored_during_execution;
-    preferred.get_or_insert_default().push(PreferredSchedulingTerm { preference, weight: 100 });
+fn allow_cordoned_nodes(pod: &mut Value) {
+    let cordon = "node.kubernetes.io/unschedulable";
+    append(
+        &mut pod["tolerations"],
+        json!({"key": cordon, "operator": "Exists", "effect": "NoSchedule"}),
+    );
+    let in_service = json!([{"key": LOAD_BALANCER_LABEL, "operator": "DoesNotExist"}]);
+    append(
+        &mut pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"],
+        json!({"weight": 100, "preference": {"matchExpressions": in_service}}),
+    );
+}
+
+fn append(list: &mut Value, item: Value) {
+    *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
 }
 
 #[cfg(test)]
 mod tests {
     use osupgrade_api::Hook;
     use osupgrade_planner::snapshot::TurnOutcome;
-    use serde_json::Value;
 
     use super::*;
 
@@ -142,7 +152,7 @@ mod tests {
             version: "v$(TOKEN)".into(),
             outcome: Some(TurnOutcome::WrittenOff),
         };
-        json!(from_template(serde_json::from_value(template).unwrap(), &new))
+        from_template(template, &new)
     }
 
     #[test]
@@ -167,15 +177,16 @@ mod tests {
     }
 
     #[test]
-    fn the_job_keeps_its_labels_and_a_shorter_deadline_and_loses_its_time_to_live() {
+    fn the_job_keeps_its_fields_and_a_shorter_deadline_and_loses_its_time_to_live() {
         for (own, deadline) in [(json!(null), 600), (json!(30), 30), (json!(9000), 600)] {
             let spec =
-                json!({"activeDeadlineSeconds": own, "ttlSecondsAfterFinished": 0, "template": {}});
+                json!({"activeDeadlineSeconds": own, "ttlSecondsAfterFinished": 0, "newField": 1});
 
             let made = job(json!({"metadata": {"labels": {"team": "storage"}}, "spec": spec}));
 
             assert_eq!(made["spec"]["activeDeadlineSeconds"], deadline);
             assert_eq!(made["spec"]["ttlSecondsAfterFinished"], json!(null));
+            assert_eq!(made["spec"]["newField"], 1);
             assert_eq!(made["metadata"]["labels"]["team"], "storage");
             assert_eq!(made["spec"]["template"]["metadata"]["labels"][label::HOOK], "noout");
         }

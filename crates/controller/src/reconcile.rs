@@ -54,7 +54,11 @@ pub(crate) async fn lead(context: &Context) -> Infallible {
     let mut watches = Watches::start(&client).await;
     let mut leader = Leader {
         client: &context.client,
-        cluster: ClusterSnapshot { own_node, ..ClusterSnapshot::default() },
+        cluster: ClusterSnapshot {
+            own_node,
+            leading_since: Timestamp::now(),
+            ..ClusterSnapshot::default()
+        },
         catalogs: Catalogs::new(client.clone(), prometheus.http.clone()),
         gates: Gates::new(prometheus),
         reporter: Reporter::new(Publisher::start(client, identity), metrics.clone(), webhook),

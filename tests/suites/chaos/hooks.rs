@@ -36,7 +36,7 @@ impl HookObserver {
                 format!("Hooks: {name} is freed before its afterRelease has ended")
             });
         };
-        let lock_id = serde_json::from_str::<Value>(lock).unwrap_or_default()["id"].take();
+        let lock_id = serde_json::from_str::<Value>(lock).unwrap_or_default()["id"].clone();
         let turn = self.turns.entry(name.into()).or_default();
         if turn.lock_id != lock_id {
             *turn = Turn { lock_id, is_owed: turn.is_owed, ..Turn::default() };

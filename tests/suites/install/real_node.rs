@@ -62,7 +62,7 @@ async fn needs_root_the_agents_pod_writes_a_partition_and_the_upgrade_completes(
     assert!(node.slot_bytes(Slot::A).starts_with(&Image::new("v1.0.0").bytes()));
     assert!(!bed.is_cordoned("edge").await);
     let reports = pods.states().into_iter().filter_map(|pod| {
-        let ended = status(&pod)["containerStatuses"][0]["state"]["terminated"].take();
+        let ended = status(&pod)["containerStatuses"][0]["state"]["terminated"].clone();
         let is_hook = pod.metadata.namespace.as_deref() == Some("default");
         Some((pod.metadata.name, ended["message"].as_str().filter(|_| is_hook)?.to_owned()))
     });

@@ -1,23 +1,38 @@
 //! Reads the CronJobs and the Jobs of hooks.
 
 use k8s_openapi::api::batch::v1 as batch;
+use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use osupgrade_api::CronJobRef;
 use osupgrade_planner::snapshot::{Job, JobRef, JobState};
 use osupgrade_service::{CallError, deadline};
+use serde_json::Value;
 
 use crate::error::Error;
 
-/// The inner `Err` is why the CronJob cannot be used, with what to do about it.
-pub async fn cron_job(
+/// Why a CronJob cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("there is no CronJob {0}")]
+    Missing(CronJobRef),
+    #[error(
+        "the controller may not run hooks in the namespace {0}; add it to the chart's value \
+         hooks.namespaces"
+    )]
+    Forbidden(String),
+}
+
+/// A CronJob's `jobTemplate`. It stays JSON, since the cluster may know fields that our types lack.
+pub async fn template(
     client: &Client,
     name: &CronJobRef,
-) -> Result<Result<batch::CronJob, String>, Error> {
-    let cron_jobs = Api::namespaced(client.clone(), &name.namespace);
+) -> Result<Result<Value, Unusable>, Error> {
+    let kind = ApiResource::erase::<batch::CronJob>(&());
+    let cron_jobs = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &kind);
     match deadline(cron_jobs.get(&name.name)).await {
-        Ok(found) => Ok(Ok(found)),
-        Err(error) if error.is_not_found() => Ok(Err(format!("there is no CronJob {name}"))),
-        Err(error) if is_forbidden(&error) => Ok(Err(not_allowed(&name.namespace))),
+        Ok(found) => Ok(Ok(found.data["spec"]["jobTemplate"].clone())),
+        Err(error) if error.is_not_found() => Ok(Err(Unusable::Missing(name.clone()))),
+        Err(error) if is_forbidden(&error) => Ok(Err(Unusable::Forbidden(name.namespace.clone()))),
         Err(error) => Err(Error::cannot(format!("read the CronJob {name}"))(error)),
     }
 }
@@ -27,8 +42,7 @@ pub async fn job(client: &Client, name: &JobRef) -> Result<JobState, Error> {
     match deadline(jobs.get_opt(&name.name)).await {
         Ok(found) => Ok(found.map_or(JobState::Missing, |job| JobState::Found(trim(job)))),
         Err(error) if is_forbidden(&error) => {
-            // An API server that has just started refuses everything, until it has read the roles.
-            Ok(JobState::Refused { why: not_allowed(&name.namespace), is_final: false })
+            Ok(Unusable::Forbidden(name.namespace.clone()).into())
         }
         Err(error) => Err(Error::cannot(format!("read the Job {name}"))(error)),
     }
@@ -38,11 +52,12 @@ fn is_forbidden(error: &CallError) -> bool {
     error.code() == Some(403)
 }
 
-fn not_allowed(namespace: &str) -> String {
-    format!(
-        "the controller may not run hooks in the namespace {namespace}; add it to the chart's \
-         value hooks.namespaces"
-    )
+/// A refusal of rights is not final: an API server that has just started refuses everything, until it
+/// has read the roles.
+impl From<Unusable> for JobState {
+    fn from(why: Unusable) -> Self {
+        Self::Refused { is_final: matches!(why, Unusable::Missing(_)), why: why.to_string() }
+    }
 }
 
 /// Kubernetes sets the conditions `Complete` and `Failed` only once the Job's pods have stopped.

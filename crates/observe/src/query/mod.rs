@@ -75,8 +75,9 @@ async fn ask(client: &Client, query: &Query, now: Timestamp) -> Result<Store, Er
             Box::new(|cluster| drop(cluster.daemon_sets.insert(name, selectors)))
         }
         Query::CronJob(name) => {
-            let answer =
-                CronJobAnswer { at: now, found: hooks::cron_job(client, &name).await?.map(drop) };
+            let found =
+                hooks::template(client, &name).await?.map(drop).map_err(|why| why.to_string());
+            let answer = CronJobAnswer { at: now, found };
             Box::new(|cluster| drop(cluster.cron_jobs.insert(name, answer)))
         }
         Query::Job(name) => {

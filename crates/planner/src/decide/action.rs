@@ -57,6 +57,7 @@ pub enum Action {
     ExpireJob {
         job: JobRef,
         ttl_seconds: i64,
+        suspend: bool,
     },
 }
 

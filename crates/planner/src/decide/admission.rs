@@ -147,12 +147,13 @@ fn lock_all(decisions: &mut Decisions<'_>, rollout: &RolloutState<'_>, nodes: No
     for node in nodes {
         let mut adds = node_fields::missing_protections(decisions.cluster, &node.node.managed);
         adds.extend(node.lock.iter().flat_map(|earlier| &earlier.adds));
-        let owed = node.lock.and_then(|earlier| earlier.hooks.owed.clone());
+        let HookState { owed, failed_after_reboot, .. } =
+            node.lock.map(|earlier| earlier.hooks.clone()).unwrap_or_default();
         let lock = NodeLock {
             group: Some(rollout.groups[node.group].name.into()),
             domain: (!rollout.spec.rollout.topology_key.is_empty()).then(|| node.domain.into()),
             adds,
-            hooks: HookState { owed, ..HookState::default() },
+            hooks: HookState { owed, failed_after_reboot, ..HookState::default() },
             ..decisions.new_lock(node.node, node.progress, LockStep::Locked)
         };
         used += size(&lock);

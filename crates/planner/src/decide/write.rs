@@ -209,8 +209,8 @@ pub(super) fn create_job(lock: FreshLock<'_>, owed: &OwedHooks, running: &Runnin
     })))
 }
 
-pub(super) fn expire_job(job: JobRef, ttl_seconds: i64) -> Write {
-    Write(Some(Action::ExpireJob { job, ttl_seconds }))
+pub(super) fn expire_job(job: JobRef, ttl_seconds: i64, suspend: bool) -> Write {
+    Write(Some(Action::ExpireJob { job, ttl_seconds, suspend }))
 }
 
 pub(super) fn store_image_urls(stored: &ImageUrls, by_key: BTreeMap<String, String>) -> Write {

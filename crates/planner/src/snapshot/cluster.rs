@@ -58,6 +58,8 @@ pub struct ClusterSnapshot {
     pub image_urls: Option<(ImageUrls, Timestamp)>,
     /// The queries that have failed, each with its error.
     pub failed_queries: BTreeMap<Query, String>,
+    /// When this controller began to lead.
+    pub leading_since: Timestamp,
     /// The node that this controller runs on.
     pub own_node: Option<String>,
     /// By the name of an OSUpgrade, why the controller's calls for it keep failing.

@@ -16,12 +16,16 @@ pub struct HookState {
     pub owed: Option<OwedHooks>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub running: Option<RunningHook>,
-    /// The names of the last Jobs that ended, well or not.
+    /// The names of the last Jobs that ended, well or not. It keeps as many as the longest list has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ended: Vec<String>,
-    /// Whether an `afterReboot` hook has failed, and no retry has run it again.
+    /// Whether an `afterReboot` hook has failed, and the node has not completed a retry or another
+    /// version since. It is not uncordoned meanwhile.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_after_reboot: bool,
+    /// How often a retry has run the `afterReboot` hooks again. It gives their Jobs new names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
     /// Set when the first `afterRelease` hook begins, so that all of them are told the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<TurnOutcome>,
@@ -90,7 +94,7 @@ pub struct RunningHook {
     /// When the Job was first seen, or until then when the hook began. The timeout counts from here.
     pub since: Timestamp,
     /// Whether the Job has been seen. If it is missing after that, it is not created again.
-    pub is_created: bool,
+    pub was_seen: bool,
 }
 
 impl RunningHook {
@@ -153,7 +157,7 @@ pub struct JobAnswer {
 pub enum JobState {
     Missing,
     Found(Job),
-    /// It could not be read, created or patched. `is_final` says that trying again will not help.
+    /// It could not be read or created. `is_final` says that trying again will not help.
     Refused {
         why: String,
         is_final: bool,
@@ -165,7 +169,8 @@ pub struct Job {
     /// `None` while it runs. `Err` is why it failed.
     pub result: Option<Result<(), String>>,
     pub finished: Option<Timestamp>,
-    /// Whether it has `ttlSecondsAfterFinished`, so that Kubernetes will delete it.
+    /// Whether it has `ttlSecondsAfterFinished`, which the controller sets once it has read the result.
+    /// It is also true if the API server has just refused that.
     pub expires: bool,
 }
 

@@ -170,6 +170,63 @@ fn a_node_that_fails_after_reboot_goes_back_without_a_release_in_between() {
 }
 
 #[test]
+fn a_nonce_that_was_used_before_runs_after_reboot_again() {
+    let mut cluster = with_hooks(&["a"]);
+    fail(&mut cluster, "check");
+    for nonce in ["", "1", ""] {
+        cluster.edit(json!({"retryNonce": nonce}));
+        cluster.roll();
+    }
+    assert_eq!(cluster.jobs.runs[1..], ["check a cordoned"; 3]);
+    assert_eq!((cluster.phase(), cluster.is_clean()), (Halted, false));
+}
+
+#[test]
+fn a_new_target_in_mid_reboot_does_not_skip_after_reboot() {
+    let mut cluster = with_hooks(&["a"]);
+    cluster.run();
+    cluster.edit(json!({"desiredVersion": "v3", "paused": true}));
+    cluster.boot_machines();
+    cluster.run();
+    cluster.report_nodes();
+    cluster.run();
+    assert_eq!(cluster.progress("a").spec.target_version, "v3");
+    assert_eq!(cluster.jobs.runs[1..], ["check a cordoned", "unset a Completed"]);
+}
+
+#[test]
+fn a_rollback_that_is_withdrawn_leaves_the_failed_node_cordoned() {
+    let mut cluster = with_hooks(&["a", "b"]);
+    fail(&mut cluster, "check");
+    cluster.roll();
+    hang(&mut cluster, "set");
+    cluster.edit(json!({"desiredVersion": "v1", "allowDowngradeTo": "v1"}));
+    cluster.run();
+    cluster.edit(json!({"paused": true}));
+    cluster.end_jobs();
+    assert_eq!((cluster.reboots.len(), cluster.node("a").managed.unschedulable), (1, true));
+
+    cluster.jobs.results.clear();
+    cluster.edit(json!({"paused": false}));
+    cluster.roll();
+    assert_eq!((cluster.phase(), cluster.cordons.len(), cluster.is_clean()), (Completed, 1, true));
+}
+
+#[test]
+fn a_new_leader_does_not_give_up_at_its_first_refusal() {
+    let mut cluster = with_hooks(&["a"]);
+    cluster.jobs.refused.insert("set", false);
+    cluster.run();
+    cluster.now += jiff::SignedDuration::from_hours(1);
+    cluster.snapshot.leading_since = cluster.now;
+    cluster.wait_seconds(30);
+
+    cluster.jobs.refused.clear();
+    cluster.wait(1);
+    assert_eq!(cluster.reboots, ["a"]);
+}
+
+#[test]
 fn a_node_that_fell_back_skips_after_reboot() {
     let mut cluster = with_hooks(&["a"]);
     cluster.run();

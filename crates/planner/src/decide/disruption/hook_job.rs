@@ -16,6 +16,9 @@ use crate::snapshot::{
 
 /// Kubernetes ends a Job at its timeout. This is how long its pods then get to stop.
 const STOP_GRACE: Duration = Duration::from_secs(60);
+/// How long a new leader puts up with a refusal, even past the timeout. It may have taken over because
+/// the API server restarted, and one that is starting refuses everything.
+const NEW_LEADERS_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a Job stays after the controller has read it.
 const KEEP_SUCCEEDED: Duration = Duration::from_secs(10 * 60);
 const KEEP_FAILED: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -31,7 +34,7 @@ pub(super) struct HookJob<'a> {
 
 impl<'a> HookJob<'a> {
     pub(super) fn step(&self) -> Result<StepResult<'a>, Needs> {
-        let RunningHook { point, hook, since, is_created, .. } = self.running;
+        let RunningHook { point, hook, since, was_seen, .. } = self.running;
         let name = self.running.job_ref();
         let (state, expires) = self.cluster.job(&name, *since, self.now)?;
         let timeout = after(*since, hook.timeout.get());
@@ -39,12 +42,11 @@ impl<'a> HookJob<'a> {
             Ok(StepResult::waiting(format!("{point} hook {}: {text}", hook.name))
                 .recheck_at(expires))
         };
-        match (state, is_created) {
+        match (state, was_seen) {
             (JobState::Missing, false) => self.create(),
             (JobState::Missing, true) => self.end(Err(format!("Job {name} was deleted"))),
             (JobState::Found(_), false) => {
-                let seen =
-                    RunningHook { since: self.now, is_created: true, ..self.running.clone() };
+                let seen = RunningHook { since: self.now, was_seen: true, ..self.running.clone() };
                 let state = HookState { running: Some(seen), ..self.lock.hooks.clone() };
                 Ok(state.into())
             }
@@ -60,10 +62,9 @@ impl<'a> HookJob<'a> {
             // Once there is a Job, it may be running, whatever keeps the controller from reading it.
             (JobState::Refused { why, is_final }, _) => {
                 let text = format!("Job {name}: {}", one_line(why, 512));
-                let is_over = match is_created {
-                    true => self.now >= after(timeout, STOP_GRACE),
-                    false => *is_final || self.now >= timeout,
-                };
+                let due = if *was_seen { after(timeout, STOP_GRACE) } else { timeout };
+                let due = due.max(after(self.cluster.leading_since, NEW_LEADERS_PATIENCE));
+                let is_over = (*is_final && !was_seen) || self.now >= due;
                 if is_over { self.end(Err(text)) } else { wait(text) }
             }
         }
@@ -77,7 +78,8 @@ impl<'a> HookJob<'a> {
         Ok(wait.writing([write]))
     }
 
-    /// Gives the Job a time to live, and only then ends the hook, so that no Job is left for good.
+    /// Gives the Job a time to live, and only then ends the hook, so that no Job is left for good. One
+    /// that has not ended is suspended too: it may not even have started, and must not do so later.
     fn keep(&self, job: &Job, result: Result<(), String>) -> Result<StepResult<'a>, Needs> {
         if job.expires {
             return self.end(result);
@@ -85,7 +87,7 @@ impl<'a> HookJob<'a> {
         // Kubernetes counts from the Job's end, which may be long ago if no controller was leading.
         let kept_until = after(self.now, if result.is_ok() { KEEP_SUCCEEDED } else { KEEP_FAILED });
         let ttl = kept_until.duration_since(job.finished.unwrap_or(self.now).min(self.now));
-        Ok(write::expire_job(self.running.job_ref(), ttl.as_secs()).into())
+        Ok(write::expire_job(self.running.job_ref(), ttl.as_secs(), job.result.is_none()).into())
     }
 
     /// A failure is first written to the node's OSUpgradeProgress, unless that has one already.

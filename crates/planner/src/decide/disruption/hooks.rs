@@ -8,8 +8,8 @@ use super::step_result::{StepResult, Transition};
 use crate::decide::write;
 use crate::rollout::names;
 use crate::snapshot::{
-    ClusterSnapshot, HookPoint, HookState, JobState, LockStep, Needs, NodeLock, OwedHooks,
-    RunningHook, TurnOutcome,
+    ClusterSnapshot, HookPoint, HookState, JobState, LockStep, Needs, NodeLock, NodeProgress,
+    OwedHooks, RunningHook, TurnOutcome,
 };
 
 /// First the lock, and then the Node's annotation, record what will be owed. Only then does a hook
@@ -32,7 +32,7 @@ pub(super) fn before_drain<'a>(
     if node.node.managed.lock.as_ref().is_none_or(|annotation| annotation.owed != lock.hooks.owed) {
         return Ok(Some(write::annotate_owed_hooks(node.fresh()?, lock).into()));
     }
-    let next = pending(lock, HookPoint::BeforeDrain, &hooks.before_drain, "", node.now).next();
+    let next = pending(lock, HookPoint::BeforeDrain, &hooks.before_drain, node.now).next();
     Ok(next.map(|running| begin(running, lock.hooks.clone())))
 }
 
@@ -44,21 +44,23 @@ pub(super) fn after_reboot<'a>(node: &LockedNode<'a>) -> Result<Option<StepResul
     if rollout.upgrade.undecodable.is_some() && lock.hooks.owed.is_some() {
         return Ok(Some(StepResult::waiting("its hooks are in a spec that cannot be read")));
     }
-    // A node that fell back does not run the new system.
-    if progress.phase() != Some(Phase::Completed) || progress.failure().is_some() {
-        return Ok(None);
-    }
-    let attempt = format!("{}/{}", progress.spec.target_version, progress.spec.retry_nonce);
     let hooks = &rollout.spec.hooks.after_reboot;
-    let Some(next) = pending(lock, HookPoint::AfterReboot, hooks, &attempt, node.now).next() else {
-        return Ok(None);
-    };
+    let next = pending(lock, HookPoint::AfterReboot, hooks, node.now).next();
+    let Some(next) = next.filter(|_| has_arrived(lock, progress)) else { return Ok(None) };
     node.fresh()?;
     Ok(Some(match lock.hooks.owed {
         Some(_) => begin(next, lock.hooks.clone()),
         // The hooks were added to the spec after this node's drain began.
         None => HookState { owed: Some(owed(lock, owner)), ..lock.hooks.clone() }.into(),
     }))
+}
+
+/// Whether the node's reboot ended on the new system. Its OSUpgradeProgress may have been given
+/// another target since, and then only its running version tells.
+pub(super) fn has_arrived(lock: &NodeLock, progress: &NodeProgress) -> bool {
+    let version = lock.hooks.owed.as_ref().and_then(|owed| owed.version.parse().ok());
+    let runs_it = version.is_some() && version == progress.current_version;
+    progress.failure().is_none() && (runs_it || progress.phase() == Some(Phase::Completed))
 }
 
 /// A node whose `afterReboot` hook has failed stays cordoned, since it may not be fit for pods. `None`
@@ -73,7 +75,8 @@ pub(super) fn hold_after_failure<'a>(
     if progress.phase() == Some(Phase::Completed) && progress.failure().is_none() {
         // It has been retried, and the hooks run again.
         node.fresh()?;
-        let state = HookState { failed_after_reboot: false, ..node.lock.hooks.clone() };
+        let retries = Some(node.lock.hooks.retries.unwrap_or_default() + 1);
+        let state = HookState { failed_after_reboot: false, retries, ..node.lock.hooks.clone() };
         return Ok(Some(state.into()));
     }
     let message = "it stays cordoned, since an afterReboot hook failed; change spec.retryNonce to \
@@ -98,7 +101,7 @@ pub(super) fn after_release<'a>(
 
 pub(super) fn next_after_release(lock: &NodeLock, now: Timestamp) -> Option<RunningHook> {
     let owed = &lock.hooks.owed.as_ref()?.after_release;
-    pending(lock, HookPoint::AfterRelease, owed, "", now).next()
+    pending(lock, HookPoint::AfterRelease, owed, now).next()
 }
 
 /// A lock that was lost and rebuilt does not know which `beforeDrain` hook was running. This finds
@@ -111,10 +114,10 @@ fn left_running(
     let is_due = !is_own_turn(lock) && lock.hooks.outcome.is_none();
     let upgrade = cluster.upgrades.get(&lock.upgrade).filter(|_| is_due);
     let hooks = upgrade.map_or(&[][..], |upgrade| &upgrade.spec.hooks.before_drain);
-    let found = Needs::all(pending(lock, HookPoint::BeforeDrain, hooks, "", now).map(|running| {
+    let found = Needs::all(pending(lock, HookPoint::BeforeDrain, hooks, now).map(|running| {
         let (state, _) = cluster.job(&running.job_ref(), now, now)?;
         let is_unread = matches!(state, JobState::Found(job) if !job.expires);
-        Ok(is_unread.then_some(RunningHook { is_created: true, ..running }))
+        Ok(is_unread.then_some(RunningHook { was_seen: true, ..running }))
     }))?;
     Ok(found.into_iter().flatten().next())
 }
@@ -132,7 +135,8 @@ fn is_own_turn(lock: &NodeLock) -> bool {
 fn owed(lock: &NodeLock, Owner { rollout, progress, .. }: Owner<'_>) -> OwedHooks {
     let own = &rollout.spec.hooks.after_release;
     let earlier = lock.hooks.owed.iter().flat_map(|owed| &owed.after_release);
-    let earlier = earlier.filter(|earlier| own.iter().all(|hook| hook.name != earlier.name));
+    let is_same = |a: &Hook, b: &Hook| (&a.name, &a.cron_job_ref) == (&b.name, &b.cron_job_ref);
+    let earlier = earlier.filter(|earlier| !own.iter().any(|hook| is_same(hook, earlier)));
     OwedHooks {
         turn: turn(lock),
         upgrade: lock.upgrade.clone(),
@@ -141,19 +145,19 @@ fn owed(lock: &NodeLock, Owner { rollout, progress, .. }: Owner<'_>) -> OwedHook
     }
 }
 
-/// Those of `hooks` that have not run in this turn and `attempt`, each as it would begin `now`.
+/// Those of `hooks` that have not run in this turn, each as it would begin `now`.
 fn pending(
     lock: &NodeLock,
     point: HookPoint,
     hooks: &[Hook],
-    attempt: &str,
     now: Timestamp,
 ) -> impl Iterator<Item = RunningHook> {
     let turn = lock.hooks.owed.as_ref().map_or("", |owed| &owed.turn);
-    let run = format!("{turn}/{point}/{attempt}");
+    let retries = lock.hooks.retries.filter(|_| point == HookPoint::AfterReboot);
     let all = hooks.iter().map(move |hook| {
+        let run = format!("{turn}/{point}/{}/{}", retries.unwrap_or_default(), hook.cron_job_ref);
         let job = names::job_name(&hook.name, &lock.node, &run);
-        RunningHook { point, hook: hook.clone(), job, since: now, is_created: false }
+        RunningHook { point, hook: hook.clone(), job, since: now, was_seen: false }
     });
     all.filter(|running| !lock.hooks.ended.contains(&running.job))
 }

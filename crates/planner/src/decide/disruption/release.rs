@@ -2,8 +2,6 @@
 //! is safe to interrupt: the agent is held again, the Node is uncordoned, the `afterRelease` hooks run,
 //! the Node loses the lock's annotation, and the lock is freed. With no hooks, the Node is written once.
 
-use osupgrade_api::Phase;
-
 use super::hooks;
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::{StepResult, Transition};
@@ -28,19 +26,31 @@ pub(super) fn step<'a>(node: &LockedNode<'a>) -> Result<StepResult<'a>, Needs> {
             let nonce = seen_nonce(node, progress).clone();
             write::remember(progress, ControllerState { nonce, ..progress.state.clone() }).into()
         }
+        _ if must_stay_cordoned(node) => node.goto(LockStep::PostBoot)?,
         _ if restore.is_needed() => restore.into(),
         _ => hooks::after_release(node.cluster, node.lock, outcome(node), node.now)?
             .unwrap_or_else(|| Transition::Unlock(fresh).into()),
     })
 }
 
+/// Whether the node was being taken away from a system that failed its hooks, and still runs that.
+fn must_stay_cordoned(node: &LockedNode<'_>) -> bool {
+    let hooks = &node.lock.hooks;
+    let is_cordoned = node.node.managed.unschedulable && hooks.outcome.is_none();
+    hooks.failed_after_reboot && is_cordoned && node.owner.is_some()
+}
+
 fn outcome(node: &LockedNode<'_>) -> TurnOutcome {
     match node.progress {
         _ if node.node.has_skip_label() && !node.node.is_ready() => TurnOutcome::WrittenOff,
         None => TurnOutcome::Unknown,
-        Some(progress) if progress.failure().is_some() => TurnOutcome::Failed,
-        Some(progress) if progress.phase() == Some(Phase::Completed) => TurnOutcome::Completed,
-        Some(_) => TurnOutcome::Withdrawn,
+        Some(progress) if hooks::has_arrived(node.lock, progress) => TurnOutcome::Completed,
+        Some(progress)
+            if progress.failure().is_none() && node.lock.step == LockStep::Withdrawing =>
+        {
+            TurnOutcome::Withdrawn
+        }
+        Some(_) => TurnOutcome::Failed,
     }
 }
 

@@ -30,7 +30,8 @@ pub(super) enum Transition<'a> {
     Goto(#[expect(dead_code, reason = "it only proves the read")] Fresh<'a>, LockStep),
     /// Fails the node. The next plan sees that its reboot is no longer wanted, and withdraws it.
     Fail(Fresh<'a>, &'a NodeProgress, ReasonAndMessage),
-    /// Stores how far the node's hooks have come.
+    /// Stores in the lock how far the node's hooks have come. After the reboot, that also starts the
+    /// step's `progressDeadline` again.
     Hooks(Box<HookState>),
     /// Stores when the Node was first found deleted.
     MarkDeleted(#[expect(dead_code, reason = "it only proves the read")] Gone<'a>),

@@ -52,8 +52,10 @@ impl Cluster {
         self.read_job(job);
     }
 
-    pub(super) fn expire_job(&mut self, name: JobRef, ttl_seconds: i64) {
-        self.jobs.stored.get_mut(&name).unwrap().expires = true;
+    pub(super) fn expire_job(&mut self, name: JobRef, ttl_seconds: i64, suspend: bool) {
+        let job = self.jobs.stored.get_mut(&name).unwrap();
+        assert_eq!(suspend, job.result.is_none(), "a Job that is given up on must be stopped");
+        job.expires = true;
         self.jobs.ttls.push(ttl_seconds);
         self.read_job(name);
     }

@@ -179,7 +179,9 @@ impl Cluster {
             }
             Action::PatchNode { name, fields, .. } => self.patch_node(&name, fields),
             Action::CreateJob(new) => self.create_job(new),
-            Action::ExpireJob { job, ttl_seconds } => self.expire_job(job, ttl_seconds),
+            Action::ExpireJob { job, ttl_seconds, suspend } => {
+                self.expire_job(job, ttl_seconds, suspend)
+            }
             Action::Evict { node, uid, .. } => self.evict(node, uid),
         }
     }
