@@ -64,7 +64,11 @@ pub(crate) fn run(all: bool, only: &[String]) -> Result<()> {
         }
         // The slow tests run what a release ships, which is also far faster under emulation.
         if let Some(release) = runner.time("release build", release_binaries) {
-            runner.run(slow.iter().map(|batch| test_step(batch, &release)).collect(), at_once);
+            let (alone, others): (Vec<_>, _) =
+                slow.iter().partition(|b| b.name == tiers::RUNS_ALONE);
+            for batches in [alone, others] {
+                runner.run(batches.into_iter().map(|b| test_step(b, &release)).collect(), at_once);
+            }
         }
     }
     runner.finish()

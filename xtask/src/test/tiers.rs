@@ -19,8 +19,7 @@ const OWN_STEPS: [(&str, &str); 4] = [
 ];
 
 /// The order of the steps that take minutes: the longest first, so that no core idles at the end.
-/// The chaos seeds go last. They fill every core by themselves, and would starve the VMs.
-const LONG_STEPS: [&str; 17] = [
+const LONG_STEPS: [&str; 16] = [
     "rollout",
     "agent",
     "boot",
@@ -37,8 +36,10 @@ const LONG_STEPS: [&str; 17] = [
     "cargo-install",
     "model-slow",
     "install-slow",
-    "chaos-slow",
 ];
+
+/// This step has the machine to itself. It fills every core, and would starve a VM beside it.
+pub(super) const RUNS_ALONE: &str = "chaos-slow";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
