@@ -901,15 +901,24 @@ spec:
                     x-kubernetes-list-type: map
                   gates:
                     description: >-
-                      Prometheus queries that must all pass before each node is taken out of service,
-                      on the way back to allowDowngradeTo as well. They need the controller's
-                      --prometheus-url.
+                      Prometheus queries, and expressions over objects, that must all pass before
+                      each node is taken out of service, on the way back to allowDowngradeTo as well.
                     items:
-                      description: A Prometheus query that must return something.
+                      description: "A condition for each node's turn: a Prometheus query, or an expression over objects."
                       properties:
+                        expression:
+                          description: >-
+                            A CEL expression that must be true for each of the objects. It sees one as
+                            `object`, and the Node whose turn it would be as `node`. One that cannot be evaluated
+                            blocks.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
                         for:
                           default: 0s
-                          description: For how long the result must have been non-empty.
+                          description: >-
+                            For how long the gate must have passed. For an expression this counts from when
+                            the controller first saw it true, and starts again under a new leader.
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
@@ -922,11 +931,132 @@ spec:
                           maxLength: 63
                           pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
                           type: string
+                        object:
+                          description: >-
+                            The objects that expression is about. If there is none, the gate blocks. The
+                            controller needs the right to read them, which the chart's gates.readRules gives.
+                          properties:
+                            apiVersion:
+                              description: As in the object's manifest, such as ceph.rook.io/v1.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            kind:
+                              description: As in the object's manifest, such as CephCluster. It may not be Secret.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The name of the one object.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              description: >-
+                                Where the objects are. A name needs it, if the kind has namespaces. Otherwise,
+                                absent means all namespaces.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            selector:
+                              description: The labels of the objects, as a label selector.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    description: A requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: no label can have this key; a key looks like site or example.com/site
+                                          rule: "!format.qualifiedName().validate(self).hasValue()"
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values, for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                                          type: string
+                                        maxItems: 1000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: >-
+                                        (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                    - message: >-
+                                        NotIn with an empty value would match nearly everything; is a variable unset?
+                                        For nodes without a label, use DoesNotExist
+                                      rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
+                                  maxItems: 64
+                                  nullable: true
+                                  type: array
+                                  x-kubernetes-validations:
+                                  - message: >-
+                                      an empty matchExpressions would match everything; give it a requirement, or
+                                      leave it out
+                                    rule: self.size() > 0
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    nullable: true
+                                    pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                                    type: string
+                                  description: Labels that must all be present, with these values.
+                                  maxProperties: 64
+                                  nullable: true
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: >-
+                                      an empty matchLabels would match everything; is a variable unset? Give it a
+                                      label, or leave it out
+                                    rule: self.size() > 0
+                                  - message: >-
+                                      a label in matchLabels has a blank value; is a variable unset? For a label
+                                      whose value is empty, write ''
+                                    rule: self.all(key, type(self[key]) == string)
+                                  - message: >-
+                                      matchLabels has a key that no label can have; a key looks like site or
+                                      example.com/site
+                                    rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
+                                rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                              - message: >-
+                                  an empty selector would match everything; is a variable unset? Give it a label,
+                                  or leave the selector out
+                                rule: dyn(self).size() > 0
+                          required:
+                          - apiVersion
+                          - kind
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give a name or a selector, not both
+                            rule: "!(has(self.name) && has(self.selector))"
                         promQL:
                           description: >-
-                            The query. It passes when its result is not empty, so write one that returns
-                            nothing when there is no data. One that cannot be evaluated, or is answered with
-                            warnings, blocks.
+                            A query for the controller's Prometheus. It passes when its result is not
+                            empty, so write one that returns nothing when there is no data. One that cannot be
+                            evaluated, or is answered with warnings, blocks.
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -938,8 +1068,12 @@ spec:
                           type: boolean
                       required:
                       - name
-                      - promQL
                       type: object
+                      x-kubernetes-validations:
+                      - message: a gate needs exactly one of promQL and object
+                        rule: has(self.promQL) != has(self.object)
+                      - message: object and expression go together
+                        rule: has(self.object) == has(self.expression)
                     maxItems: 16
                     type: array
                     x-kubernetes-list-map-keys:

@@ -25,10 +25,18 @@ proxy:
 # -- PEM certificates to trust for catalogs, images and the webhook, besides the public ones.
 caBundle: ""
 
+gates:
+  # -- What gates on objects may get and list, such as
+  # [{apiGroups: [ceph.rook.io], resources: [cephclusters]}].
+  readRules: []
+
 controller:
   replicas: 2
   # -- The Prometheus that rollout gates query.
   prometheusUrl: ""
+  # -- A Secret in this namespace for that Prometheus. It has the key token, or username and
+  # password, and may have headers, with a line such as "X-Scope-OrgID: edge" for each.
+  prometheusSecret: ""
   # -- A Secret in this namespace. The URL in its key "url" is told when a rollout starts, needs
   # approval, halts or completes.
   webhookSecret: ""

@@ -31,7 +31,13 @@ spec:
             - --webhook-secret={{ . }}
             {{- end }}
             {{- with .Values.controller.prometheusUrl }}
+            {{- if contains "@" . }}
+            {{- fail "controller.prometheusUrl has a user or a password, which anyone who may read the Deployment would see; put them into a Secret under the keys username and password, and name it in controller.prometheusSecret" }}
+            {{- end }}
             - {{ print "--prometheus-url=" . | quote }}
+            {{- with $.Values.controller.prometheusSecret }}
+            - {{ print "--prometheus-secret=" . | quote }}
+            {{- end }}
             {{- end }}
           securityContext:
             allowPrivilegeEscalation: false

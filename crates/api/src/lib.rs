@@ -38,8 +38,9 @@ pub use progress::{
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use upgrade::drain::{Drain, OnTimeout};
+pub use upgrade::gate::{Gate, GateObject};
 pub use upgrade::hooks::{CronJobRef, Hook, Hooks};
-pub use upgrade::rollout::{Day, Freeze, Gate, Group, Rollout, Window};
+pub use upgrade::rollout::{Day, Freeze, Group, Rollout, Window};
 pub use upgrade::status::{
     ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,
     HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase, VersionStatus,

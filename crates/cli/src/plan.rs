@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::api::{Patch, PatchParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_catalog::Version;
-use osupgrade_planner::Preview;
+use osupgrade_planner::{HookPreview, Preview};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Which};
@@ -89,6 +89,11 @@ fn page(preview: &Preview) -> Page {
     if preview.path.len() > 1 {
         page.text(format!("Path: {}", preview.path.join(" -> ")));
     }
+    for group in preview.groups.iter().filter(|group| !group.zones.is_empty()) {
+        let zones =
+            group.zones.iter().map(|zone| if zone.is_empty() { "(no label)" } else { zone });
+        page.text(format!("Zones of {}: {}", group.name, Vec::from_iter(zones).join(" -> ")));
+    }
     if let Some(why) = &preview.halted {
         page.line([Cell::new("Halted: ", BAD), Cell::plain(why)]);
     }
@@ -109,6 +114,18 @@ fn page(preview: &Preview) -> Page {
         })
     });
     page.table(["GROUP", "AT ONCE", "NODE", "VERSION", "STATE", "DRAIN BLOCKED BY"], rows);
+    let hooks = preview.hooks.iter().map(|HookPreview { when, hook }| {
+        [
+            Cell::plain(when),
+            Cell::plain(&hook.name),
+            Cell::plain(&hook.cron_job_ref),
+            Cell::plain(hook.timeout),
+        ]
+    });
+    page.table(["WHEN", "HOOK", "CRONJOB", "TIMEOUT"], hooks);
+    let gates =
+        preview.gates.iter().map(|gate| [&gate.name, gate.state, &gate.message].map(Cell::plain));
+    page.table(["GATE", "STATE", "DETAIL"], gates);
     let skipped = preview.skipped.iter().map(|node| [&node.name, &node.reason].map(Cell::plain));
     page.table(["SKIPPED", "REASON"], skipped);
     page

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use osupgrade_api::{Duration, OSUpgrade, OSUpgradeProgress};
-use osupgrade_observe::query::Prometheus;
+use osupgrade_observe::gate::Prometheus;
 use osupgrade_service::{Flags, Readiness, connect, require_crd, serve, shutdown_token};
 use prometheus_client::registry::Registry;
 use url::Url;
@@ -22,6 +22,11 @@ pub struct Options {
     /// The Prometheus that evaluates spec.rollout.gates, such as http://prometheus.monitoring:9090
     #[arg(long, value_name = "URL", value_parser = http_url)]
     prometheus_url: Option<Url>,
+
+    /// A Secret in the controller's namespace, with token, username and password, or headers for
+    /// Prometheus
+    #[arg(long, value_name = "NAME", requires = "prometheus_url")]
+    prometheus_secret: Option<String>,
 
     /// A Secret in --namespace. The URL in its key "url" is told when a rollout starts, needs
     /// approval, halts or completes
@@ -69,7 +74,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let webhook = options.webhook_secret.map(|secret| {
         Webhook::start(client.clone(), http.clone(), secret, metrics.webhook_failures.clone())
     });
-    let prometheus = Prometheus { url: options.prometheus_url, http };
+    let prometheus =
+        Prometheus { url: options.prometheus_url, secret: options.prometheus_secret, http };
     let context =
         Context { client, identity, own_node: options.node_name, prometheus, metrics, webhook };
 

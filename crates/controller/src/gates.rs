@@ -1,32 +1,63 @@
-//! Asks Prometheus in the background, so that a slow gate holds up no node and no other OSUpgrade.
+//! Evaluates gates in the background, so that a slow one holds up no node and no other OSUpgrade.
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use osupgrade_observe::query::Prometheus;
-use osupgrade_planner::snapshot::{ClusterSnapshot, GateAnswer, PromQuery};
+use kube::Client;
+use osupgrade_observe::gate::{ObjectGate, Prometheus};
+use osupgrade_planner::snapshot::{
+    ClusterSnapshot, GateAnswer, ObjectAnswer, ObjectQuery, PromQuery,
+};
 use tokio::task::{JoinError, JoinSet};
 
 /// The queries in flight end when this is dropped.
 pub(crate) struct Gates {
+    client: Client,
     prometheus: Prometheus,
-    in_flight: HashSet<PromQuery>,
-    tasks: JoinSet<(PromQuery, GateAnswer)>,
+    prometheus_in_flight: HashSet<PromQuery>,
+    objects_in_flight: HashSet<ObjectQuery>,
+    tasks: JoinSet<Answered>,
+}
+
+pub(crate) enum Answered {
+    Prometheus(PromQuery, GateAnswer),
+    Objects(ObjectQuery, ObjectAnswer),
 }
 
 impl Gates {
-    pub(crate) fn new(prometheus: Prometheus) -> Self {
-        Self { prometheus, in_flight: HashSet::new(), tasks: JoinSet::new() }
+    pub(crate) fn new(client: Client, prometheus: Prometheus) -> Self {
+        let (prometheus_in_flight, objects_in_flight, tasks) = Default::default();
+        Self { client, prometheus, prometheus_in_flight, objects_in_flight, tasks }
     }
 
     /// Does nothing if that query is already in flight.
-    pub(crate) fn ask(&mut self, query: &PromQuery) {
-        if self.in_flight.insert(query.clone()) {
-            let (prometheus, query) = (self.prometheus.clone(), query.clone());
+    pub(crate) fn ask_prometheus(&mut self, query: &PromQuery) {
+        if self.prometheus_in_flight.insert(query.clone()) {
+            let (client, prometheus) = (self.client.clone(), self.prometheus.clone());
+            let query = query.clone();
             self.tasks.spawn(async move {
                 let asked = Timestamp::now();
-                let passes = prometheus.holds(&query, asked).await;
-                (query, GateAnswer { asked, answered: Timestamp::now(), passes })
+                let passes = prometheus.holds(&client, &query, asked).await;
+                Answered::Prometheus(
+                    query,
+                    GateAnswer { asked, answered: Timestamp::now(), passes },
+                )
+            });
+        }
+    }
+
+    /// Does nothing if that query is already in flight, for whatever nodes.
+    pub(crate) fn ask_objects(
+        &mut self,
+        cluster: &ClusterSnapshot,
+        query: &ObjectQuery,
+        nodes: &[String],
+    ) {
+        if self.objects_in_flight.insert(query.clone()) {
+            let (client, query) = (self.client.clone(), query.clone());
+            let gate = ObjectGate::new(cluster, query.clone(), nodes);
+            self.tasks.spawn(async move {
+                Answered::Objects(query, gate.ask(&client, |error| error.to_string()).await)
             });
         }
     }
@@ -39,7 +70,7 @@ impl Gates {
     }
 
     /// Waits for the next answer, and returns what [`Self::store`] takes.
-    pub(crate) async fn next(&mut self) -> Result<(PromQuery, GateAnswer), JoinError> {
+    pub(crate) async fn next(&mut self) -> Result<Answered, JoinError> {
         match self.tasks.join_next().await {
             Some(ended) => ended,
             None => std::future::pending().await,
@@ -49,10 +80,17 @@ impl Gates {
     pub(crate) fn store(
         &mut self,
         cluster: &mut ClusterSnapshot,
-        ended: Result<(PromQuery, GateAnswer), JoinError>,
+        ended: Result<Answered, JoinError>,
     ) {
-        let (query, answer) = ended.unwrap_or_else(|e| std::panic::resume_unwind(e.into_panic()));
-        self.in_flight.remove(&query);
-        cluster.gates.insert(query, answer);
+        match ended.unwrap_or_else(|e| std::panic::resume_unwind(e.into_panic())) {
+            Answered::Prometheus(query, answer) => {
+                self.prometheus_in_flight.remove(&query);
+                cluster.gates.insert(query, answer);
+            }
+            Answered::Objects(query, answer) => {
+                self.objects_in_flight.remove(&query);
+                cluster.set_object_answer(query, answer);
+            }
+        }
     }
 }

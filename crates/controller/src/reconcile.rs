@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
-use osupgrade_observe::query::{self, Prometheus};
-use osupgrade_observe::{CONCURRENCY, Error};
+use osupgrade_observe::gate::Prometheus;
+use osupgrade_observe::{CONCURRENCY, Error, query};
 use osupgrade_planner::snapshot::{ClusterSnapshot, Query};
 use osupgrade_planner::status::{self, UpgradeReport};
 use osupgrade_planner::{Action, Plan, plan};
@@ -60,7 +60,7 @@ pub(crate) async fn lead(context: &Context) -> Infallible {
             ..ClusterSnapshot::default()
         },
         catalogs: Catalogs::new(client.clone(), prometheus.http.clone()),
-        gates: Gates::new(prometheus),
+        gates: Gates::new(client.clone(), prometheus),
         reporter: Reporter::new(Publisher::start(client, identity), metrics.clone(), webhook),
         retries: Retries::default(),
         next_resync: Instant::now(),
@@ -174,7 +174,10 @@ impl Leader<'_> {
             let mut queries = Vec::new();
             for need in &plan.needs {
                 match need {
-                    Query::PromQl(query) => self.gates.ask(query),
+                    Query::PromQl(query) => self.gates.ask_prometheus(query),
+                    Query::Objects { query, nodes } => {
+                        self.gates.ask_objects(&self.cluster, query, nodes)
+                    }
                     Query::Catalog(upgrade) => self.catalogs.ask(&self.cluster.upgrades[upgrade]),
                     _ if self.cluster.failed_queries.contains_key(need) => {}
                     _ => queries.push(need.clone()),

@@ -34,6 +34,7 @@ pub struct Client {
 
 pub(crate) struct Get<'a> {
     pub url: &'a Url,
+    /// Those that are marked as sensitive go only where `credentials` go.
     pub headers: HeaderMap,
     /// They are sent to the server of `url`, and to no other that it redirects to.
     pub credentials: Option<&'a Credentials>,
@@ -89,12 +90,15 @@ impl Client {
         let in_url = Credentials::take_from(&mut url);
         let given = get.credentials.or(in_url.as_ref());
         for _ in 0..=MAX_REDIRECTS {
-            let credentials = match given.filter(|_| same_server(get.url, &url)) {
+            let is_same_server = same_server(get.url, &url);
+            let headers = get.headers.iter().filter(|(_, v)| is_same_server || !v.is_sensitive());
+            let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+            let credentials = match given.filter(|_| is_same_server) {
                 None => keyring.find(&url)?,
                 given => given,
             };
             let proxy = self.proxies.choose(&url);
-            let response = self.send(&url, &get.headers, credentials).await;
+            let response = self.send(&url, headers, credentials).await;
             let response = response.map_err(|cause| cause.through(proxy))?;
             if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
                 return Ok(Reply {
@@ -127,11 +131,11 @@ impl Client {
     async fn send(
         &self,
         url: &Url,
-        headers: &HeaderMap,
+        headers: HeaderMap,
         credentials: Option<&Credentials>,
     ) -> Result<Response, Cause> {
         let mut request =
-            self.http.get(url.clone()).headers(headers.clone()).header(ACCEPT_ENCODING, "identity");
+            self.http.get(url.clone()).headers(headers).header(ACCEPT_ENCODING, "identity");
         if let Some(credentials) = credentials {
             request = credentials.apply(request);
         }

@@ -54,25 +54,40 @@ impl Client {
         .await
     }
 
-    /// The status and body of one GET, for an API that explains its errors in the body.
-    pub async fn answer(&self, url: &str, limit: usize) -> Result<(StatusCode, Vec<u8>), Error> {
+    /// The status and body of one GET, for an API that explains its errors in the body. Like the
+    /// credentials, a header that is marked as sensitive follows no redirect to another server.
+    pub async fn answer(
+        &self,
+        url: &str,
+        limit: usize,
+        credentials: Option<&Credentials>,
+        headers: HeaderMap,
+    ) -> Result<(StatusCode, Vec<u8>), Error> {
         self.in_time(url, async {
-            let reply =
-                self.ask(url, &DocumentRequest { limit, etag: None, credentials: None }).await?;
+            let reply = self.ask_with(url, credentials, headers).await?;
             Ok((reply.status(), self.body(reply.response, limit).await?))
         })
         .await
     }
 
     async fn ask(&self, url: &str, request: &DocumentRequest<'_>) -> Result<Reply, Cause> {
+        let known = request.etag.and_then(|etag| etag.parse().ok());
+        let headers = HeaderMap::from_iter(known.map(|etag| (IF_NONE_MATCH, etag)));
+        self.ask_with(url, request.credentials, headers).await
+    }
+
+    async fn ask_with(
+        &self,
+        url: &str,
+        credentials: Option<&Credentials>,
+        headers: HeaderMap,
+    ) -> Result<Reply, Cause> {
         let url = parse_url(url)?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Cause::Refused("expected an https:// or http:// URL".to_owned()));
         }
-        let known = request.etag.and_then(|etag| etag.parse().ok());
-        let headers = HeaderMap::from_iter(known.map(|etag| (IF_NONE_MATCH, etag)));
-        let get = Get { url: &url, headers, credentials: request.credentials, checksummed: false };
-        self.get(get, &self.keyring()?).await
+        self.get(Get { url: &url, headers, credentials, checksummed: false }, &self.keyring()?)
+            .await
     }
 
     /// A server that sends a byte now and then never counts as silent, so the whole has a limit.

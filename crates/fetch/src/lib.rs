@@ -22,4 +22,5 @@ pub use credentials::Credentials;
 pub use document::{Document, DocumentRequest};
 pub use download::{Download, Remote};
 pub use error::{Cause, Error, SettingsError};
+pub use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 pub use settings::Settings;

@@ -7,6 +7,7 @@
 mod catalog;
 pub mod decode;
 mod error;
+pub mod gate;
 pub mod object;
 mod preview;
 pub mod query;

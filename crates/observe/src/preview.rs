@@ -7,13 +7,14 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use osupgrade_api::OSUpgrade;
 use osupgrade_planner::Preview;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, PodList, Upgrade};
+use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, PodList, Query, Upgrade};
 use osupgrade_service::deadline;
 use serde::de::DeserializeOwned;
 
 use crate::catalog::CatalogReader;
 use crate::decode::PodObject;
 use crate::error::Error;
+use crate::gate::{ObjectGate, ObjectGateError};
 use crate::object::{self, Trimmed};
 use crate::query::{api_server_version, list_pdbs, locks};
 
@@ -29,7 +30,24 @@ pub async fn preview(client: &Client, upgrade: OSUpgrade) -> Result<Preview, Err
     let upgrade = cluster.upgrades.entry(name.clone()).or_insert(proposed);
     upgrade.catalog = CatalogReader::new(client.clone(), http, spec.catalog.clone()).read().await;
     (upgrade.spec, upgrade.undecodable) = (spec, None);
+    for query in osupgrade_planner::gate_queries(&cluster, &name, now) {
+        if let Query::Objects { query, nodes } = query {
+            let answer =
+                ObjectGate::new(&cluster, query.clone(), &nodes).ask(client, explain).await;
+            cluster.set_object_answer(query, answer);
+        }
+    }
     Ok(osupgrade_planner::preview(&cluster, &name, now))
+}
+
+/// The preview reads with its user's rights, which say nothing about the controller's.
+fn explain(error: ObjectGateError) -> String {
+    match error {
+        ObjectGateError::Forbidden { verb, resource, .. } => {
+            format!("you may not {verb} {resource}")
+        }
+        other => other.to_string(),
+    }
 }
 
 async fn read_all(client: &Client, now: Timestamp) -> Result<ClusterSnapshot, Error> {

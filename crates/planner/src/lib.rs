@@ -31,7 +31,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use decide::{Action, NewJob};
 use jiff::Timestamp;
-pub use preview::{GroupPreview, NodePreview, Preview, SkippedNode, preview};
+pub use preview::{
+    GatePreview, GroupPreview, HookPreview, NodePreview, Preview, SkippedNode, gate_queries,
+    preview,
+};
 pub use rollout::names::label_value;
 pub use rollout::{VERSION_BLOCKED, owners};
 

@@ -154,6 +154,15 @@ impl Bed {
         Output::of(command, "").await
     }
 
+    /// Installs the role that the chart makes of this value of `gates`.
+    pub async fn allow_gates(&self, gates: &serde_json::Value) {
+        let chart = tools::repository().join("charts/osupgrade").display().to_string();
+        let (value, only) =
+            (format!("--set-json=gates={gates}"), "--show-only=templates/gates.yaml");
+        let args = ["template", "osupgrade", &chart, "--namespace", crate::NAMESPACE, &value, only];
+        self.apply(self.helm(&args).await.success()).await;
+    }
+
     /// Every request of the controllers and agents so far, from the API server's audit log.
     pub fn calls(&self) -> Vec<Call> {
         self.cluster.calls(self.audit_offset)

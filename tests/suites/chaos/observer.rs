@@ -14,6 +14,8 @@ pub(crate) const ADMIN_LABEL: &str = "chaos/admin-cordon";
 pub(crate) const CANARY_LABEL: &str = "chaos/canary";
 /// A soak that ends only when the test shortens it, so that the observer needs no clock.
 pub(crate) const ENDLESS_SOAK: &str = "1h";
+/// The ConfigMap that the gate reads. It has a key for each node that the gate holds.
+pub(crate) const GATE: &str = "chaos-gate";
 
 #[derive(Default)]
 pub(crate) struct Observer {
@@ -32,6 +34,11 @@ pub(crate) struct Observer {
     /// The canaries in their soak, each with whether it has restarted or stopped being Ready.
     soaking: BTreeMap<String, bool>,
     hooks: HookObserver,
+    /// The nodes that the gate holds.
+    gated: BTreeSet<String>,
+    /// Those that it has held since before the upgrade was created. No answer can have been open for
+    /// them, however old it is, so the observer needs no clock.
+    always_gated: BTreeSet<String>,
     tally: Tally,
 }
 
@@ -124,6 +131,11 @@ impl Observer {
             "minions" => self.node(name, object)?,
             "osupgrade.dev/osupgradeprogresses" => self.progress(name, object)?,
             "osupgrade.dev/osupgrades" if !object.is_null() => self.upgrade(object)?,
+            "configmaps/osupgrade-system" if name == GATE => {
+                let keys = object["data"].as_object().into_iter().flat_map(|data| data.keys());
+                self.gated = keys.cloned().collect();
+                self.always_gated.retain(|node| self.gated.contains(node));
+            }
             "pods/default" => match object["spec"]["nodeName"].as_str() {
                 Some(node) => _ = self.pods.insert(key.clone(), node.into()),
                 None => _ = self.pods.remove(key),
@@ -166,6 +178,9 @@ impl Observer {
             upgrade["spec"]["rollout"]["maxUnavailable"].as_u64().ok_or("no maxUnavailable")?;
         self.soak_is_endless = upgrade["spec"]["rollout"]["groups"][0]["soak"] == ENDLESS_SOAK;
         self.hooks.are_used = !upgrade["spec"]["hooks"].is_null();
+        if upgrade["metadata"]["generation"] == 1 {
+            self.always_gated = self.gated.clone();
+        }
         let status = &upgrade["status"];
         require(status["phase"].is_null() || status["message"].is_string(), || {
             format!("Explained: {status}")
@@ -178,6 +193,9 @@ impl Observer {
         if !has_annotation(new, "claim") {
             self.locks.remove(name);
         } else if !has_annotation(&old, "claim") {
+            require(!self.always_gated.contains(name), || {
+                format!("Order: {name} was locked, though the gate has never been open for it")
+            })?;
             let pods =
                 self.pods.iter().filter(|(_, node)| *node == name).map(|(pod, _)| pod.clone());
             let lock = Lock {
@@ -362,8 +380,11 @@ fn the_observer_sees_what_it_is_there_for() {
     let released = || labelled(vec![node("a", &[])], CANARY_LABEL);
     let canary = labelled(taken("a"), CANARY_LABEL);
     let canary = [soak(ENDLESS_SOAK), canary, vec![progress("completed")], released()].concat();
+    let gate = (format!("configmaps/osupgrade-system/{GATE}"), json!({"data": {"a": "held"}}));
+    let created = with(vec![upgrade.clone()], ["metadata", "generation"], json!(1));
 
     for (writes, broken) in [
+        ([vec![gate], created, taken("a")].concat(), "the gate has never been open"),
         ([not_ready(taken("a")), not_ready(taken("b"))].concat(), "Budget: b makes"),
         ([etcd_down, control_plane, vec![progress("rebooting")]].concat(), "while etcd is down"),
         ([canary.clone(), taken("b")].concat(), "Order: b"),

@@ -5,18 +5,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_testbed::{
-    ApiProxy, Bed, Daemon, Fault, Machine, SAFE_TO_EVICT_ANNOTATION, Setup, UNREADY_ANNOTATION,
-    Verdict, catalog, cordoned, json, status, wait_for, wait_until,
+    ApiProxy, Bed, Daemon, Fault, Machine, NAMESPACE, SAFE_TO_EVICT_ANNOTATION, Setup,
+    UNREADY_ANNOTATION, Verdict, catalog, cordoned, json, status, wait_for, wait_until,
 };
 use serde_json::Value;
 
 use crate::hooks::HOOKS;
-use crate::observer::{ADMIN_LABEL, CANARY_LABEL, ENDLESS_SOAK, Observer};
+use crate::observer::{ADMIN_LABEL, CANARY_LABEL, ENDLESS_SOAK, GATE, Observer};
 
 const NODES: usize = 20;
 const CONTROL_PLANE: usize = 3;
@@ -74,6 +74,13 @@ impl Arena {
         }
         let mut rollout =
             json!({"maxUnavailable": 5, "maxFailures": "100%", "maxStagingFailures": "100%"});
+        rollout["gates"] = json!([{
+            "name": GATE,
+            "object": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": NAMESPACE, "name": GATE},
+            "expression": "object.data.all == 'open' && !(node.metadata.name in object.data)",
+        }]);
+        let workers = self.machines[CANARIES.end..].iter();
+        self.hold_at_gate(workers.filter(|_| rng.usize(..5) == 0).map(Machine::name)).await;
         let has_canaries = seed % 3 == 1;
         if has_canaries {
             rollout["groups"] = canary_group(ENDLESS_SOAK);
@@ -110,6 +117,7 @@ impl Arena {
         if has_canaries {
             self.end_soak(&mut rng).await;
         }
+        self.open_gate().await;
         self.finish(seed).await;
 
         let history = self.bed.cluster().history(self.observer.next_revision()).await;
@@ -159,11 +167,12 @@ impl Arena {
         // Whatever lasts is undone sooner than it is done again, so that the rollout moves on.
         if rng.usize(..4) == 0 {
             self.calm_controllers();
+            self.set_gate("open").await;
             self.edit(json!({"paused": false})).await;
         }
         let machine = &self.machines[rng.usize(..NODES)];
         let (controller, proxy) = &self.controllers[rng.usize(..2)];
-        match rng.usize(..43) {
+        match rng.usize(..44) {
             0..4 => controller.restart(),
             4..7 => controller.freeze(),
             7..10 => proxy.freeze_watches(true),
@@ -184,6 +193,7 @@ impl Arena {
             36..39 => self.edit(json!({"retryNonce": rng.u32(..).to_string()})).await,
             39 => self.set_etcd_ready(rng.usize(..CONTROL_PLANE), false).await,
             40..42 => self.heal_etcd().await,
+            42 => self.set_gate("closed").await,
             _ => {
                 self.release += 1;
                 let inline = catalog([self.bed.publish(&self.version()).entry()]);
@@ -199,6 +209,34 @@ impl Arena {
             self.bed.try_patch::<OSUpgrade>("fleet", patch.clone()).await.ok()
         })
         .await;
+    }
+
+    /// Makes the gate closed for these nodes, and open for all others.
+    async fn hold_at_gate(&self, nodes: impl Iterator<Item = &str>) {
+        let mut data = json!({"all": "open"});
+        nodes.for_each(|node| data[node] = json!("held"));
+        let metadata = json!({"name": GATE, "namespace": NAMESPACE});
+        let gate =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        self.bed.apply(gate).await;
+    }
+
+    /// Closes the gate for all nodes, or undoes that.
+    async fn set_gate(&self, state: &str) {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.bed.client(), NAMESPACE);
+        let (params, patch) =
+            (PatchParams::default(), Patch::Merge(json!({"data": {"all": state}})));
+        wait_for("the gate's change", async || maps.patch(GATE, &params, &patch).await.ok()).await;
+    }
+
+    /// Lets the held nodes go only once the rollout has nothing else left to do.
+    async fn open_gate(&self) {
+        self.await_status(|status| {
+            ["Completed", "Halted"].iter().any(|phase| status["phase"] == *phase)
+                || status["message"].as_str().is_some_and(|m| m.starts_with("gate "))
+        })
+        .await;
+        self.hold_at_gate(std::iter::empty()).await;
     }
 
     async fn set_etcd_ready(&self, node: usize, ready: bool) {
@@ -268,6 +306,7 @@ impl Arena {
             .for_each(ApiProxy::restore);
         self.machines.iter().for_each(|machine| machine.set_node_ready(true));
         self.heal_etcd().await;
+        self.set_gate("open").await;
         self.edit(json!({"paused": false, "rollout": {"maxUnavailable": 8}})).await;
         wait_until("the admin's cordons to go", async || {
             let signed = kube::api::ListParams::default().labels(ADMIN_LABEL);

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod connection;
+mod examples;
 mod plan;
 mod rollout;
 mod safety;

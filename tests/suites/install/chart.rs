@@ -19,6 +19,7 @@ pub(crate) fn every_option() -> Value {
     let (mut controller, mut agent) = (extras.clone(), extras);
     controller["prometheusUrl"] = json!("http://prometheus.monitoring:9090");
     controller["webhookSecret"] = json!("chat");
+    controller["prometheusSecret"] = json!("prometheus");
     agent["credentialsSecret"] = json!("image-server");
     agent["config"] = json!({"download": {"maxBytesPerSecond": 10_000_000}});
     json!({
@@ -27,6 +28,7 @@ pub(crate) fn every_option() -> Value {
         "proxy": {"https": "http://proxy.example.com:3128", "noProxy": [".example.com"]},
         "caBundle": CERTIFICATE,
         "hooks": {"namespaces": ["default"]},
+        "gates": {"readRules": [{"apiGroups": ["ceph.rook.io"], "resources": ["cephclusters"]}]},
         "controller": controller,
         "agent": agent,
     })
@@ -158,4 +160,27 @@ async fn the_agents_port_is_on_loopback_unless_it_is_to_be_scraped() {
             anywhere
         );
     }
+}
+
+#[tokio::test]
+async fn gates_get_no_secret_and_no_password_goes_into_the_deployment() {
+    let rule = |rule| json!({"gates": {"readRules": [rule]}});
+    let url = json!({"controller": {"prometheusUrl": "https://me:hunter2@prometheus.example.com"}});
+    for (values, expected) in [
+        (url, "name it in controller.prometheusSecret"),
+        (rule(json!({"apiGroups": [""], "resources": ["secrets"]})), "read every Secret"),
+        (rule(json!({"apiGroups": ["*"], "resources": ["*"]})), "read every Secret"),
+        (rule(json!({"apiGroups": [""], "resources": ["nodes/proxy"]})), "resources"),
+        (rule(json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]})), "verbs"),
+    ] {
+        let message = helm(&["template", "osupgrade"], &values).await.failure();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+    let objects = render(every_option()).await;
+    assert_eq!(
+        find(&objects, "ClusterRole", "osupgrade-gates")["rules"][0]["verbs"],
+        json!(["get", "list"])
+    );
+    let controller = find(&objects, "Deployment", "osupgrade-controller").to_string();
+    assert!(controller.contains("--prometheus-secret=prometheus"), "{controller}");
 }

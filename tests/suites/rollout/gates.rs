@@ -1,6 +1,7 @@
 //! Gates, against a real Prometheus.
 
-use osupgrade_testbed::{Bed, Prometheus, json, tools};
+use axum::http::{Request, Response};
+use osupgrade_testbed::{Bed, NAMESPACE, Prometheus, http, json, tools};
 use serde_json::Value;
 
 use crate::witness::{message, verdict};
@@ -59,7 +60,7 @@ async fn a_gate_with_no_prometheus_blocks_and_says_so() {
 
 #[tokio::test]
 async fn the_manuals_gate_on_alerts_needs_data_for_all_of_its_time() {
-    let manual = std::fs::read_to_string(tools::repository().join("docs/rollouts.md")).unwrap();
+    let manual = std::fs::read_to_string(tools::repository().join("docs/gates.md")).unwrap();
     let query = manual.split_once("promQL: '").unwrap().1.split_once('\'').unwrap().0;
     let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
     let [_node] = bed.machines().await;
@@ -71,4 +72,40 @@ async fn the_manuals_gate_on_alerts_needs_data_for_all_of_its_time() {
 
     bed.patch_upgrade("fleet", gate(query, "0s")).await;
     bed.wait_for_phase("fleet", "Completed").await;
+}
+
+#[tokio::test]
+async fn prometheus_gets_the_token_and_the_tenant_from_a_secret() {
+    let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
+    let behind = prometheus.url();
+    // As Mimir's gateway does, this one passes on only what has both.
+    let (gateway, _task) = http::serve(move |request: Request<_>| {
+        let has = |name, value| request.headers().get(name).is_some_and(|found| found == value);
+        let is_allowed = has("authorization", "Bearer hunter2") && has("x-scope-orgid", "edge");
+        let url = format!("{behind}{}", request.uri());
+        async move {
+            match is_allowed {
+                true => Some(Response::new(http::get(&url).await.ok()?.into())),
+                false => Response::builder().status(401).body("who?".into()).ok(),
+            }
+        }
+    })
+    .await;
+    let secret = |headers: &str| {
+        let metadata = json!({"name": "mimir", "namespace": NAMESPACE});
+        let keys = json!({"token": "hunter2\n", "headers": headers});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys})
+    };
+    bed.apply(secret("X-Scope-OrgID: other\n")).await;
+    let [_node] = bed.machines().await;
+    let url = format!("--prometheus-url=http://{gateway}");
+    let controller = bed.controller().args(&[&url, "--prometheus-secret=mimir"]).start().await;
+
+    bed.upgrade("fleet", &bed.publish("v2.0.0"), gate("vector(1)", "0s")).await;
+    bed.wait_for_message("fleet", "answered 401 Unauthorized to what the Secret mimir has").await;
+
+    bed.apply(secret("X-Scope-OrgID: edge\n")).await;
+    bed.patch_upgrade("fleet", gate("vector(2)", "0s")).await;
+    bed.wait_for_phase("fleet", "Completed").await;
+    assert!(!controller.logs().contains("hunter2"));
 }

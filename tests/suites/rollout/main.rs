@@ -10,6 +10,7 @@ mod groups;
 mod hooks;
 mod lifecycle;
 mod membership;
+mod object_gates;
 mod restores;
 mod schedule;
 mod settling;

@@ -1,6 +1,7 @@
 //! The OSUpgrade kind.
 
 pub(crate) mod drain;
+pub(crate) mod gate;
 pub(crate) mod hooks;
 pub(crate) mod rollout;
 pub(crate) mod status;

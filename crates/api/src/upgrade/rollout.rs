@@ -5,7 +5,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crd::NAME_PATTERN;
-use crate::{Amount, Duration, LabelSelector};
+use crate::{Amount, Duration, Gate, LabelSelector};
 
 /// How many nodes go at a time, in which order, when, and what halts the rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,8 +60,8 @@ pub struct Rollout {
         "message": "each group needs a name of its own",
     }]))]
     pub groups: Vec<Group>,
-    /// Prometheus queries that must all pass before each node is taken out of service, on the way
-    /// back to allowDowngradeTo as well. They need the controller's --prometheus-url.
+    /// Prometheus queries, and expressions over objects, that must all pass before each node is
+    /// taken out of service, on the way back to allowDowngradeTo as well.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -211,26 +211,6 @@ pub struct Group {
     /// Reboot no node of this group until spec.approvals names the target version for it.
     #[serde(default)]
     pub require_approval: bool,
-}
-
-/// A Prometheus query that must return something.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Gate {
-    /// What the status calls it.
-    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
-    pub name: String,
-    /// The query. It passes when its result is not empty, so write one that returns nothing
-    /// when there is no data. One that cannot be evaluated, or is answered with warnings, blocks.
-    #[serde(rename = "promQL")]
-    #[schemars(length(min = 1, max = 4096))]
-    pub prom_ql: String,
-    /// For how long the result must have been non-empty.
-    #[serde(default, rename = "for")]
-    pub for_: Duration,
-    /// Let nodes that go back to allowDowngradeTo pass this gate. Set it on a gate that the bad
-    /// release itself would close, such as one on alerts.
-    #[serde(default, rename = "skipOnRollback")]
-    pub skip_on_rollback: bool,
 }
 
 #[cfg(test)]

@@ -77,8 +77,31 @@ async fn a_document_is_sent_again_only_when_its_etag_differs() {
 #[tokio::test]
 async fn an_answer_has_the_body_of_an_error_too() {
     let router = Router::new().fallback(async || (StatusCode::BAD_REQUEST, "parse error"));
-    let answer = anonymous().answer(&format!("http://{}/", serve(router).await), 100).await;
+    let url = format!("http://{}/", serve(router).await);
+    let answer = anonymous().answer(&url, 100, None, HeaderMap::new()).await;
     assert_eq!(answer.unwrap(), (StatusCode::BAD_REQUEST, b"parse error".to_vec()));
+}
+
+#[tokio::test]
+async fn credentials_and_sensitive_headers_follow_a_redirect_only_on_the_same_server() {
+    let echo = Router::new().fallback(async |headers: HeaderMap| {
+        format!("{:?}", ["authorization", "x-scope-orgid"].map(|name| headers.get(name)))
+    });
+    let other = format!("http://{}/", serve(echo.clone()).await);
+    let redirect = |to: String| axum::routing::get(async move || axum::response::Redirect::to(&to));
+    let first = echo.route("/here", redirect("/".into())).route("/away", redirect(other));
+    let first = serve(first).await;
+    let mut tenant = osupgrade_fetch::HeaderValue::from_static("edge");
+    tenant.set_sensitive(true);
+    let headers = HeaderMap::from_iter([("x-scope-orgid".parse().unwrap(), tenant)]);
+    let token = osupgrade_fetch::Credentials::Bearer("t".into());
+
+    for (path, seen) in [("here", r#"[Some("Bearer t"), Some("edge")]"#), ("away", "[None, None]")]
+    {
+        let url = format!("http://{first}/{path}");
+        let (_, body) = anonymous().answer(&url, 100, Some(&token), headers.clone()).await.unwrap();
+        assert_eq!(String::from_utf8(body).unwrap(), seen);
+    }
 }
 
 #[tokio::test]

@@ -2,11 +2,12 @@
 
 use super::choose::{Nodes, NotNow, choose};
 use super::decisions::Decisions;
-use super::{gates, hook_templates, node_fields};
+use super::gates::Gates;
+use super::{hook_templates, node_fields};
 use crate::rollout::{
     Blocker, Budget, KubeletVersions, NodeState, RolloutNode, RolloutState, order, waiting,
 };
-use crate::snapshot::{DisruptionLocks, Health, HookState, LockStep, Needs, NodeLock};
+use crate::snapshot::{DisruptionLocks, Health, HookState, LockStep, NodeLock};
 
 /// Locks as many nodes as may go now, or records why none may.
 pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) {
@@ -28,8 +29,10 @@ pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutStat
 /// The conditions of a node's turn, cheapest first.
 fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Result<(), NotNow> {
     let Some(group) = order::current_group(rollout)? else { return Ok(()) };
+    let gates = Gates::of(decisions.cluster, rollout, decisions.now);
+    gates.keep_sampling(decisions);
     let budget = remaining_budget(decisions, rollout);
-    let nodes = candidates(decisions, rollout, &budget, group)?;
+    let nodes = candidates(decisions, rollout, &budget, &gates, group)?;
     if nodes.is_empty() {
         let blocker = waiting::of_group(decisions.cluster, rollout, group);
         return blocker.map_or(Ok(()), |blocker| Err(blocker.into()));
@@ -38,10 +41,15 @@ fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Re
         decisions.recheck_at(until);
         return Err(blocker.into());
     }
-    let nodes = without_closed_gates(decisions, rollout, nodes)?;
+    let nodes = gates.without_closed(decisions, nodes)?;
     hook_templates::require_all(decisions, rollout)?;
     let nodes = choose(decisions, rollout, budget, nodes)?;
-    let nodes = with_open_gates(decisions, rollout, nodes)?;
+    // A pass lasts only seconds, so the gates are asked last, when nothing else holds a node.
+    let (nodes, needs) = gates.just_passed(nodes);
+    if nodes.is_empty() {
+        return Err(needs.into());
+    }
+    decisions.need(needs);
     // The publisher may have blocked the target since the catalog was last read.
     rollout.upgrade.require_recent_catalog(None, decisions.now)?;
     lock_all(decisions, rollout, nodes);
@@ -64,6 +72,7 @@ fn candidates<'a>(
     decisions: &Decisions<'a>,
     rollout: &'a RolloutState<'a>,
     budget: &Budget<'a>,
+    gates: &Gates<'a>,
     group: usize,
 ) -> Result<Nodes<'a>, Blocker> {
     let (cluster, now) = (decisions.cluster, decisions.now);
@@ -74,12 +83,14 @@ fn candidates<'a>(
         _ => versions.blocker(node.node, rollout.path.image(node.node)?),
     };
     let queue = order::queue(cluster, rollout, group);
+    // The controller's own node goes last, but does not wait for a node that a gate holds.
+    let unheld: Vec<_> = queue.iter().copied().filter(|node| !gates.is_closed_for(node)).collect();
     let staged = queue.iter().copied().filter(|node| {
         node.state == NodeState::Staged
             && node.may_be_moved()
             && may_be_locked(decisions, node)
             && !budget.outages.owes_hooks_for(node.name())
-            && !order::yields_to_others(cluster, rollout, node, &queue, now)
+            && !order::yields_to_others(cluster, rollout, node, &unheld, now)
     });
     let (mut candidates, mut first_blocker) = (Vec::new(), None);
     for node in staged {
@@ -99,43 +110,6 @@ fn may_be_locked(decisions: &Decisions<'_>, node: &RolloutNode<'_>) -> bool {
     decisions.cluster.locks.by_node.get(uid) == node.lock
         && decisions.locks.get(uid) == node.lock
         && node.lock.is_none_or(|lock| lock.hooks.running.is_none())
-}
-
-/// Leaves out the nodes that a gate is known to hold. Which gates count depends on where a node is going.
-fn without_closed_gates<'a>(
-    decisions: &mut Decisions<'a>,
-    rollout: &RolloutState<'a>,
-    mut nodes: Nodes<'a>,
-) -> Result<Nodes<'a>, Blocker> {
-    let mut first_blocker = None;
-    for scope in gates::Scope::ALL {
-        let is_in_scope = |node: &&RolloutNode<'_>| gates::Scope::of(rollout, node) == scope;
-        let check = gates::check(decisions.cluster, scope.gates(rollout), decisions.now);
-        if check.blocker.is_some() && nodes.iter().any(is_in_scope) {
-            nodes.retain(|node| !is_in_scope(node));
-            first_blocker = first_blocker.or(check.blocker);
-            check.recheck.into_iter().for_each(|at| decisions.recheck_at(at));
-            decisions.need(check.needs);
-        }
-    }
-    first_blocker.filter(|_| nodes.is_empty()).map_or(Ok(nodes), Err)
-}
-
-/// Keeps the nodes whose gates have all just passed. A pass lasts only seconds, so the gates are
-/// asked last, when nothing else holds a node.
-fn with_open_gates<'a>(
-    decisions: &mut Decisions<'a>,
-    rollout: &RolloutState<'a>,
-    mut nodes: Nodes<'a>,
-) -> Result<Nodes<'a>, Needs> {
-    nodes.retain(|node| {
-        let gates = gates::Scope::of(rollout, node).gates(rollout);
-        let check = gates::check(decisions.cluster, gates, decisions.now);
-        let is_open = check.is_open();
-        decisions.need(check.needs);
-        is_open
-    });
-    if nodes.is_empty() { Err(Needs::default()) } else { Ok(nodes) }
 }
 
 /// This needs no fresh read: a lock by itself disturbs nothing, and the cordon checks the budget again.

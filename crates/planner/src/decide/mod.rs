@@ -7,7 +7,7 @@ mod choose;
 mod cleanup;
 mod decisions;
 mod disruption;
-mod gates;
+pub(crate) mod gates;
 mod hook_templates;
 mod image_urls;
 mod node_fields;

@@ -132,6 +132,18 @@ pub(crate) enum Blocker {
         name: String,
         span: Duration,
     },
+    /// A gate's expression is false for this object.
+    GateFalse {
+        name: String,
+        node: String,
+        object: String,
+    },
+    /// A gate's expression is true, but has not been for all of its `for`.
+    GateTooRecent {
+        name: String,
+        node: String,
+        span: Duration,
+    },
     GateError {
         name: String,
         error: String,
@@ -194,7 +206,7 @@ impl Blocker {
             Self::ControlPlane { .. } | Self::ControlPlanePod { .. } => "ControlPlaneUnavailable",
             Self::Topology { .. } => "OtherDomainDisrupted",
             Self::Skew { .. } | Self::AheadOfApiServer { .. } => "VersionSkew",
-            Self::Gate { .. } => "GateClosed",
+            Self::Gate { .. } | Self::GateFalse { .. } | Self::GateTooRecent { .. } => "GateClosed",
             Self::GateError { .. } => "GateUnknown",
         }
     }
@@ -323,6 +335,15 @@ impl fmt::Display for Blocker {
             }
             Self::Gate { name, span } => {
                 write!(f, "gate {name} is closed: its query has not held for {span}")
+            }
+            Self::GateFalse { name, node, object } => {
+                write!(f, "gate {name} is closed for {node}: its expression is false for {object}")
+            }
+            Self::GateTooRecent { name, node, span } => {
+                write!(
+                    f,
+                    "gate {name} is closed for {node}: its expression has not held for {span}"
+                )
             }
             Self::GateError { name, error } => {
                 write!(f, "gate {name} cannot be evaluated: {error}")

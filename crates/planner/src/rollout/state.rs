@@ -8,7 +8,7 @@ use super::node::{self, RolloutNode};
 use super::node_state::NodeState;
 use super::path::UpgradePath;
 use super::target::Target;
-use crate::snapshot::{Node, Upgrade};
+use crate::snapshot::{LockStep, Node, NodeLock, Upgrade};
 
 /// One OSUpgrade and its nodes, at one instant.
 pub(crate) struct RolloutState<'a> {
@@ -38,6 +38,15 @@ impl<'a> RolloutState<'a> {
 
     pub(crate) fn nodes_of(&self, group: usize) -> impl Iterator<Item = &RolloutNode<'a>> + Clone {
         self.nodes.iter().filter(move |node| node.group == group)
+    }
+
+    /// The nodes that a gate may yet hold: those whose turn is to come, and those that are locked and
+    /// still in service.
+    pub(crate) fn nodes_before_cordon(&self) -> impl Iterator<Item = &RolloutNode<'a>> {
+        let is_serving = |lock: &NodeLock| lock.step == LockStep::Locked;
+        self.nodes
+            .iter()
+            .filter(move |node| node.awaits_turn() || node.lock.is_some_and(is_serving))
     }
 
     /// Whether the node's OSUpgradeProgress may yet be written from the catalog's entry, or its agent

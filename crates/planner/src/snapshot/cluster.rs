@@ -8,6 +8,7 @@ use osupgrade_catalog::KubernetesVersion;
 use super::hooks::{CronJobAnswer, JobAnswer, JobRef, JobState};
 use super::locks::DisruptionLocks;
 use super::node::Node;
+use super::object_gate::{ObjectGateState, ObjectQuery};
 use super::pod::{Eviction, Pdb, Pod, PodList};
 use super::progress::NodeProgress;
 use super::query::{Attachments, GateAnswer, ImageUrls, Needs, PromQuery, Query};
@@ -51,6 +52,7 @@ pub struct ClusterSnapshot {
     pub gates: BTreeMap<PromQuery, GateAnswer>,
     pub cron_jobs: BTreeMap<CronJobRef, CronJobAnswer>,
     pub jobs: BTreeMap<JobRef, JobAnswer>,
+    pub object_gates: BTreeMap<ObjectQuery, ObjectGateState>,
     pub api_server: Option<KubernetesVersion>,
     /// When `api_server` was read.
     pub api_server_read: Timestamp,
@@ -80,6 +82,7 @@ impl ClusterSnapshot {
         self.gates.retain(|_, answer| now < after(answer.answered, KEEP_ANSWERS));
         self.cron_jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
         self.jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
+        self.object_gates.retain(|_, last| now < after(last.answer.answered, KEEP_ANSWERS));
         let locked: BTreeSet<_> = self.locks.by_node.values().map(|lock| &lock.node).collect();
         self.evictions.retain(|_, eviction| locked.contains(&eviction.node));
     }

@@ -5,6 +5,7 @@ mod fresh;
 mod hooks;
 mod locks;
 mod node;
+mod object_gate;
 mod pod;
 mod progress;
 mod query;
@@ -21,6 +22,7 @@ pub use hooks::{
 };
 pub use locks::{DisruptionLocks, LockStep, NodeLock};
 pub use node::{DisruptionProtection, Health, LockAnnotation, ManagedNodeFields, Node};
+pub use object_gate::{ObjectAnswer, ObjectGateState, ObjectQuery, Verdict, Verdicts};
 pub use pod::{Eviction, Pdb, Pod, PodKind, PodList, PodOwner, Workload};
 pub use progress::{AgentReport, ControllerState, NodeProgress, ReadyPod, SoakBaseline, Unlocked};
 pub(crate) use query::Needs;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use osupgrade_api::{CronJobRef, Duration};
+use osupgrade_api::{CronJobRef, Duration, Gate};
 
 use super::hooks::JobRef;
+use super::object_gate::ObjectQuery;
 
 /// One thing to find out. Each variant names the field of the snapshot that gets the answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,6 +34,9 @@ pub enum Query {
     Catalog(String),
     /// `gates`: ask Prometheus. The answer comes in the background, to a later plan.
     PromQl(PromQuery),
+    /// `object_gates`: read a gate's objects, and evaluate its expression for each of these nodes. The
+    /// answer comes in the background too.
+    Objects { query: ObjectQuery, nodes: Vec<String> },
 }
 
 /// Asks whether `promql` has returned something all through the last `span`.
@@ -40,6 +44,12 @@ pub enum Query {
 pub struct PromQuery {
     pub promql: String,
     pub span: Duration,
+}
+
+impl PromQuery {
+    pub(crate) fn of(gate: &Gate) -> Self {
+        Self { promql: gate.prom_ql.clone(), span: gate.for_ }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

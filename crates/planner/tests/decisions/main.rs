@@ -17,6 +17,7 @@ mod groups;
 mod hooks;
 mod membership;
 mod notifications;
+mod object_gates;
 mod pace;
 mod pod_data;
 mod restores;

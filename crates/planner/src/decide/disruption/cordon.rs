@@ -2,7 +2,8 @@
 
 use super::locked_node::{LockedNode, Owner};
 use super::step_result::StepResult;
-use crate::decide::{gates, node_fields, write};
+use crate::decide::gates::Gates;
+use crate::decide::{node_fields, write};
 use crate::snapshot::{LockStep, Needs};
 
 pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
@@ -14,13 +15,13 @@ pub(super) fn is_done(node: &LockedNode<'_>) -> bool {
 /// taken, and the gates, since the read-back may have taken minutes. The write itself waits until
 /// the watch has shown that the cache is current.
 pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepResult<'a>, Needs> {
-    let gates = gates::Scope::of(owner.rollout, owner.node).gates(owner.rollout);
-    let gates = gates::check(node.cluster, gates, node.now);
-    if owner.rollout.budget.check(owner.node).is_err() || gates.blocker.is_some() {
+    let gates = Gates::of(node.cluster, owner.rollout, node.now);
+    if owner.rollout.budget.check(owner.node).is_err() || gates.is_closed_for(owner.node) {
         return node.goto(LockStep::Withdrawing);
     }
-    if !gates.is_open() {
-        return Err(gates.needs);
+    let (passed, needs) = gates.just_passed(vec![owner.node]);
+    if passed.is_empty() {
+        return Err(needs);
     }
     let Some(seen) = node.cluster.seen(node.lock) else { return Ok(StepResult::default()) };
     Ok(write::cordon(node.cluster, node.fresh()?, seen).into())

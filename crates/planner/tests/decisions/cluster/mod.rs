@@ -13,7 +13,7 @@ use osupgrade_api::{LabelSelector, OSUpgradeStatus, Phase, UpgradePhase, conditi
 use osupgrade_catalog::{Catalog, KubernetesVersion};
 use osupgrade_planner::snapshot::{
     Attachment, CatalogRead, CatalogState, ClusterSnapshot, Health, ImageUrls, ManagedNodeFields,
-    Node, NodeProgress, Pdb, Pod, PodKind, PodOwner, PromQuery, Query, ReasonAndMessage, Upgrade,
+    Node, NodeProgress, Pdb, Pod, PodKind, PodOwner, Query, ReasonAndMessage, Upgrade, Verdict,
 };
 use osupgrade_planner::status::notifications::Notification;
 use osupgrade_planner::{Preview, preview};
@@ -50,6 +50,8 @@ pub(crate) struct Cluster {
     pub(crate) failing_queries: Vec<Query>,
     /// What Prometheus answers to each query. It never answers any other.
     pub(crate) prometheus: BTreeMap<&'static str, Result<bool, String>>,
+    /// What each expression of a gate on objects says of a node. Any other is never answered.
+    pub(crate) expressions: BTreeMap<&'static str, fn(&str) -> Verdict>,
 
     /// Each node that began a reboot, in order.
     pub(crate) reboots: Vec<String>,
@@ -57,14 +59,14 @@ pub(crate) struct Cluster {
     pub(crate) cordons: Vec<String>,
     /// Each pod that was evicted, in order.
     pub(crate) evicted: Vec<String>,
-    /// Each query that Prometheus was asked, in order.
+    /// Each query or expression of a gate that was answered, in order.
     pub(crate) asked: Vec<String>,
     /// What a webhook was told, in order.
     pub(crate) notifications: Vec<Notification>,
     /// When the last plan wanted the next one.
     pub(crate) recheck: Option<Timestamp>,
 
-    unanswered: BTreeSet<PromQuery>,
+    unanswered: BTreeSet<Query>,
     uids: u32,
 }
 

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use osupgrade_api::{LabelSelector, label};
 use osupgrade_planner::snapshot::{
     Attachments, CatalogRead, CronJobAnswer, DisruptionLocks, Eviction, GateAnswer,
-    ManagedNodeFields, NodeProgress, Pod, Query,
+    ManagedNodeFields, NodeProgress, ObjectAnswer, Pod, Query,
 };
 use osupgrade_planner::status::notifications;
 use osupgrade_planner::{Action, Plan, plan};
@@ -89,8 +89,8 @@ impl Cluster {
                 upgrade.catalog = self.served_catalog.clone().unwrap();
                 upgrade.catalog_read = Some(CatalogRead { started: self.now, ended: self.now });
             }
-            Query::PromQl(query) => {
-                self.unanswered.insert(query);
+            gate @ (Query::PromQl(_) | Query::Objects { .. }) => {
+                self.unanswered.insert(gate);
                 return false;
             }
         }
@@ -103,18 +103,22 @@ impl Cluster {
     }
 
     fn answer_gates(&mut self) -> bool {
-        let mut answered = false;
+        let (asked, answered, before) = (self.now, self.now, self.asked.len());
         for query in std::mem::take(&mut self.unanswered) {
-            let Some(passes) = self.prometheus.get(query.promql.as_str()).cloned() else {
-                continue;
-            };
-            self.asked.push(query.promql.clone());
-            self.snapshot
-                .gates
-                .insert(query, GateAnswer { asked: self.now, answered: self.now, passes });
-            answered = true;
+            if let Query::PromQl(query) = &query
+                && let Some(passes) = self.prometheus.get(query.promql.as_str()).cloned()
+            {
+                self.asked.push(query.promql.clone());
+                self.snapshot.gates.insert(query.clone(), GateAnswer { asked, answered, passes });
+            } else if let Query::Objects { query, nodes } = query
+                && let Some(verdict) = self.expressions.get(query.expression.as_str())
+            {
+                self.asked.push(query.expression.clone());
+                let verdicts = Ok(nodes.iter().map(|node| (node.clone(), verdict(node))).collect());
+                self.snapshot.set_object_answer(query, ObjectAnswer { asked, answered, verdicts });
+            }
         }
-        answered
+        self.asked.len() > before
     }
 
     fn apply(&mut self, action: Action) {

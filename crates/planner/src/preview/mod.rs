@@ -1,13 +1,19 @@
 //! What the planner would do with an upgrade, for people to read.
 
+mod gates;
+
+use std::collections::HashSet;
+
+pub use gates::{GatePreview, gate_queries};
 use jiff::Timestamp;
+use osupgrade_api::{Hook, Hooks};
 use serde::Serialize;
 
 use crate::rollout::{
     self, Blocker, KubeletVersions, NodeState, RolloutNode, RolloutState, control_plane, order,
     pods,
 };
-use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::{ClusterSnapshot, HookPoint};
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +29,17 @@ pub struct Preview {
     /// In the order in which they reboot.
     pub groups: Vec<GroupPreview>,
     pub skipped: Vec<SkippedNode>,
+    pub gates: Vec<GatePreview>,
+    /// In the order in which they run for each node.
+    pub hooks: Vec<HookPreview>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HookPreview {
+    /// The list that it is in, such as `beforeDrain`.
+    pub when: String,
+    #[serde(flatten)]
+    pub hook: Hook,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,6 +48,9 @@ pub struct GroupPreview {
     pub name: String,
     /// How many of its nodes go at a time.
     pub max_unavailable: usize,
+    /// The values of `topologyKey` that its nodes have, in the order in which they go. The empty one
+    /// is for nodes that lack the label.
+    pub zones: Vec<String>,
     /// Those that have started first, then the rest in the order in which they would.
     pub nodes: Vec<NodePreview>,
 }
@@ -52,7 +72,8 @@ pub struct SkippedNode {
     pub reason: String,
 }
 
-/// `cluster` should have the pods of every node, and the PodDisruptionBudgets.
+/// `cluster` should have the pods of every node, the PodDisruptionBudgets, and the answers to
+/// [`gate_queries`].
 pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview {
     let rollouts = rollout::evaluate(cluster, now);
     let Some(rollout) = rollouts.iter().find(|rollout| rollout.upgrade.name == name) else {
@@ -63,6 +84,8 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
         target: rollout.target.version.as_ref().map(ToString::to_string).unwrap_or_default(),
         path: rollout.path.hops.iter().map(ToString::to_string).collect(),
         halted: rollout.stop.as_ref().filter(|stop| stop.halts()).map(ToString::to_string),
+        gates: gates::describe(cluster, rollout),
+        hooks: hooks(&rollout.spec.hooks),
         ..Preview::default()
     };
     let mut waits =
@@ -86,15 +109,21 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
 
         let started =
             rollout.nodes_of(index).filter(|node| node.is_configured() && !node.awaits_turn());
-        let nodes: Vec<_> =
-            started.chain(queue).map(|node| describe(cluster, rollout, node, now)).collect();
+        let nodes: Vec<_> = started.chain(queue).collect();
+        let zones = zones(rollout, &nodes);
+        let nodes = Vec::from_iter(nodes.iter().map(|node| describe(cluster, rollout, node, now)));
         if group.spec.is_some() || !nodes.is_empty() {
             let max_unavailable =
                 match rollout.nodes_of(index).all(|node| node.node.is_control_plane()) {
                     true => 1,
                     false => budget.allowed_in(index),
                 };
-            preview.groups.push(GroupPreview { name: group.name.into(), max_unavailable, nodes });
+            preview.groups.push(GroupPreview {
+                name: group.name.into(),
+                max_unavailable,
+                zones,
+                nodes,
+            });
         }
     }
     for blocker in waits.into_iter().flatten().map(|blocker| blocker.to_string()) {
@@ -107,6 +136,25 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
     };
     preview.skipped = rollout.nodes.iter().filter_map(skipped).collect();
     preview
+}
+
+fn hooks(hooks: &Hooks) -> Vec<HookPreview> {
+    let lists = [
+        (HookPoint::BeforeDrain, &hooks.before_drain),
+        (HookPoint::AfterReboot, &hooks.after_reboot),
+        (HookPoint::AfterRelease, &hooks.after_release),
+    ];
+    let all = lists.into_iter().flat_map(|(when, list)| list.iter().map(move |hook| (when, hook)));
+    all.map(|(when, hook)| HookPreview { when: when.to_string(), hook: hook.clone() }).collect()
+}
+
+fn zones(rollout: &RolloutState<'_>, in_order: &[&RolloutNode<'_>]) -> Vec<String> {
+    if rollout.spec.rollout.topology_key.is_empty() {
+        return Vec::new();
+    }
+    let mut seen = HashSet::new();
+    let left = in_order.iter().filter(|node| !node.is_finished()).map(|node| node.domain);
+    left.filter(|zone| seen.insert(*zone)).map(Into::into).collect()
 }
 
 fn describe(

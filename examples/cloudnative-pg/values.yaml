@@ -1,0 +1,3 @@
+gates:
+  readRules:
+    - {apiGroups: [postgresql.cnpg.io], resources: [clusters]}

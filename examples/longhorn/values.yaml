@@ -1,0 +1,3 @@
+gates:
+  readRules:
+    - {apiGroups: [longhorn.io], resources: [volumes, nodes]}

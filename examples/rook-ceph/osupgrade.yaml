@@ -1,0 +1,23 @@
+# Apply noout.yaml first, and give the chart what values.yaml has.
+apiVersion: osupgrade.dev/v1alpha1
+kind: OSUpgrade
+metadata:
+  name: fleet
+spec:
+  desiredVersion: v1.35.4
+  catalog:
+    url: https://images.example.com/catalog.yaml
+  hooks:
+    beforeDrain:
+      - {name: set-noout, cronJobRef: {namespace: rook-ceph, name: noout}, timeout: 5m}
+    afterRelease:
+      - {name: unset-noout, cronJobRef: {namespace: rook-ceph, name: noout}, timeout: 5m}
+  rollout:
+    maxUnavailable: 1
+    gates:
+      - name: ceph
+        object: {apiVersion: ceph.rook.io/v1, kind: CephCluster, namespace: rook-ceph, name: rook-ceph}
+        # Any warning holds the rollout. To go on despite one, mute it with `ceph health mute`.
+        expression: object.status.ceph.health == "HEALTH_OK"
+        # Rook asks Ceph once a minute, so a shorter time could pass on a status from before a reboot.
+        for: 2m

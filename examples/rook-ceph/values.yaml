@@ -1,0 +1,5 @@
+gates:
+  readRules:
+    - {apiGroups: [ceph.rook.io], resources: [cephclusters]}
+hooks:
+  namespaces: [rook-ceph]
