@@ -3,6 +3,7 @@
 #
 # With disruptionManagement.managePodBudgets, Rook itself sets and clears noout for a failure domain
 # that is being drained, and may clear this flag too. The hooks are for clusters without that.
+# They also do nothing for portable OSDs on PersistentVolumeClaims, whose host in Ceph is not a node.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

@@ -149,7 +149,11 @@ impl Args {
              without --urgent and then run this again",
             new.channel
         );
-        Ok(target.and_then(|target| self.urgent.applied_to(new, &target)))
+        Ok(match target {
+            Some(target) => self.urgent.applied_to(new, &target),
+            // The channel most likely still stands at the urgent version. If not, the field is inert.
+            None => existing.filter(|old| old.spec.channel == new.channel).and(new.urgent.clone()),
+        })
     }
 }
 
@@ -279,6 +283,7 @@ mod tests {
             ("--to v3", None),
             ("--to v2 --max-unavailable 5", Some("v2 old")),
             ("--channel stable --urgent new", Some("v2 new")),
+            ("--channel stable --catalog https://example.com/c", Some("v2 old")),
             ("--channel beta", None),
         ] {
             assert_eq!(urgency(flags).unwrap().as_deref(), expected, "{flags}");

@@ -74,6 +74,9 @@ async fn the_gates_of_the_examples_pass_and_block_on_objects_as_their_operators_
         put(&bed, ceph, json!({"status": status})).await;
         assert_eq!(gates(&bed).await[0]["state"], state, "{status}");
     }
+    let create = "create deployment rook-ceph-operator --image=app.invalid/rook -n rook-ceph";
+    bed.kubectl(&Vec::from_iter(create.split(' '))).await.success();
+    assert_eq!(gates(&bed).await[1]["state"], "closed");
     bed.patch_upgrade("fleet", json!({"rollout": {"topologyKey": "zone"}})).await;
     let plan = osupgrade(&bed, "plan").await.success();
     assert_says(&plan, "Zones of default: east -> west");

@@ -1,5 +1,6 @@
 //! What a Secret adds to the requests to Prometheus.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use osupgrade_catalog::decode_text;
 use osupgrade_fetch::{Credentials, HeaderMap, HeaderName, HeaderValue};
@@ -42,11 +43,14 @@ impl PrometheusCredentials {
 
     /// A gateway may quote what it was sent, and its complaint goes into the status.
     pub(super) fn redact(&self, text: &str) -> String {
-        let login = self.login.iter().map(|login| match login {
-            Credentials::Bearer(secret) | Credentials::Basic { password: secret, .. } => {
-                secret.trim()
+        let (secret, encoded) = match &self.login {
+            Some(Credentials::Bearer(token)) => (token.trim(), String::new()),
+            Some(Credentials::Basic { username, password }) => {
+                (password.trim(), BASE64_STANDARD.encode(format!("{}:{password}", username.trim())))
             }
-        });
+            None => ("", String::new()),
+        };
+        let login = [encoded.as_str(), secret].into_iter();
         let headers = self.headers.values().filter_map(|value| value.to_str().ok());
         let secrets = login.chain(headers.flat_map(str::split_whitespace));
         let secrets = secrets.filter(|secret| secret.len() >= SHORTEST_REDACTED);
@@ -73,6 +77,12 @@ mod tests {
             data: Some(data.collect()),
             ..Secret::default()
         })
+    }
+
+    #[test]
+    fn basic_credentials_are_redacted_as_they_were_sent_too() {
+        let login = read(&[("username", "ops"), ("password", "hunter22\n")]).unwrap();
+        assert_eq!(login.redact("Basic b3BzOmh1bnRlcjIy, hunter22"), "Basic ***, ***");
     }
 
     #[test]

@@ -34,16 +34,22 @@ fn first_unfinished_group(rollout: &RolloutState<'_>) -> Option<usize> {
     rollout.nodes.iter().filter(|node| !node.is_finished()).map(|node| node.group).min()
 }
 
-/// The group whose turn has come, if it has a node to reboot and lacks its approval. Other waits
-/// come and go meanwhile, and do not change this. A halt does: nobody should be asked to approve a
-/// version that has just failed its canary.
-pub(crate) fn group_awaiting_approval(rollout: &RolloutState<'_>) -> Option<usize> {
+/// Whether people should be asked to approve this group: its turn has come, and it has a node to
+/// reboot. Once it `was_asked` for, other waits that come and go do not change that. A halt does:
+/// nobody should be asked to approve a version that has just failed its canary.
+pub(crate) fn needs_approval(rollout: &RolloutState<'_>, group: usize, was_asked: bool) -> bool {
     use NodeState::{Checked, Staged, Staging};
-    let group = first_unfinished_group(rollout)?;
-    let is_awaiting = rollout.missing_approval(group).is_some()
+    let is_its_turn = || {
+        // A pause, or a catalog that cannot be read, may hide a halt.
+        rollout.stop != Some(Blocker::Paused)
+            && rollout.target.catalog.is_ok()
+            && first_unfinished_group(rollout) == Some(group)
+            && (0..group).all(|earlier| rollout.empty_group(earlier).is_none())
+    };
+    rollout.missing_approval(group).is_some()
         && !rollout.stop.as_ref().is_some_and(Blocker::halts)
-        && rollout.nodes_of(group).any(|node| matches!(node.state, Checked | Staging | Staged));
-    is_awaiting.then_some(group)
+        && rollout.nodes_of(group).any(|node| matches!(node.state, Checked | Staging | Staged))
+        && (was_asked || is_its_turn())
 }
 
 /// The nodes of a group whose turn is still to come, in order: first those that are unavailable

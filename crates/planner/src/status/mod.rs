@@ -86,7 +86,7 @@ fn groups(overview: &Overview<'_>) -> Vec<GroupStatus> {
     if overview.is_being_dismantled {
         return rollout.upgrade.status.groups.clone();
     }
-    let awaiting_approval = order::group_awaiting_approval(rollout);
+    let has_same_target = rollout.upgrade.status.version.desired == overview.target();
     let status = |(index, group): (usize, &Group<'_>)| {
         let nodes = counts::tally(rollout.nodes_of(index));
         let old = rollout.upgrade.status.groups.iter().find(|old| old.name == group.name);
@@ -98,7 +98,11 @@ fn groups(overview: &Overview<'_>) -> Vec<GroupStatus> {
         (group.spec.is_some() || nodes.selected > 0).then(|| GroupStatus {
             name: group.name.into(),
             nodes,
-            needs_approval: awaiting_approval == Some(index),
+            needs_approval: order::needs_approval(
+                rollout,
+                index,
+                old.needs_approval && has_same_target,
+            ),
             conditions,
             last_applied_version: overview.last_reached(is_done, &old.last_applied_version),
             last_known_good_version: overview.last_reached(is_done, &old.last_known_good_version),

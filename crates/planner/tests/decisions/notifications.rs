@@ -47,6 +47,7 @@ fn other_waits_that_come_and_go_do_not_repeat_the_request() {
     let mut cluster = three_groups();
     news(&mut cluster);
     cluster.add_node("late", "v1");
+    cluster.label(&["late"], "canary");
     cluster.run();
     cluster.upgrade().catalog = CatalogState::Unavailable("the server is down".into());
     cluster.run();
@@ -68,6 +69,15 @@ fn a_failed_canary_is_a_halt_and_no_request_for_approval_and_so_is_its_failed_re
     cluster.run();
     cluster.fail("a", "RolledBack");
     assert_eq!(news(&mut cluster), ["Halted v2 TooManyFailures"]);
+    cluster.edit(json!({"paused": true}));
+    assert_eq!(news(&mut cluster), [""; 0]);
+}
+
+#[test]
+fn no_approval_is_asked_for_behind_an_empty_canary_group() {
+    let mut cluster = three_groups();
+    cluster.snapshot.nodes.remove("a");
+    assert_eq!(news(&mut cluster), ["Started v2"]);
 }
 
 #[test]
