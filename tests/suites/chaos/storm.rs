@@ -234,6 +234,7 @@ impl Arena {
         self.await_status(|status| {
             ["Completed", "Halted"].iter().any(|phase| status["phase"] == *phase)
                 || status["message"].as_str().is_some_and(|m| m.starts_with("gate "))
+                || is_held_by_a_hook(status)
         })
         .await;
         self.hold_at_gate(std::iter::empty()).await;
@@ -338,16 +339,13 @@ impl Arena {
         }
     }
 
-    /// A node whose `afterReboot` hook has failed keeps its lock, and may hold up all others. The admin
-    /// retries it.
+    /// Retries a node that a hook holds, as an admin would.
     async fn await_end(&self) -> OSUpgrade {
         let has_ended =
             |status: &Value| status["phase"] == "Completed" || status["phase"] == "Halted";
-        let is_held = |status: &Value| {
-            status["phase"] == "Waiting" && status["failures"].to_string().contains("afterReboot")
-        };
         loop {
-            let upgrade = self.await_status(|status| has_ended(status) || is_held(status)).await;
+            let upgrade =
+                self.await_status(|status| has_ended(status) || is_held_by_a_hook(status)).await;
             if has_ended(&status(&upgrade)) {
                 return upgrade;
             }
@@ -383,6 +381,11 @@ impl Arena {
         self.bed.delete::<OSUpgrade>("fleet").await;
         self.bed.wait_until_gone::<OSUpgrade>("fleet").await;
     }
+}
+
+/// A node whose `afterReboot` hook has failed keeps its lock, and may hold up all others.
+fn is_held_by_a_hook(status: &Value) -> bool {
+    status["phase"] == "Waiting" && status["failures"].to_string().contains("afterReboot")
 }
 
 fn is_on_trial(machine: &Machine) -> bool {
