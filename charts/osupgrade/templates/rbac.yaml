@@ -42,6 +42,7 @@ rules:
   - apiGroups: [osupgrade.dev]
     resources: [osupgradeprogresses]
     verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [osupgrade.dev], resources: [osnodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -109,7 +110,7 @@ metadata:
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 rules:
   - apiGroups: [osupgrade.dev]
-    resources: [osupgrades, osupgradeprogresses]
+    resources: [osupgrades, osupgradeprogresses, osnodes]
     verbs: [get, list, watch]
 ---
 # For `kubectl osupgrade plan`. It is apart from osupgrade-view because a pod shows its environment.
@@ -120,7 +121,7 @@ metadata:
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 rules:
   - apiGroups: [osupgrade.dev]
-    resources: [osupgrades, osupgradeprogresses]
+    resources: [osupgrades, osupgradeprogresses, osnodes]
     verbs: [get, list, watch]
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
@@ -146,5 +147,6 @@ rules:
     resources: [osupgrades]
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch, delete]}
+  - {apiGroups: [osupgrade.dev], resources: [osnodes], verbs: [get, list, watch]}
   # So that `kubectl osupgrade start` can say which nodes change hands.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}

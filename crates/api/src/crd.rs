@@ -3,14 +3,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{OSUpgrade, OSUpgradeProgress};
+use crate::{OSNode, OSNodeStatus, OSUpgrade, OSUpgradeProgress};
 
 /// What the name of a group, freeze or gate may look like.
 pub(crate) const NAME_PATTERN: &str = "^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$";
 
-/// The definitions of both kinds, ready to apply: OSUpgrade, then OSUpgradeProgress.
+/// The definitions of all kinds, ready to apply: OSUpgrade, OSUpgradeProgress and OSNode.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![OSUpgrade::crd(), OSUpgradeProgress::crd()];
+    let mut crds = vec![OSUpgrade::crd(), OSUpgradeProgress::crd(), OSNode::crd()];
     for schema in crds.iter_mut().flat_map(schemas) {
         walk(schema, tidy);
         walk(schema, crate::selector::keep_blanks);
@@ -21,7 +21,17 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     for status in schemas(&mut crds[0]).filter_map(status) {
         status.default = Some(JSON(serde_json::json!({"observedGeneration": -1})));
     }
+    for status in schemas(&mut crds[2]).filter_map(status) {
+        walk(status, limit_text);
+    }
     crds
+}
+
+/// Gives a limit to each text that has none. Those of a condition come from k8s-openapi without one.
+fn limit_text(schema: &mut JSONSchemaProps) {
+    if schema.type_.as_deref() == Some("string") && schema.enum_.is_none() {
+        schema.max_length.get_or_insert(OSNodeStatus::MAX_MESSAGE as i64);
+    }
 }
 
 fn status(root: &mut JSONSchemaProps) -> Option<&mut JSONSchemaProps> {

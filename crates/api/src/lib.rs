@@ -1,5 +1,5 @@
-//! The custom resources of osupgrade: [`OSUpgrade`], which an admin writes, and
-//! [`OSUpgradeProgress`], of which there is one for each node.
+//! The custom resources of osupgrade: [`OSUpgrade`], which an admin writes,
+//! [`OSUpgradeProgress`], which is one node's part in it, and [`OSNode`], which says what a node runs.
 //!
 //! Later releases add fields and enum variants. Fill structs with `..Default::default()`:
 //!
@@ -24,6 +24,7 @@ pub mod condition;
 mod crd;
 mod duration;
 pub mod label;
+mod node;
 mod progress;
 pub mod reason;
 mod selector;
@@ -32,6 +33,9 @@ mod upgrade;
 pub use amount::Amount;
 pub use crd::crds;
 pub use duration::Duration;
+pub use node::{
+    AttemptOutcome, IdleSlot, IdleSlotState, NodeAttempt, OSNode, OSNodeSpec, OSNodeStatus,
+};
 pub use progress::{
     Abort, Attempt, Hold, IMAGE_URLS_SECRET, ImageRef, IndexRef, OSUpgradeProgress,
     OSUpgradeProgressSpec, OSUpgradeProgressStatus, Phase, SourceRef, Staged,

@@ -43,6 +43,9 @@ pub const IMAGE_URLS_SECRET: &str = "osupgrade-image-urls";
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.image) || has(self.targetVersion) && self.targetVersion != ''",
     "message": "image needs targetVersion",
+}, {
+    "rule": "!has(self.switchSlot) || !self.switchSlot || has(self.targetVersion) && self.targetVersion != ''",
+    "message": "switchSlot needs targetVersion",
 }]))]
 pub struct OSUpgradeProgressSpec {
     /// The node to upgrade. It cannot be changed.
@@ -68,6 +71,10 @@ pub struct OSUpgradeProgressSpec {
     /// Go on even if the node runs a later version than the target.
     #[serde(default)]
     pub allow_downgrade: bool,
+    /// If the idle slot holds targetVersion and is marked good in the bootloader, boot it as it is.
+    /// If not, image is installed; and without an image, the node is rejected with NoWayBack.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub switch_slot: bool,
     /// Where the agent stops and waits: before the Download, or before the Reboot. If absent, it
     /// goes all the way.
     #[serde(default, skip_serializing_if = "Option::is_none")]

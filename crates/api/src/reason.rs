@@ -11,6 +11,8 @@ pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
 pub const ROLLED_BACK: &str = "RolledBack";
 /// The node's boot script did not spend the try of a trial, so a kernel panic would not fall back.
 pub const NO_FALLBACK: &str = "NoFallback";
+/// The node was to switch slots, but its idle slot does not hold the target, and it has no image.
+pub const NO_WAY_BACK: &str = "NoWayBack";
 /// No trusted key signed the image.
 pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
 /// The node's pods did not leave within `drain.timeout`.

@@ -217,7 +217,7 @@ impl Bed {
         }
         for query in [
             "get nodes,pods,jobs --all-namespaces --output=wide",
-            "get osupgrades,osupgradeprogresses",
+            "get osupgrades,osupgradeprogresses,osnodes",
             r#"get osupgrades --output=jsonpath={range.items[*]}{.status}{"\n"}{end}"#,
         ] {
             let mut kubectl = self.command(&self.kubectl);

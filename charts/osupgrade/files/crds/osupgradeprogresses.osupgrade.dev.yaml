@@ -161,6 +161,12 @@ spec:
                     maxLength: 253
                     type: string
                 type: object
+              switchSlot:
+                description: >-
+                  If the idle slot holds targetVersion and is marked good in the bootloader, boot
+                  it as it is. If not, image is installed; and without an image, the node is
+                  rejected with NoWayBack.
+                type: boolean
               targetVersion:
                 description: The version to reach. If absent, the OSUpgrade's desiredVersion.
                 maxLength: 128
@@ -178,6 +184,8 @@ spec:
             x-kubernetes-validations:
             - message: image needs targetVersion
               rule: "!has(self.image) || has(self.targetVersion) && self.targetVersion != ''"
+            - message: switchSlot needs targetVersion
+              rule: "!has(self.switchSlot) || !self.switchSlot || has(self.targetVersion) && self.targetVersion != ''"
           status:
             description: What the node's agent reports. Times are by the node's clock.
             properties:
