@@ -54,6 +54,11 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              allowDowngradeFromBlocked:
+                description: >-
+                  Let nodes that run a version which the catalog blocks go back to the target. A
+                  publisher can then recall a release, by blocking it and moving the channel back.
+                type: boolean
               allowDowngradeTo:
                 description: >-
                   The one version that nodes may go back to. Without it, a node that runs a later
@@ -846,6 +851,13 @@ spec:
                 description: Change this to any new text to try failed, rejected and timed-out nodes again.
                 maxLength: 128
                 type: string
+              rollbackFrom:
+                description: >-
+                  While this version is the target, each node that was moved to it goes back to
+                  what it ran before, and no other node moves. `kubectl osupgrade rollback` sets it
+                  where nodes differ.
+                maxLength: 128
+                type: string
               rollout:
                 default:
                   delayBetweenNodes: 0s
@@ -853,6 +865,7 @@ spec:
                   maxStaging: 10
                   maxStagingFailures: 10%
                   maxUnavailable: 1
+                  onFailure: Halt
                   progressDeadline: 30m
                 description: How many nodes go at a time, in which order, when, and what halts the rollout.
                 properties:
@@ -1248,6 +1261,13 @@ spec:
                     minimum: 0.0
                     pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
+                  onFailure:
+                    default: Halt
+                    description: "What happens when more than maxFailures nodes have failed after trying the new image. Halt: nothing more. Rollback: each node that this rollout moved goes back to what it ran before."
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
                   progressDeadline:
                     default: 30m
                     description: >-
@@ -1333,8 +1353,8 @@ spec:
                   rule: duration(self.progressDeadline) >= duration('1s')
               skipGatesOnRollbackTo:
                 description: >-
-                  While this version is the target, nodes that go back to it pass every gate.
-                  `kubectl osupgrade rollback --skip-gates` sets it.
+                  While this version is the target, nodes that go back pass every gate. `kubectl
+                  osupgrade rollback --skip-gates` sets it.
                 maxLength: 128
                 type: string
               urgent:
@@ -1670,6 +1690,33 @@ spec:
                 - Halted
                 - Completed
                 type: string
+              rollback:
+                description: >-
+                  Present once rollout.onFailure has begun to take nodes back, until the target
+                  or retryNonce changes.
+                properties:
+                  from:
+                    description: The target that failed.
+                    type: string
+                  message:
+                    description: That node, and the cause in full.
+                    type: string
+                  reason:
+                    description: Why the first node failed, in one word.
+                    type: string
+                  retryNonce:
+                    description: >-
+                      spec.retryNonce at that time. Another one ends the rollback, and tries the
+                      target again.
+                    type: string
+                  since:
+                    description: When it was decided.
+                    format: date-time
+                    type: string
+                  to:
+                    description: The version that nodes go back to. It is empty if that differs by node.
+                    type: string
+                type: object
               skipped:
                 description: The first 100 selected nodes that are left alone, and why.
                 items:
@@ -1749,6 +1796,17 @@ spec:
                           description: When every node had reached it, or another target replaced it.
                           format: date-time
                           type: string
+                        rolledBack:
+                          description: Present if nodes were later taken back from it.
+                          properties:
+                            retryNonces:
+                              description: >-
+                                The values that spec.retryNonce had meanwhile. While it has one of them, no
+                                approval of the version counts.
+                              items:
+                                type: string
+                              type: array
+                          type: object
                         startedTime:
                           description: When it became the target.
                           format: date-time

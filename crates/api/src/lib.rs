@@ -44,6 +44,7 @@ pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use upgrade::drain::{Drain, OnTimeout};
 pub use upgrade::gate::{Gate, GateObject};
 pub use upgrade::hooks::{CronJobRef, Hook, Hooks};
+pub use upgrade::rollback::{OnFailure, RollbackStatus, RolledBack};
 pub use upgrade::rollout::{Day, Freeze, Group, Rollout, Window};
 pub use upgrade::status::{
     ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,

@@ -7,6 +7,8 @@ pub const ALREADY_AT_VERSION: &str = "AlreadyAtVersion";
 pub const REUSING_BLOCKS: &str = "ReusingBlocks";
 /// The node runs a later version than the target. Its OSUpgrade counts it as skipped.
 pub const DOWNGRADE_NOT_ALLOWED: &str = "DowngradeNotAllowed";
+/// The node did not boot the image at all.
+pub const REBOOT_FAILED: &str = "RebootFailed";
 /// The node tried the image and fell back to its old slot.
 pub const ROLLED_BACK: &str = "RolledBack";
 /// The node's boot script did not spend the try of a trial, so a kernel panic would not fall back.

@@ -40,6 +40,9 @@ pub(crate) async fn action(
             let change = finalizers(&cluster.upgrades[name].finalizers, *present);
             patch::<Upgrade>(client, name, resource_version, change).await
         }
+        Action::SetRollback { name, resource_version, rollback } => {
+            patch_status(client, name, resource_version, json!({"rollback": rollback})).await
+        }
         Action::CreateProgress { name, owner, spec, state } => {
             let progress = new_progress(name, owner, spec, state);
             let made = deadline(Api::all(client.clone()).create(&post_params(), &progress)).await;
@@ -120,13 +123,25 @@ pub(crate) async fn status(
 ) -> Result<Reply, Error> {
     // Before the first write nothing is stored, not even the counts that decode as zero.
     let stored = if upgrade.status.phase.is_some() { json!(upgrade.status) } else { Value::Null };
-    let change = Patch::Merge(json!({
-        "metadata": {"resourceVersion": upgrade.resource_version},
-        "status": difference(&stored, &json!(status)),
-    }));
-    let written =
-        deadline(Api::all(client.clone()).patch_status(&upgrade.name, &params(), &change)).await;
-    read_reply::<Upgrade>(client, "write the status of", &upgrade.name, written.map(Some)).await
+    patch_status(
+        client,
+        &upgrade.name,
+        &upgrade.resource_version,
+        difference(&stored, &json!(status)),
+    )
+    .await
+}
+
+async fn patch_status(
+    client: &Client,
+    name: &str,
+    resource_version: &str,
+    change: Value,
+) -> Result<Reply, Error> {
+    let change =
+        Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "status": change}));
+    let written = deadline(Api::all(client.clone()).patch_status(name, &params(), &change)).await;
+    read_reply::<Upgrade>(client, "write the status of", name, written.map(Some)).await
 }
 
 async fn patch<T: Trimmed>(

@@ -9,7 +9,7 @@ use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use osupgrade_observe::object::{self, Trimmed, insert};
-use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade};
+use osupgrade_planner::snapshot::{ClusterSnapshot, Inventory, Node, NodeProgress, Upgrade};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -27,6 +27,7 @@ trait Watched: Trimmed {
 
 impl Watched for Upgrade {}
 impl Watched for NodeProgress {}
+impl Watched for Inventory {}
 
 impl Watched for Node {
     /// Most changes of a Node are its kubelet's heartbeat.
@@ -73,7 +74,7 @@ fn receive_deletion<T: Watched>(cluster: &mut ClusterSnapshot, item: &T) -> bool
 /// Returns whether it calls for a new plan.
 type Update = Box<dyn FnOnce(&mut ClusterSnapshot) -> bool + Send>;
 
-/// The watches of Nodes, OSUpgradeProgresses and OSUpgrades. They end when this is dropped.
+/// The watches of Nodes, OSNodes, OSUpgradeProgresses and OSUpgrades. They end when this is dropped.
 pub(crate) struct Watches {
     updates: mpsc::UnboundedReceiver<Update>,
     _tasks: JoinSet<()>,
@@ -86,6 +87,7 @@ impl Watches {
         let (listing, mut all_listed) = mpsc::channel::<()>(1);
         let mut tasks = JoinSet::new();
         tasks.spawn(follow::<Node>(client.clone(), sender.clone(), listing.clone()));
+        tasks.spawn(follow::<Inventory>(client.clone(), sender.clone(), listing.clone()));
         tasks.spawn(follow::<NodeProgress>(client.clone(), sender.clone(), listing.clone()));
         tasks.spawn(follow::<Upgrade>(client.clone(), sender, listing));
         all_listed.recv().await;

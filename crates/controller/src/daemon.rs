@@ -1,7 +1,7 @@
 //! Wires the controller together: serve, campaign, lead, resign.
 
 use anyhow::Context as _;
-use osupgrade_api::{Duration, OSUpgrade, OSUpgradeProgress};
+use osupgrade_api::{Duration, OSNode, OSUpgrade, OSUpgradeProgress};
 use osupgrade_observe::gate::Prometheus;
 use osupgrade_service::{Flags, Readiness, connect, require_crd, serve, shutdown_token};
 use prometheus_client::registry::Registry;
@@ -82,6 +82,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let work = async {
         require_crd::<OSUpgrade>(&context.client).await?;
         require_crd::<OSUpgradeProgress>(&context.client).await?;
+        require_crd::<OSNode>(&context.client).await?;
         readiness.set(true);
         loop {
             serve_a_term(&context, &mut election).await;

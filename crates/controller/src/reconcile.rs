@@ -216,6 +216,9 @@ impl Leader<'_> {
                 Action::WriteLocks { by_node, .. } if is_written => {
                     self.reporter.locks_written(&self.cluster, by_node, now);
                 }
+                Action::SetRollback { name, rollback: Some(rollback), .. } if is_written => {
+                    self.reporter.rollback_begun(&self.cluster, name, rollback);
+                }
                 // The write may have taken effect, and no watch would tell.
                 Action::WriteLocks { .. } if reply.is_err() => self.next_resync = Instant::now(),
                 _ => {}
@@ -235,9 +238,11 @@ impl Leader<'_> {
         for (name, UpgradeReport { status, .. }) in reports {
             let Some(upgrade) = self.cluster.upgrades.get(name) else { continue };
             let call = Call::WriteStatus(name.clone());
-            // A conflict earlier in this pass may have brought a spec that the report is not about.
+            // A write or a conflict earlier in this pass may have brought a spec that the report is not
+            // about, or a `status.rollback` that it would undo.
             let is_wanted = upgrade.status != *status
                 && status.observed_generation == Some(upgrade.generation)
+                && status.rollback == upgrade.status.rollback
                 && self.retries.admit(&call)
                 && !(is_busy && status::is_routine_change(&upgrade.status, status));
             if is_wanted {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
-use osupgrade_api::OSUpgradeStatus;
+use osupgrade_api::{OSUpgradeStatus, RollbackStatus};
+
 use osupgrade_planner::snapshot::{ClusterSnapshot, NodeLock};
 use osupgrade_planner::status::{UpgradeReport, events, notifications};
 
@@ -36,6 +37,15 @@ impl Reporter {
         for lock in events::freed(old, new) {
             self.metrics.disruption.observe(now.duration_since(lock.started).as_secs_f64());
         }
+    }
+
+    pub(crate) fn rollback_begun(
+        &self,
+        cluster: &ClusterSnapshot,
+        name: &str,
+        rollback: &RollbackStatus,
+    ) {
+        self.publisher.publish(cluster, vec![events::of_rollback(name, rollback)]);
     }
 
     /// Call it while the snapshot still has the old status.

@@ -36,7 +36,9 @@ pub(crate) enum Call {
 impl Call {
     pub(crate) fn of(action: &Action, cluster: &ClusterSnapshot) -> Self {
         match action.clone() {
-            Action::SetUpgradeFinalizer { name, .. } => Self::WriteUpgrade(name),
+            Action::SetUpgradeFinalizer { name, .. } | Action::SetRollback { name, .. } => {
+                Self::WriteUpgrade(name)
+            }
             Action::CreateProgress { name, spec, .. } => {
                 Self::WriteProgress { name, upgrade: spec.source_ref.name }
             }

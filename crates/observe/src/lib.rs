@@ -14,7 +14,7 @@ pub mod query;
 
 pub use catalog::CatalogReader;
 pub use error::Error;
-pub use preview::preview;
+pub use preview::{preview, ways_back};
 
 /// How many calls to the API server are in flight at once.
 pub const CONCURRENCY: usize = 16;

@@ -1,12 +1,12 @@
-//! The three kinds that the snapshot holds by name: OSUpgrades, OSUpgradeProgresses and Nodes.
+//! The kinds that the snapshot holds by name: OSUpgrades, OSUpgradeProgresses, Nodes and OSNodes.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use jiff::Timestamp;
 use kube::{Api, Client, Resource};
-use osupgrade_api::OSUpgradeProgress;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade};
+use osupgrade_api::{OSNode, OSUpgradeProgress};
+use osupgrade_planner::snapshot::{ClusterSnapshot, Inventory, Node, NodeProgress, Upgrade};
 use osupgrade_service::deadline;
 use serde::de::DeserializeOwned;
 
@@ -88,6 +88,26 @@ impl Trimmed for Node {
 
     fn all_in(cluster: &mut ClusterSnapshot) -> &mut BTreeMap<String, Self> {
         &mut cluster.nodes
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}
+
+impl Trimmed for Inventory {
+    type Object = OSNode;
+
+    fn trim(object: OSNode) -> Self {
+        object.into()
+    }
+
+    fn all_in(cluster: &mut ClusterSnapshot) -> &mut BTreeMap<String, Self> {
+        &mut cluster.inventories
     }
 
     fn name(&self) -> &str {

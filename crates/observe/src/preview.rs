@@ -4,10 +4,12 @@ use std::fmt::Debug;
 
 use jiff::Timestamp;
 use kube::api::ListParams;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use osupgrade_api::OSUpgrade;
-use osupgrade_planner::Preview;
-use osupgrade_planner::snapshot::{ClusterSnapshot, Node, NodeProgress, PodList, Query, Upgrade};
+use osupgrade_planner::snapshot::{
+    ClusterSnapshot, Inventory, Node, NodeProgress, PodList, Query, Upgrade,
+};
+use osupgrade_planner::{NodeWayBack, Preview};
 use osupgrade_service::deadline;
 use serde::de::DeserializeOwned;
 
@@ -20,16 +22,9 @@ use crate::query::{api_server_version, list_pdbs, locks};
 
 /// `upgrade` may be from the cluster or from a file. It takes the place of any with the same name.
 pub async fn preview(client: &Client, upgrade: OSUpgrade) -> Result<Preview, Error> {
-    let http = osupgrade_fetch::Client::new(&Default::default());
-    let http = http.map_err(|error| Error::Http(error.to_string()))?;
-    let now = Timestamp::now();
-    let mut cluster = read_all(client, now).await?;
-
-    let proposed = Upgrade::from(upgrade);
-    let (name, spec) = (proposed.name.clone(), proposed.spec.clone());
-    let upgrade = cluster.upgrades.entry(name.clone()).or_insert(proposed);
-    upgrade.catalog = CatalogReader::new(client.clone(), http, spec.catalog.clone()).read().await;
-    (upgrade.spec, upgrade.undecodable) = (spec, None);
+    let (name, now) = (upgrade.name_any(), Timestamp::now());
+    let mut cluster = read_objects(client, upgrade).await?;
+    read_workloads(client, &mut cluster, now).await?;
     for query in osupgrade_planner::gate_queries(&cluster, &name, now) {
         if let Query::Objects { query, nodes } = query {
             let answer =
@@ -50,11 +45,34 @@ fn explain(error: ObjectGateError) -> String {
     }
 }
 
-async fn read_all(client: &Client, now: Timestamp) -> Result<ClusterSnapshot, Error> {
+/// Where each node would go if this OSUpgrade's rollout were undone. It reads no pods.
+pub async fn ways_back(client: &Client, upgrade: OSUpgrade) -> Result<Vec<NodeWayBack>, Error> {
+    let name = upgrade.name_any();
+    Ok(osupgrade_planner::ways_back(&read_objects(client, upgrade).await?, &name, Timestamp::now()))
+}
+
+async fn read_objects(client: &Client, proposed: OSUpgrade) -> Result<ClusterSnapshot, Error> {
+    let http = osupgrade_fetch::Client::new(&Default::default());
+    let http = http.map_err(|error| Error::Http(error.to_string()))?;
     let mut cluster = ClusterSnapshot::default();
     insert_all::<Node>(client, &mut cluster).await?;
+    insert_all::<Inventory>(client, &mut cluster).await?;
     insert_all::<NodeProgress>(client, &mut cluster).await?;
     insert_all::<Upgrade>(client, &mut cluster).await?;
+
+    let proposed = Upgrade::from(proposed);
+    let spec = proposed.spec.clone();
+    let upgrade = cluster.upgrades.entry(proposed.name.clone()).or_insert(proposed);
+    upgrade.catalog = CatalogReader::new(client.clone(), http, spec.catalog.clone()).read().await;
+    (upgrade.spec, upgrade.undecodable) = (spec, None);
+    Ok(cluster)
+}
+
+async fn read_workloads(
+    client: &Client,
+    cluster: &mut ClusterSnapshot,
+    now: Timestamp,
+) -> Result<(), Error> {
     let none = |node: &String| (node.clone(), PodList { at: now, ..PodList::default() });
     cluster.pods = cluster.nodes.keys().map(none).collect();
     for pod in list::<PodObject>(client).await? {
@@ -65,7 +83,7 @@ async fn read_all(client: &Client, now: Timestamp) -> Result<ClusterSnapshot, Er
     cluster.api_server = api_server_version(client).await.ok().flatten();
     // Someone who may only view cannot read the locks. The cordons tell nearly as much.
     cluster.locks = locks::find(client).await.ok().flatten().unwrap_or_default();
-    Ok(cluster)
+    Ok(())
 }
 
 async fn insert_all<T: Trimmed>(

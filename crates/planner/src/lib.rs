@@ -32,8 +32,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use decide::{Action, NewJob};
 use jiff::Timestamp;
 pub use preview::{
-    GatePreview, GroupPreview, HookPreview, NodePreview, Preview, SkippedNode, gate_queries,
-    preview,
+    GatePreview, GroupPreview, HookPreview, NodePreview, NodeWayBack, Preview, SkippedNode,
+    WayBack, gate_queries, preview, ways_back,
 };
 pub use rollout::names::label_value;
 pub use rollout::{VERSION_BLOCKED, owners};

@@ -64,7 +64,7 @@ impl Object for Node {
 
 impl Object for Upgrade {
     fn digest(&self, hasher: &mut DefaultHasher) {
-        (self.generation, self.deleting, &self.finalizers).hash(hasher);
+        (self.generation, self.deleting, &self.finalizers, &self.status.rollback).hash(hasher);
         (self.spec.paused, &self.spec.desired_version, &self.spec.retry_nonce).hash(hasher);
     }
 

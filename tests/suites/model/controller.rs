@@ -190,7 +190,9 @@ impl Controller {
     /// Takes in the reply to a write, or to the read that follows a conflict.
     pub(crate) fn learn(&mut self, api: &Api, action: &Action, done: bool) {
         match action {
-            Action::SetUpgradeFinalizer { name, .. } => self.upgrades.learn(&api.upgrades, name),
+            Action::SetUpgradeFinalizer { name, .. } | Action::SetRollback { name, .. } => {
+                self.upgrades.learn(&api.upgrades, name)
+            }
             Action::CreateProgress { name, .. }
             | Action::UpdateProgress { name, .. }
             | Action::DeleteProgress { name, .. }
@@ -216,7 +218,8 @@ impl Controller {
         for action in &self.in_flight {
             let mut action = action.clone();
             let is_current = match &mut action {
-                Action::SetUpgradeFinalizer { name, resource_version, .. } => {
+                Action::SetUpgradeFinalizer { name, resource_version, .. }
+                | Action::SetRollback { name, resource_version, .. } => {
                     current(&api.upgrades, name, &std::mem::take(resource_version)).is_some()
                 }
                 Action::UpdateProgress { name, resource_version, .. }
@@ -243,6 +246,11 @@ impl World {
                 let upgrade = current(&api.upgrades, name, resource_version)?.clone();
                 let finalizers = Vec::from_iter(present.then(|| label::FINALIZER.into()));
                 api.put_upgrade(Upgrade { finalizers, ..upgrade });
+            }
+            Action::SetRollback { name, resource_version, rollback } => {
+                let mut upgrade = current(&api.upgrades, name, resource_version)?.clone();
+                upgrade.status.rollback.clone_from(rollback);
+                api.put_upgrade(upgrade);
             }
             Action::CreateProgress { name, .. } if api.progresses.contains_key(name) => {
                 return None;

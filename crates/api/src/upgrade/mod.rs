@@ -3,6 +3,7 @@
 pub(crate) mod drain;
 pub(crate) mod gate;
 pub(crate) mod hooks;
+pub(crate) mod rollback;
 pub(crate) mod rollout;
 pub(crate) mod status;
 pub(crate) mod urgent;
@@ -76,7 +77,16 @@ pub struct OSUpgradeSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     pub allow_downgrade_to: String,
-    /// While this version is the target, nodes that go back to it pass every gate. `kubectl
+    /// Let nodes that run a version which the catalog blocks go back to the target. A publisher can
+    /// then recall a release, by blocking it and moving the channel back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_downgrade_from_blocked: bool,
+    /// While this version is the target, each node that was moved to it goes back to what it ran
+    /// before, and no other node moves. `kubectl osupgrade rollback` sets it where nodes differ.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub rollback_from: String,
+    /// While this version is the target, nodes that go back pass every gate. `kubectl
     /// osupgrade rollback --skip-gates` sets it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]

@@ -5,7 +5,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crd::NAME_PATTERN;
-use crate::{Amount, Duration, Gate, LabelSelector};
+use crate::{Amount, Duration, Gate, LabelSelector, OnFailure};
 
 /// How many nodes go at a time, in which order, when, and what halts the rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,9 @@ pub struct Rollout {
     /// Halt when more nodes than this have failed after they were cordoned: a number, or a
     /// percentage, rounded down.
     pub max_failures: Amount,
+    /// What happens when more than maxFailures nodes have failed after trying the new image. Halt:
+    /// nothing more. Rollback: each node that this rollout moved goes back to what it ran before.
+    pub on_failure: OnFailure,
     /// Halt when more nodes than this have failed without being disturbed, as by a bad download:
     /// a number, or a percentage, rounded up.
     pub max_staging_failures: Amount,
@@ -75,6 +78,7 @@ impl Default for Rollout {
             delay_between_nodes: Duration::default(),
             max_staging: 10,
             max_failures: Amount::Count(0),
+            on_failure: OnFailure::Halt,
             max_staging_failures: Amount::Percent(10),
             progress_deadline: Duration::from_secs(30 * 60),
             topology_key: String::new(),

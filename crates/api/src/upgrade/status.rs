@@ -2,6 +2,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{RollbackStatus, RolledBack};
+
 /// How far the upgrade has come, and what it waits for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -35,6 +37,9 @@ pub struct OSUpgradeStatus {
     pub skipped: Vec<SkippedNode>,
     /// The target, the way there, and the versions before and after it.
     pub version: VersionStatus,
+    /// Present once rollout.onFailure has begun to take nodes back, until the target or retryNonce changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<RollbackStatus>,
     /// The last version that every node completed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub last_known_good_version: String,
@@ -197,6 +202,9 @@ pub struct HistoryEntry {
     /// The reason in spec.urgent, if that named this version while it was the target.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub urgent_reason: String,
+    /// Present if nodes were later taken back from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back: Option<RolledBack>,
     /// When it became the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_time: Option<Time>,

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use osupgrade_api::{Hook, OSUpgradeProgressSpec};
+use osupgrade_api::{Hook, OSUpgradeProgressSpec, RollbackStatus};
 
 use crate::snapshot::{
     ControllerState, ImageUrls, JobRef, ManagedNodeFields, NodeLock, TurnOutcome,
@@ -14,6 +14,12 @@ pub enum Action {
         name: String,
         resource_version: String,
         present: bool,
+    },
+    /// Writes `status.rollback` alone.
+    SetRollback {
+        name: String,
+        resource_version: String,
+        rollback: Option<RollbackStatus>,
     },
     /// With our finalizer, and owned by the OSUpgrade in `spec.sourceRef`, whose UID is `owner`.
     CreateProgress {

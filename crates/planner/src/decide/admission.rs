@@ -51,7 +51,7 @@ fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Re
     }
     decisions.need(needs);
     // The publisher may have blocked the target since the catalog was last read.
-    rollout.upgrade.require_recent_catalog(None, decisions.now)?;
+    rollout.require_recent_catalog(None, decisions.now)?;
     lock_all(decisions, rollout, nodes);
     Ok(())
 }
@@ -82,7 +82,10 @@ fn candidates<'a>(
         Health::Unreachable => Some(Blocker::Unreachable { node: node.name().into() }),
         _ => versions.blocker(node.node, rollout.path.image(node.node)?),
     };
-    let queue = order::queue(cluster, rollout, group);
+    let mut queue = order::queue(cluster, rollout, group);
+    if queue.iter().any(|node| order::goes_back_first(node)) {
+        queue.retain(|node| order::goes_back_first(node));
+    }
     // The controller's own node goes last, but does not wait for a node that a gate holds.
     let unheld: Vec<_> = queue.iter().copied().filter(|node| !gates.is_closed_for(node)).collect();
     let staged = queue.iter().copied().filter(|node| {

@@ -8,22 +8,26 @@ use super::write::{self, Write};
 use crate::rollout::{RolloutNode, RolloutState};
 use crate::snapshot::{ControllerState, NodeProgress, Reason};
 
-/// Creates or updates the node's OSUpgradeProgress, so that it asks for this image.
+/// Creates or updates the node's OSUpgradeProgress, so that it asks for this version.
 pub(super) fn assign(
     rollout: &RolloutState<'_>,
     node: &RolloutNode<'_>,
     version: &Version,
-    image: &ImageRef,
+    image: Option<&ImageRef>,
     now: Timestamp,
 ) -> Write {
-    let upgrade = rollout.upgrade;
+    let (upgrade, direction) = (rollout.upgrade, &node.direction);
+    let is_way_back = direction.way_back.is_some();
+    // A retry keeps the node's way back, and so does a return to the version that it runs.
+    let keeps_origin = is_way_back || direction.running == Some(version);
     let spec = OSUpgradeProgressSpec {
         node_name: node.name().into(),
         node_uid: node.node.uid.clone(),
         source_ref: SourceRef { name: upgrade.name.clone() },
         target_version: version.to_string(),
-        image: Some(image.clone()),
-        allow_downgrade: rollout.target.allows_downgrade,
+        image: image.cloned(),
+        allow_downgrade: direction.allows_downgrade,
+        switch_slot: direction.is_back || image.is_none(),
         hold_at: Some(Hold::Download),
         retry_nonce: upgrade.spec.retry_nonce.clone(),
         ..OSUpgradeProgressSpec::default()
@@ -31,7 +35,9 @@ pub(super) fn assign(
     let has_delay = !upgrade.spec.rollout.delay_between_nodes.get().is_zero();
     let state = ControllerState {
         generation: upgrade.generation,
-        goal: rollout.target.version.clone(),
+        goal: direction.goal(&rollout.target).cloned(),
+        came_from: node.progress.filter(|_| keeps_origin).and_then(|p| p.state.came_from.clone()),
+        is_way_back,
         nonce: spec.retry_nonce.clone(),
         failure: node.earlier_failure(),
         earlier_release: (node.progress.filter(|_| has_delay))
@@ -61,6 +67,7 @@ fn reassign(
     let is_retried = !node.has_seen_nonce(&state.nonce)
         && (failure.is_some() || (!progress.is_finished() && old.image != spec.image));
     let has_new_entry = old.hold_at == Some(Hold::Download)
+        && spec.image.is_some()
         && old.image != spec.image
         && !progress.is_finished()
         && failure.is_none();
@@ -81,10 +88,10 @@ fn reassign(
         // object is removed, and a later plan creates a new one.
         write::remove(progress)
     } else {
-        let ControllerState { generation, goal, nonce, .. } = state;
+        let ControllerState { generation, goal, nonce, is_way_back, .. } = state;
         write::remember(
             progress,
-            ControllerState { generation, goal, nonce, ..progress.state.clone() },
+            ControllerState { generation, goal, nonce, is_way_back, ..progress.state.clone() },
         )
     }
 }

@@ -10,8 +10,8 @@ use super::choose::Nodes;
 use super::decisions::Decisions;
 use crate::rollout::{Blocker, RolloutNode, RolloutState};
 use crate::snapshot::{
-    ClusterSnapshot, GateAnswer, LockStep, Needs, ObjectAnswer, ObjectGateState, ObjectQuery,
-    PromQuery, Query, Reason, Verdict, after, one_line,
+    ClusterSnapshot, GateAnswer, Needs, ObjectAnswer, ObjectGateState, ObjectQuery, PromQuery,
+    Query, Verdict, after, one_line,
 };
 
 /// How long a passing answer admits nodes, unless a node is released before that.
@@ -204,14 +204,10 @@ pub(crate) fn query(rollout: &RolloutState<'_>, gate: &Gate) -> Query {
 
 /// Every gate counts for a node that is going forward. On the way back there are exceptions.
 pub(crate) fn applies(rollout: &RolloutState<'_>, gate: &Gate, node: &RolloutNode<'_>) -> bool {
-    let target = &rollout.target;
-    if !target.is_rollback_from(node.running_version()) {
+    if !node.direction.is_back {
         return true;
     }
-    // A node that never became healthy on the bad version is still locked. Like one that failed
-    // its soak, it may itself be what keeps a gate closed.
-    let has_failed = node.lock.is_some_and(|lock| lock.step == LockStep::PostBoot)
-        || node.earlier_failure().is_some_and(|failure| failure.reason == Reason::SoakFailed);
-    let skips_all = rollout.spec.skip_gates_on_rollback_to.parse().ok() == target.version;
-    !(gate.skip_on_rollback || has_failed || skips_all)
+    let skips_all = rollout.spec.skip_gates_on_rollback_to.parse().ok() == rollout.target.version;
+    // A node that failed on the bad version may itself be what keeps a gate closed.
+    !(gate.skip_on_rollback || skips_all || node.is_unhealthy_on_its_version())
 }

@@ -12,6 +12,7 @@ mod hook_templates;
 mod image_urls;
 mod node_fields;
 mod outdated_taint;
+mod rollback;
 mod soak;
 mod staging;
 mod write;
@@ -38,6 +39,7 @@ pub(crate) fn all<'a>(
     image_urls::decide(&mut decisions, &images);
     for (rollout, images) in rollouts.iter().zip(&images) {
         if rollout.upgrade.catalog != CatalogState::Loading {
+            rollback::decide(&mut decisions, rollout);
             staging::decide(&mut decisions, rollout, images, batch);
             admission::decide(&mut decisions, rollout);
         }

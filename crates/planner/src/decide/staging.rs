@@ -2,12 +2,13 @@
 //! download at a time, and fails those that stall.
 
 use osupgrade_api::Hold;
+use osupgrade_catalog::Version;
 
 use super::assign::assign;
 use super::decisions::Decisions;
 use super::image_urls::{Redacted, RolloutImages};
 use super::{soak, write};
-use crate::rollout::{Blocker, NodeState, RolloutNode, RolloutState, names};
+use crate::rollout::{Blocker, Hop, NodeState, RolloutNode, RolloutState, names};
 use crate::snapshot::{
     ClusterSnapshot, LockStep, NodeProgress, Query, Reason, ReasonAndMessage, after,
 };
@@ -25,17 +26,16 @@ pub(super) fn decide<'a>(
     }
     let (mut outdated, mut exposed, mut checked) = (Vec::new(), Vec::new(), Vec::new());
     for node in rollout.nodes.iter().filter(|node| may_be_written(cluster, rollout, node)) {
-        let image =
-            rollout.path.image(node.node).and_then(|image| Some((image, images.get(image)?)));
+        let next = rollout.path.hop(node.node).and_then(|hop| Next::of(hop, images));
         let stored = node.progress.and_then(|progress| progress.spec.image.as_ref());
         let redacted = stored.and_then(|stored| Redacted::of_stored(&upgrade.uid, stored));
-        match (node.progress, image, redacted) {
+        match (node.progress, next, redacted) {
             // An agent of 0.1 cannot read the Secret. A pause keeps its URL until it is replaced.
             (Some(progress), _, Some(_)) if upgrade.spec.paused && !progress.is_finished() => {
                 supervise(decisions, rollout, node, progress);
             }
-            (_, Some(image), _) if node.may_be_moved() && is_outdated(rollout, node, image.1) => {
-                outdated.push((node, image));
+            (_, Some(next), _) if node.may_be_moved() && is_outdated(rollout, node, next.image) => {
+                outdated.push((node, next));
             }
             (Some(progress), _, Some(r)) if progress.is_finished() || r.is_in_secret(cluster) => {
                 exposed.push(write::redact_image(progress, r.image));
@@ -50,6 +50,28 @@ pub(super) fn decide<'a>(
     exposed.into_iter().take(batch).for_each(|write| decisions.write(write));
     assign_all(decisions, rollout, outdated, batch);
     start_downloads(decisions, rollout, checked);
+}
+
+/// What a node's OSUpgradeProgress should ask for.
+#[derive(Clone, Copy)]
+struct Next<'a> {
+    version: &'a Version,
+    image: Option<&'a Redacted>,
+}
+
+impl<'a> Next<'a> {
+    /// `None` if the node has no need of the hop's image.
+    fn of(hop: Hop<'a>, images: &'a RolloutImages<'_>) -> Option<Self> {
+        let image = match hop.image {
+            Some(image) => Some(images.get(image)?),
+            None => None,
+        };
+        Some(Self { version: hop.version, image })
+    }
+
+    fn is_in_secret(&self, cluster: &ClusterSnapshot) -> bool {
+        self.image.is_none_or(|image| image.is_in_secret(cluster))
+    }
 }
 
 /// Whether this stage may write the node's OSUpgradeProgress: its agent is held, and no step of a
@@ -73,13 +95,18 @@ fn may_be_written(
 }
 
 /// A node follows the catalog's entry until its download begins, and keeps that image from then on.
-fn is_outdated(rollout: &RolloutState<'_>, node: &RolloutNode<'_>, image: &Redacted) -> bool {
+fn is_outdated(
+    rollout: &RolloutState<'_>,
+    node: &RolloutNode<'_>,
+    image: Option<&Redacted>,
+) -> bool {
     let has_other_image = |progress: &NodeProgress| {
         progress.spec.hold_at == Some(Hold::Download)
             && matches!(node.state, NodeState::Checking | NodeState::Checked)
-            && progress.spec.image.as_ref() != Some(&image.image)
+            && image.is_some_and(|image| progress.spec.image.as_ref() != Some(&image.image))
     };
     node.state == NodeState::Unassigned
+        || node.progress.is_some_and(|p| p.state.is_way_back != node.direction.way_back.is_some())
         || !node.has_seen_nonce(&rollout.spec.retry_nonce)
         || node.progress.is_some_and(has_other_image)
 }
@@ -87,17 +114,17 @@ fn is_outdated(rollout: &RolloutState<'_>, node: &RolloutNode<'_>, image: &Redac
 fn assign_all<'a>(
     decisions: &mut Decisions<'a>,
     rollout: &'a RolloutState<'a>,
-    mut outdated: Vec<(&RolloutNode<'_>, (&osupgrade_catalog::Image, &Redacted))>,
+    mut outdated: Vec<(&RolloutNode<'_>, Next<'_>)>,
     batch: usize,
 ) {
     let (cluster, upgrade, now) = (decisions.cluster, rollout.upgrade, decisions.now);
-    let no_url = outdated.iter().find(|(_, (_, image))| !image.is_in_secret(cluster));
+    let no_url = outdated.iter().find(|(_, next)| !next.is_in_secret(cluster));
     if let (Some((node, _)), Some(error)) = (no_url, cluster.failed_queries.get(&Query::ImageUrls))
     {
         let blocker = Blocker::ImageUrls { node: node.name().into(), error: error.clone() };
         decisions.blockers.insert(&upgrade.name, blocker);
     }
-    outdated.retain(|(_, (_, image))| image.is_in_secret(cluster));
+    outdated.retain(|(_, next)| next.is_in_secret(cluster));
     let is_name_free = |node: &RolloutNode<'_>| {
         node.progress.is_some()
             || !cluster.progresses.contains_key(&names::progress_name(upgrade, node.node))
@@ -108,11 +135,18 @@ fn assign_all<'a>(
         return;
     }
     // Someone who deletes an OSUpgradeProgress to retry its node may just have fixed the catalog.
-    match upgrade.require_recent_catalog(cluster.last_progress_removal, now) {
-        Ok(()) => next.for_each(|(node, (entry, image))| {
-            decisions.write(assign(rollout, node, &entry.version, &image.image, now));
-        }),
-        Err(needs) => decisions.need(needs),
+    if let Err(needs) = rollout.require_recent_catalog(cluster.last_progress_removal, now) {
+        return decisions.need(needs);
+    }
+    for (node, Next { version, image }) in next {
+        let write = assign(rollout, node, version, image.map(|image| &image.image), now);
+        // The start of a rollback changes no generation, so a stale OSUpgrade would look like its end.
+        let turns_forward =
+            node.progress.is_some_and(|p| p.state.is_way_back) && rollout.target.rollback.is_none();
+        match turns_forward {
+            true => decisions.write_or_need(cluster.fresh(node.node).map(|_| write)),
+            false => decisions.write(write),
+        }
     }
 }
 
@@ -128,7 +162,7 @@ fn start_downloads(
         return;
     }
     // A download overwrites the slot that the node could go back to, so it too needs a recent catalog.
-    if let Err(needs) = rollout.upgrade.require_recent_catalog(None, decisions.now) {
+    if let Err(needs) = rollout.require_recent_catalog(None, decisions.now) {
         return decisions.need(needs);
     }
     checked.sort_by_key(|(node, _)| (node.group, !node.node.is_control_plane(), node.domain));

@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use osupgrade_api::{Abort, Hold, ImageRef, OSUpgradeProgressSpec};
+use osupgrade_api::{Abort, Hold, ImageRef, OSUpgradeProgressSpec, RollbackStatus};
 
 use super::action::{Action, NewJob};
 use super::node_fields;
 use crate::rollout::names;
 use crate::snapshot::{
     ClusterSnapshot, ControllerState, Fresh, FreshLock, Gone, ImageUrls, JobRef, ManagedNodeFields,
-    Node, NodeLock, NodeProgress, OwedHooks, Pod, ReadyPod, ReasonAndMessage, RunningHook, Seen,
-    Upgrade,
+    Node, NodeLock, NodeProgress, Origin, OwedHooks, Pod, ReadyPod, ReasonAndMessage, RunningHook,
+    Seen, Upgrade,
 };
 
 /// An [`Action`] that was made in this file. It is empty if the object is already as wanted.
@@ -119,20 +119,22 @@ pub(super) fn allow_download(progress: &NodeProgress) -> Write {
     update(progress, spec, progress.state.clone())
 }
 
-/// Removes `holdAt`, and records what is `ready` now. For a control-plane node, `_control_plane` has
-/// all such nodes.
+/// Removes `holdAt`, and records what the node runs and what is `ready` now. For a control-plane node,
+/// `_control_plane` has all such nodes.
 pub(super) fn allow_reboot(
-    _node: Fresh<'_>,
+    node: Fresh<'_>,
     _control_plane: &[Fresh<'_>],
     progress: &NodeProgress,
     ready: Vec<ReadyPod>,
 ) -> Write {
     let spec = OSUpgradeProgressSpec { hold_at: None, ..progress.spec.clone() };
-    update(
-        progress,
-        spec,
-        ControllerState { ready_before_reboot: Some(ready), ..progress.state.clone() },
-    )
+    let mut state = ControllerState { ready_before_reboot: Some(ready), ..progress.state.clone() };
+    if !state.is_way_back {
+        let kubelet_minor = node.kubelet.map(|kubelet| kubelet.minor);
+        state.came_from =
+            progress.current_version.clone().map(|version| Origin { version, kubelet_minor });
+    }
+    update(progress, spec, state)
 }
 
 /// Puts `holdAt` back at the end of a node's turn.
@@ -216,6 +218,24 @@ pub(super) fn expire_job(job: JobRef, ttl_seconds: i64, suspend: bool) -> Write 
 pub(super) fn store_image_urls(stored: &ImageUrls, by_key: BTreeMap<String, String>) -> Write {
     let urls = ImageUrls { resource_version: stored.resource_version.clone(), by_key };
     Write((urls != *stored).then_some(Action::WriteImageUrls(urls)))
+}
+
+/// `_failed` are the nodes whose failures it rests on. A stale cache could show one as overdue.
+pub(super) fn begin_rollback(
+    _failed: &[Fresh<'_>],
+    upgrade: &Upgrade,
+    decision: RollbackStatus,
+) -> Write {
+    set_rollback(upgrade, Some(decision))
+}
+
+pub(super) fn end_rollback(upgrade: &Upgrade) -> Write {
+    set_rollback(upgrade, None)
+}
+
+fn set_rollback(upgrade: &Upgrade, rollback: Option<RollbackStatus>) -> Write {
+    let (name, resource_version) = (upgrade.name.clone(), upgrade.resource_version.clone());
+    Write(Some(Action::SetRollback { name, resource_version, rollback }))
 }
 
 pub(super) fn set_finalizer(upgrade: &Upgrade, present: bool) -> Write {

@@ -1,6 +1,7 @@
 //! What the planner would do with an upgrade, for people to read.
 
 mod gates;
+mod way_back;
 
 use std::collections::HashSet;
 
@@ -8,6 +9,7 @@ pub use gates::{GatePreview, gate_queries};
 use jiff::Timestamp;
 use osupgrade_api::{Hook, Hooks};
 use serde::Serialize;
+pub use way_back::{NodeWayBack, WayBack, ways_back};
 
 use crate::rollout::{
     self, Blocker, KubeletVersions, NodeState, RolloutNode, RolloutState, control_plane, order,
@@ -59,7 +61,7 @@ pub struct GroupPreview {
 #[serde(rename_all = "camelCase")]
 pub struct NodePreview {
     pub name: String,
-    /// What it runs, if an agent has reported that to any upgrade.
+    /// What it runs, if its agent has reported that.
     pub version: Option<String>,
     pub state: &'static str,
     /// What would hold up its drain.
@@ -175,14 +177,9 @@ fn describe(
         (NodeState::Done, _) => "done",
         _ => "pending",
     };
-    let mut progresses =
-        cluster.progresses.values().filter(|progress| progress.spec.node_name == node.name());
-    let version = node
-        .running_version()
-        .or_else(|| progresses.find_map(|progress| progress.current_version.as_ref()));
     NodePreview {
         name: node.node.name.clone(),
-        version: version.map(ToString::to_string),
+        version: node.running_version().map(ToString::to_string),
         state,
         blockers: if node.is_finished() {
             Vec::new()

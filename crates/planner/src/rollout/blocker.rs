@@ -40,6 +40,17 @@ pub(crate) enum Blocker {
         count: usize,
         first: FirstFailure,
     },
+    /// No more nodes can go back. `cause` is the failure for which the controller took them back.
+    RolledBack {
+        from: Version,
+        cause: Option<String>,
+        not_back: Vec<String>,
+    },
+    /// The group has an approval from before this version was rolled back.
+    OldApproval {
+        group: String,
+        version: Version,
+    },
     /// An agent found in its trial that the boot script would not have fallen back.
     NoFallback {
         node: String,
@@ -161,9 +172,23 @@ impl Blocker {
                 | Self::NoPath(_)
                 | Self::Failures { .. }
                 | Self::OnlyFailed { .. }
+                | Self::RolledBack { .. }
                 | Self::NoFallback { .. }
                 | Self::KubeletSkew { .. }
         )
+    }
+
+    /// How to get a rollback past this, where its own message does not say.
+    pub(crate) fn way_out_of_rollback(&self) -> &'static str {
+        match self {
+            Self::Budget { .. } | Self::ControlPlane { .. } => {
+                "; bring a dead node back, or label it osupgrade.dev/skip"
+            }
+            Self::Gate { .. } | Self::GateError { .. } | Self::GateFalse { .. } => {
+                "; to go back in spite of it, give it skipOnRollback"
+            }
+            _ => "",
+        }
     }
 
     /// Whether an upgrade of the API server would end it. No watch tells of that.
@@ -191,7 +216,9 @@ impl Blocker {
             Self::Freeze { .. } => "Frozen",
             Self::Window { .. } => "OutsideWindow",
             Self::EmptyGroup { .. } => "EmptyGroup",
-            Self::Approval { .. } => "ApprovalRequired",
+            Self::Approval { .. } | Self::OldApproval { .. } => "ApprovalRequired",
+            Self::RolledBack { not_back, .. } if not_back.is_empty() => "RolledBack",
+            Self::RolledBack { .. } => "RollbackIncomplete",
             Self::Soak { .. } => "Soaking",
             Self::NodeNotStaged { .. } => "NodeNotStaged",
             Self::Unreachable { .. } => "NodeUnreachable",
@@ -267,6 +294,26 @@ impl fmt::Display for Blocker {
             ),
             Self::Approval { group, version } => {
                 write!(f, "group {group} needs approval: set spec.approvals.{group} to {version}")
+            }
+            Self::OldApproval { group, version } => write!(
+                f,
+                "{version} was rolled back, so its approval for group {group} counts again only \
+                 after spec.retryNonce changes"
+            ),
+            Self::RolledBack { from, cause, not_back } => {
+                match not_back.is_empty() {
+                    true => write!(f, "rolled back from {from}")?,
+                    false => write!(f, "rolled back from {from}, but {}", listing(not_back))?,
+                }
+                match cause {
+                    Some(cause) => write!(
+                        f,
+                        " ({cause}); set another target, or change spec.retryNonce to try again"
+                    ),
+                    None => {
+                        write!(f, "; set another target, or remove spec.rollbackFrom to try again")
+                    }
+                }
             }
             Self::Soak { group, until } => write!(f, "group {group} soaks until {until:.0}"),
             Self::NodeNotStaged { node, cause } => write!(f, "{node}: {cause}"),

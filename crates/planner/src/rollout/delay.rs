@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use osupgrade_api::Rollout;
 
 use super::node::RolloutNode;
-use super::target::Target;
 use crate::snapshot::after;
 
 #[derive(Clone, Default)]
@@ -28,12 +27,7 @@ pub(crate) struct Delay<'a> {
 }
 
 impl<'a> Delays<'a> {
-    pub(super) fn at(
-        rollout: &Rollout,
-        target: &Target<'_>,
-        nodes: &[RolloutNode<'a>],
-        now: Timestamp,
-    ) -> Self {
+    pub(super) fn at(rollout: &Rollout, nodes: &[RolloutNode<'a>], now: Timestamp) -> Self {
         let length = rollout.delay_between_nodes.get();
         if length.is_zero() {
             return Self::default();
@@ -50,8 +44,7 @@ impl<'a> Delays<'a> {
         };
         let mut running: Vec<_> = nodes.iter().filter_map(delay).collect();
         running.sort_by_key(|delay| delay.until);
-        let going_back =
-            nodes.iter().filter(|node| target.is_rollback_from(node.running_version()));
+        let going_back = nodes.iter().filter(|node| node.direction.is_back);
         Self { running, going_back: going_back.map(RolloutNode::name).collect() }
     }
 

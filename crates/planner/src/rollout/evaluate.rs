@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::blocker::Blocker;
 use super::budget::Budget;
 use super::delay::Delays;
+use super::direction::Direction;
 use super::groups::{self, Group};
 use super::node::RolloutNode;
 use super::node_state::{self, Inputs, NodeState};
@@ -18,6 +19,7 @@ use super::path::{self, UpgradePath};
 use super::schedule::Schedule;
 use super::state::RolloutState;
 use super::target::{self, Target};
+use super::way_back::{Past, Rollback};
 use super::{failures, skew};
 use crate::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade, after};
 
@@ -45,25 +47,29 @@ pub(crate) fn evaluate(cluster: &ClusterSnapshot, now: Timestamp) -> Vec<Rollout
 fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
     let (cluster, spec) = (shared.cluster, &upgrade.spec);
     let target = target::resolve(upgrade);
-    let groups = groups::in_order(spec, skew::takes_control_plane_back(cluster, &target));
+    let mut groups = groups::in_order(spec, skew::takes_control_plane_back(cluster, &target));
+    groups.iter_mut().for_each(|group| group.is_going_back = target.rollback.is_some());
     let selected = |node| selected_node(shared, upgrade, &target, &groups, node);
     let mut nodes: Vec<_> = cluster.nodes.values().filter_map(selected).collect();
-    let target = target.for_nodes(nodes.iter().filter(|n| n.is_owned()).map(|n| n.node));
+    let mut target = target.for_nodes(nodes.iter().filter(|n| n.is_owned()).map(|n| n.node));
+    target.is_in_slots = path::is_in_slots(upgrade, &target, &nodes);
 
-    let path = path::find(cluster, spec, &target, &nodes);
+    let path = path::find(cluster, upgrade, &target, &nodes);
     compare_with_others(&mut nodes, &target, &path, &groups, shared.now);
 
-    let skew = skew::reported(cluster, &nodes);
+    let skew = skew::reported(cluster, &nodes).filter(|_| target.rollback.is_none());
     let schedule = Schedule::at(&spec.rollout, shared.now);
-    let schedule = if target.urgent.is_some() { schedule.lifted() } else { schedule };
-    let delays = Delays::at(&spec.rollout, &target, &nodes, shared.now);
-    let refusal = target.catalog.as_ref().err();
+    let is_urgent =
+        target.urgent.is_some() || matches!(target.rollback, Some(Rollback::Automatic(_)));
+    let schedule = if is_urgent { schedule.lifted() } else { schedule };
+    let delays = Delays::at(&spec.rollout, &nodes, shared.now);
+    let refusal = target.catalog.as_ref().err().filter(|_| !target.needs_no_catalog());
     // The first of these that applies is the one that the status shows.
     let stop = (upgrade.deleting.then_some(Blocker::Deleting))
         .or(schedule.invalid)
         .or(spec.paused.then_some(Blocker::Paused))
         .or_else(|| refusal.filter(|blocker| !blocker.lets_drains_finish()).cloned())
-        .or_else(|| failures::halt(&spec.rollout, &groups, &nodes))
+        .or_else(|| failures::halt(&spec.rollout, &target, &groups, &nodes))
         .or_else(|| skew.clone())
         .or_else(|| path.obstacle.clone())
         .or(schedule.freeze)
@@ -98,7 +104,7 @@ fn compare_with_others(
     now: Timestamp,
 ) {
     for node in nodes.iter_mut() {
-        let (goal, next) = (target.version.as_ref(), path.next_hop(node.node));
+        let (goal, next) = (node.direction.goal(target), path.next_hop(node.node));
         node.state = node_state::on_path(&node.state, node.assigned_version(), goal, next);
     }
     let is_to_follow = |node: &&RolloutNode<'_>| {
@@ -137,6 +143,8 @@ fn selected_node<'a>(
     let group = locked_in.unwrap_or_else(|| groups::index_of(groups, node));
     let domain = lock.and_then(|lock| lock.domain.as_ref());
     let domain = domain.or(node.labels.get(&spec.rollout.topology_key)).map_or("", String::as_str);
+    let inventory = cluster.inventory(node);
+    let direction = Direction::of(&Past { upgrade, node, progress, inventory }, target);
     let state = node_state::of(&Inputs {
         node,
         progress,
@@ -145,8 +153,19 @@ fn selected_node<'a>(
         is_upgrade_deleting: upgrade.deleting,
         spec,
         target,
+        direction: &direction,
         soak: groups[group].soak(),
         now: shared.now,
     });
-    Some(RolloutNode { node, group, domain, progress, lock, ownership, state })
+    Some(RolloutNode {
+        node,
+        group,
+        domain,
+        progress,
+        lock,
+        ownership,
+        inventory,
+        direction,
+        state,
+    })
 }

@@ -6,10 +6,13 @@ use super::blocker::{Blocker, FirstFailure};
 use super::groups::Group;
 use super::node::RolloutNode;
 use super::node_state::{FailureLimit, NodeState};
+use super::target::Target;
+use super::way_back::{Rollback, Stays};
 use crate::snapshot::Reason;
 
 pub(super) fn halt(
     rollout: &Rollout,
+    target: &Target<'_>,
     groups: &[Group<'_>],
     nodes: &[RolloutNode<'_>],
 ) -> Option<Blocker> {
@@ -21,13 +24,41 @@ pub(super) fn halt(
         let first = failed.next().filter(|_| count > allowed).and_then(describe)?;
         Some(Blocker::Failures { limit: name, allowed, count, first })
     };
-    over(FailureLimit::MaxFailures, "maxFailures", rollout.max_failures.floor_of(configured))
+    let too_many =
+        over(FailureLimit::MaxFailures, "maxFailures", rollout.max_failures.floor_of(configured));
+    if let Some(rollback) = target.rollback {
+        return too_many.or_else(|| end_of_rollback(rollback, target, nodes));
+    }
+    too_many
         .or_else(|| {
             let allowed = rollout.max_staging_failures.ceil_of(configured);
             over(FailureLimit::MaxStagingFailures, "maxStagingFailures", allowed)
         })
         .or_else(|| only_failed(groups, nodes))
         .or_else(|| nodes.iter().find_map(no_fallback))
+}
+
+/// A rollback ends as a halt, since the nodes do not run what the spec asks for.
+fn end_of_rollback(
+    rollback: Rollback<'_>,
+    target: &Target<'_>,
+    nodes: &[RolloutNode<'_>],
+) -> Option<Blocker> {
+    let from = target.version.clone().filter(|_| nodes.iter().all(RolloutNode::is_finished))?;
+    let not_back = nodes.iter().filter(|node| node.is_owned()).filter_map(|node| {
+        match (node.direction.way_back.as_ref()?, node.failure()) {
+            (Err(Stays::NotMoved), _) | (Ok(_), None) => None,
+            (Err(why), _) => Some(format!("{} {why}", node.name())),
+            (Ok(to), Some(failure)) => {
+                Some(format!("{} is not back on {to}: {}", node.name(), failure.why.message))
+            }
+        }
+    });
+    let cause = match rollback {
+        Rollback::Automatic(stored) => Some(format!("{}: {}", stored.reason, stored.message)),
+        Rollback::Requested => None,
+    };
+    Some(Blocker::RolledBack { from, cause, not_back: not_back.collect() })
 }
 
 /// Only a trial shows whether a boot script can fall back. The node that found out got through its

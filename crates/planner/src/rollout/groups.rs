@@ -14,20 +14,31 @@ pub(crate) struct Group<'a> {
     pub(crate) name: &'a str,
     /// `None` for `control-plane` and `default`, unless the spec lists them.
     pub(crate) spec: Option<&'a api::Group>,
+    /// In a rollback, a group keeps its place in the order and its budget, and has no soak.
+    pub(super) is_going_back: bool,
 }
 
 impl Group<'_> {
     pub(crate) fn soak(&self) -> Duration {
-        self.spec.map(|group| group.soak).unwrap_or_default()
+        self.spec.filter(|_| !self.is_going_back).map(|group| group.soak).unwrap_or_default()
     }
 }
 
 /// The listed groups and the two implicit ones, in the order in which they reboot.
 pub(super) fn in_order(spec: &OSUpgradeSpec, control_plane_last: bool) -> Vec<Group<'_>> {
     let listed = &spec.rollout.groups;
-    let implicit =
-        |name| listed.iter().all(|g| g.name != name).then_some(Group { name, spec: None });
-    let listed = listed.iter().map(|group| Group { name: &group.name, spec: Some(group) });
+    let implicit = |name| {
+        listed.iter().all(|g| g.name != name).then_some(Group {
+            name,
+            spec: None,
+            is_going_back: false,
+        })
+    };
+    let listed = listed.iter().map(|group| Group {
+        name: &group.name,
+        spec: Some(group),
+        is_going_back: false,
+    });
     let mut groups: Vec<_> = listed.chain(implicit(DEFAULT)).collect();
     if let Some(control_plane) = implicit(CONTROL_PLANE) {
         groups.insert(if control_plane_last { groups.len() } else { 0 }, control_plane);

@@ -2,9 +2,13 @@ use osupgrade_api::Failure;
 use osupgrade_catalog::Version;
 
 use super::blocker::Blocker;
+use super::direction::Direction;
 use super::node_state::{self, NodeFailure, NodeState, SkipReason};
 use super::ownership::Ownership;
-use crate::snapshot::{LockStep, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage};
+use super::way_back::{Past, Stays};
+use crate::snapshot::{
+    Inventory, LockStep, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage, Upgrade,
+};
 
 /// One node in one OSUpgrade, which selects it or still has it locked.
 pub(crate) struct RolloutNode<'a> {
@@ -17,6 +21,8 @@ pub(crate) struct RolloutNode<'a> {
     /// This OSUpgrade's lock on the node.
     pub(crate) lock: Option<&'a NodeLock>,
     pub(super) ownership: Ownership<'a>,
+    pub(crate) inventory: Option<&'a Inventory>,
+    pub(crate) direction: Direction<'a>,
     pub(crate) state: NodeState,
 }
 
@@ -94,7 +100,24 @@ impl<'a> RolloutNode<'a> {
     }
 
     pub(crate) fn running_version(&self) -> Option<&'a Version> {
-        self.progress?.current_version.as_ref()
+        self.direction.running
+    }
+
+    /// Where it would go if this OSUpgrade's rollout to `target` were undone.
+    pub(crate) fn way_back(
+        &self,
+        upgrade: &'a Upgrade,
+        target: Option<&Version>,
+    ) -> Result<&'a Version, Stays> {
+        let Self { node, progress, inventory, .. } = *self;
+        Past { upgrade, node, progress, inventory }.way_back(target)
+    }
+
+    /// Whether it failed on the version that it runs, and may be doing harm there: it never became
+    /// healthy and is still locked, or it failed its soak.
+    pub(crate) fn is_unhealthy_on_its_version(&self) -> bool {
+        self.lock.is_some_and(|lock| lock.step == LockStep::PostBoot)
+            || self.earlier_failure().is_some_and(|failure| failure.reason == Reason::SoakFailed)
     }
 
     /// The version that its OSUpgradeProgress asks for.

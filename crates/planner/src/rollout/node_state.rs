@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use osupgrade_api::{Duration, Hold, OSUpgradeSpec, Phase};
 use osupgrade_catalog::{KubernetesVersion, Version};
 
+use super::direction::Direction;
 use super::ownership::Ownership;
 use super::target::Target;
+use super::way_back::Stays;
 use super::{boot, names};
 use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage, after};
 
@@ -49,6 +51,8 @@ pub(crate) enum SkipReason {
         to: KubernetesVersion,
     },
     NotLinux,
+    /// The rollout is being undone, and this node does not go back.
+    Stays(Stays),
 }
 
 impl fmt::Display for SkipReason {
@@ -56,6 +60,7 @@ impl fmt::Display for SkipReason {
         match self {
             Self::Label => write!(f, "has the label {}", osupgrade_api::label::SKIP),
             Self::OwnedBy(upgrade) => write!(f, "belongs to the OSUpgrade {upgrade}"),
+            Self::Stays(why) => why.fmt(f),
             Self::NotLinux => write!(f, "does not run Linux"),
             Self::OlderKubernetes { from, to } => write!(
                 f,
@@ -99,6 +104,7 @@ pub(super) struct Inputs<'a> {
     pub(super) is_upgrade_deleting: bool,
     pub(super) spec: &'a OSUpgradeSpec,
     pub(super) target: &'a Target<'a>,
+    pub(super) direction: &'a Direction<'a>,
     pub(super) soak: Duration,
     pub(super) now: Timestamp,
 }
@@ -109,13 +115,26 @@ pub(super) fn of(inputs: &Inputs<'_>) -> NodeState {
         _ if inputs.node.has_skip_label() => NodeState::Skipped(SkipReason::Label),
         _ if !inputs.node.runs_linux() => NodeState::Skipped(SkipReason::NotLinux),
         (Ownership::Theirs(owner), _) => NodeState::Skipped(SkipReason::OwnedBy(owner.into())),
-        (_, None) => NodeState::Unassigned,
-        (_, Some(progress)) => match by_progress(inputs, progress) {
-            state @ (NodeState::Checked | NodeState::Staging | NodeState::Staged) => {
-                older_kubernetes(inputs).map_or(state, NodeState::Skipped)
+        (_, progress) => {
+            let state = progress.map_or(NodeState::Unassigned, |p| by_progress(inputs, p));
+            match (&inputs.direction.way_back, state) {
+                (Some(Err(why)), state) => staying(state, why),
+                (None, state @ (NodeState::Checked | NodeState::Staging | NodeState::Staged)) => {
+                    older_kubernetes(inputs).map_or(state, NodeState::Skipped)
+                }
+                (_, state) => state,
             }
-            state => state,
-        },
+        }
+    }
+}
+
+/// A node that takes no part in a rollback is skipped, once any reboot has ended. If it has failed,
+/// that stays in the status, and does not halt the others' way back.
+fn staying(state: NodeState, why: &Stays) -> NodeState {
+    match state {
+        NodeState::Rebooting => state,
+        NodeState::Failed(failure) => failed(failure.why, None),
+        _ => NodeState::Skipped(SkipReason::Stays(why.clone())),
     }
 }
 
@@ -126,8 +145,8 @@ fn older_kubernetes(Inputs { node, target, .. }: &Inputs<'_>) -> Option<SkipReas
 }
 
 fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
-    let Inputs { node, lock, spec, target, now, .. } = *inputs;
-    let goal = target.version.as_ref();
+    let Inputs { node, lock, spec, target, direction, now, .. } = *inputs;
+    let goal = direction.goal(target);
     let is_for_target =
         progress.state.goal.as_ref() == goal && (!progress.deleting || inputs.is_upgrade_deleting);
     let deadline = spec.rollout.progress_deadline;
@@ -145,7 +164,7 @@ fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
     let is_downgrade_withdrawn = progress.spec.allow_downgrade
         && !progress.is_finished()
         && progress.current_version.as_ref() > goal
-        && !target.allows_downgrade;
+        && !direction.allows_downgrade;
     match (&progress.report, overdue) {
         _ if is_downgrade_withdrawn || progress.has_left_its_target() => NodeState::Unassigned,
         (Some(AgentReport { phase: Phase::Completed, .. }), Some(why)) => {
@@ -176,7 +195,7 @@ fn by_progress(inputs: &Inputs<'_>, progress: &NodeProgress) -> NodeState {
 
 fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessage) -> NodeState {
     if why.reason == Reason::DowngradeNotAllowed {
-        return match progress.spec.allow_downgrade == inputs.target.allows_downgrade {
+        return match progress.spec.allow_downgrade == inputs.direction.allows_downgrade {
             true => NodeState::Skipped(SkipReason::Newer),
             false => NodeState::Unassigned,
         };

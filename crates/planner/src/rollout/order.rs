@@ -14,7 +14,11 @@ pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>,
     if let Some(stop) = &rollout.stop {
         return Err(stop.clone());
     }
-    let Some(group) = first_unfinished_group(rollout) else { return Ok(None) };
+    let of_failed =
+        rollout.nodes.iter().filter(|node| goes_back_first(node)).map(|node| node.group).min();
+    let Some(group) = of_failed.or_else(|| first_unfinished_group(rollout)) else {
+        return Ok(None);
+    };
     if let Some(empty) = (0..group).find_map(|earlier| rollout.empty_group(earlier)) {
         return Err(empty);
     }
@@ -28,6 +32,16 @@ pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>,
         .or_else(|| rollout.missing_approval(group))
         .or_else(|| rollout.closed_window.clone())
         .map_or(Ok(Some(group)), Err)
+}
+
+/// On the way back, the nodes that failed go before all others, whatever their groups. They may hold
+/// the whole budget, and are the ones that do harm where they are.
+pub(crate) fn goes_back_first(node: &RolloutNode<'_>) -> bool {
+    node.direction.is_back
+        && node.awaits_turn()
+        && node.may_be_moved()
+        && node.node.health != Health::Unreachable
+        && node.is_unhealthy_on_its_version()
 }
 
 fn first_unfinished_group(rollout: &RolloutState<'_>) -> Option<usize> {

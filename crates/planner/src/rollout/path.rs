@@ -9,11 +9,12 @@ use osupgrade_catalog::{
 };
 
 use super::blocker::Blocker;
+use super::direction::is_recalled;
 use super::node::RolloutNode;
 use super::node_state::{NextHop, NodeState};
 use super::skew;
 use super::target::Target;
-use crate::snapshot::{ClusterSnapshot, Node};
+use crate::snapshot::{ClusterSnapshot, Node, Upgrade};
 
 #[derive(Default)]
 pub(crate) struct UpgradePath<'a> {
@@ -22,18 +23,30 @@ pub(crate) struct UpgradePath<'a> {
     /// Why the path cannot be taken: there is none, or it has a risk that is not accepted.
     pub(crate) obstacle: Option<Blocker>,
     /// By node name. `None` is for a node that waits for the others.
-    next: HashMap<&'a str, Option<&'a Image>>,
+    next: HashMap<&'a str, Option<Hop<'a>>>,
+}
+
+/// What a node installs next.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop<'a> {
+    pub(crate) version: &'a Version,
+    /// `None` on a way back that the catalog does not have. The node's idle slot has to do.
+    pub(crate) image: Option<&'a Image>,
 }
 
 impl<'a> UpgradePath<'a> {
     /// The image that this node should install, or has installed, on the current hop.
     pub(crate) fn image(&self, node: &Node) -> Option<&'a Image> {
+        self.hop(node)?.image
+    }
+
+    pub(crate) fn hop(&self, node: &Node) -> Option<Hop<'a>> {
         *self.next.get(node.name.as_str())?
     }
 
     pub(super) fn next_hop(&self, node: &Node) -> NextHop<'a> {
         match self.next.get(node.name.as_str()) {
-            Some(Some(image)) => NextHop::Install(&image.version),
+            Some(Some(hop)) => NextHop::Install(hop.version),
             Some(None) => NextHop::WaitForOthers,
             None => NextHop::Unknown,
         }
@@ -64,21 +77,25 @@ enum NodePath<'p, 'a> {
 
 pub(super) fn find<'a>(
     cluster: &ClusterSnapshot,
-    spec: &OSUpgradeSpec,
+    upgrade: &'a Upgrade,
     target: &Target<'a>,
     nodes: &[RolloutNode<'a>],
 ) -> UpgradePath<'a> {
+    if target.needs_no_catalog() {
+        return straight_back(upgrade, target, nodes);
+    }
     let (Some(goal), Ok(catalog)) = (&target.version, &target.catalog) else {
         return UpgradePath::default();
     };
-    let routes = routes(cluster, catalog, goal, target.allows_downgrade, nodes);
+    let may_go_back = |from: &Version| target.allows_downgrade || is_recalled(upgrade, from);
+    let routes = routes(cluster, catalog, goal, may_go_back, nodes);
     let owned = nodes.iter().filter(|node| node.is_owned());
     let paths: Vec<_> =
         owned.map(|node| (node.node, node_path(cluster, node, goal, &routes))).collect();
 
     let hops = hops(&paths, goal);
-    let obstacle =
-        skew::left_behind(cluster, target, nodes).or_else(|| obstacle(spec, target, &paths));
+    let obstacle = skew::left_behind(cluster, target, nodes)
+        .or_else(|| obstacle(&upgrade.spec, target, &paths));
     let mut looked_up = HashMap::new();
     let next = paths.iter().filter_map(|(node, path)| {
         let image = match *path {
@@ -91,9 +108,59 @@ pub(super) fn find<'a>(
             }
             NodePath::Impossible(_) => return None,
         };
-        Some((node.name.as_str(), image))
+        let hop = image.map(|image| Hop { version: &image.version, image: Some(image) });
+        Some((node.name.as_str(), hop))
     });
     UpgradePath { next: next.collect(), hops, obstacle }
+}
+
+/// Whether the target is one to go back to that the catalog does not give now, and that each node has
+/// in one of its slots. A version that the catalog blocks stays refused.
+pub(super) fn is_in_slots(
+    upgrade: &Upgrade,
+    target: &Target<'_>,
+    nodes: &[RolloutNode<'_>],
+) -> bool {
+    let Some(version) = target.version.as_ref().filter(|_| target.catalog.is_err()) else {
+        return false;
+    };
+    target.allows_downgrade
+        && !upgrade.spec.desired_version.is_empty()
+        && !upgrade.catalog.ready().is_some_and(|catalog| catalog.is_blocked(version))
+        && nodes
+            .iter()
+            .filter(|node| node.is_owned())
+            .all(|node| in_a_slot(node, version).is_some())
+}
+
+/// The node's own copy of this version's name, if it runs it, can switch to it, or is doing so.
+fn in_a_slot<'a>(node: &RolloutNode<'a>, version: &Version) -> Option<&'a Version> {
+    let bootable = node.inventory.and_then(|inventory| inventory.bootable.as_ref());
+    let switching = node.progress.filter(|p| p.spec.switch_slot && p.has_attempted());
+    let all = [node.running_version(), bootable, switching.and_then(|p| p.target.as_ref())];
+    all.into_iter().flatten().find(|own| *own == version)
+}
+
+/// Each node goes back in one step. It gets the catalog's image too, if there is one, in case its idle
+/// slot has been overwritten.
+fn straight_back<'a>(
+    upgrade: &'a Upgrade,
+    target: &Target<'a>,
+    nodes: &[RolloutNode<'a>],
+) -> UpgradePath<'a> {
+    // A node in mid-reboot gets its way back once that has ended.
+    let is_free =
+        |node: &&RolloutNode<'_>| node.is_owned() && !node.progress.is_some_and(|p| p.rebooting);
+    let next = nodes.iter().filter(is_free).filter_map(|node| {
+        let version = match &node.direction.way_back {
+            Some(way_back) => *way_back.as_ref().ok()?,
+            None => in_a_slot(node, target.version.as_ref()?)?,
+        };
+        let image =
+            upgrade.catalog.ready().and_then(|c| c.image(version, &node.node.platform).ok());
+        Some((node.name(), Some(Hop { version, image })))
+    });
+    UpgradePath { next: next.collect(), ..UpgradePath::default() }
 }
 
 /// What a node's route depends on. Nodes are many and differ little, so each route is found once.
@@ -112,7 +179,7 @@ fn routes<'a>(
     cluster: &ClusterSnapshot,
     catalog: &'a Catalog,
     goal: &Version,
-    allows_downgrade: bool,
+    may_go_back: impl Fn(&Version) -> bool,
     nodes: &[RolloutNode<'a>],
 ) -> Routes<'a> {
     let starts: HashSet<Start<'a>> = nodes
@@ -128,7 +195,7 @@ fn routes<'a>(
     let standings: Vec<Standing> = starts.iter().map(standing).collect();
     let mut found = catalog.route(&standings, goal, skew::rule(cluster, nodes)).paths;
     // A node on a later version gets the target as it is. Its agent refuses that, and so it is skipped.
-    let is_refused = |start: &Start<'_>| start.0 > goal && !allows_downgrade;
+    let is_refused = |start: &Start<'_>| start.0 > goal && !may_go_back(start.0);
     let starts = starts.into_iter().filter(|start| !is_refused(start));
     starts.filter_map(|start| Some((start, found.remove(&standing(&start))?))).collect()
 }

@@ -8,7 +8,7 @@ use super::node::{self, RolloutNode};
 use super::node_state::NodeState;
 use super::path::UpgradePath;
 use super::target::Target;
-use crate::snapshot::{LockStep, Node, NodeLock, Upgrade};
+use crate::snapshot::{LockStep, Needs, Node, NodeLock, Upgrade};
 
 /// One OSUpgrade and its nodes, at one instant.
 pub(crate) struct RolloutState<'a> {
@@ -55,6 +55,7 @@ impl<'a> RolloutState<'a> {
         node.awaits_turn()
             || node.state == NodeState::Staged
             || !node.has_seen_nonce(&self.spec.retry_nonce)
+            || node.progress.is_some_and(|progress| progress.state.is_way_back)
     }
 
     /// The nodes that began to download another image than the catalog now has for their version.
@@ -71,7 +72,7 @@ impl<'a> RolloutState<'a> {
 
     /// Blocks on a listed group that has no nodes: a mistyped selector must not skip the canary.
     pub(crate) fn empty_group(&self, group: usize) -> Option<Blocker> {
-        let name = &self.groups[group].spec?.name;
+        let name = &self.groups[group].spec.filter(|_| self.target.rollback.is_none())?.name;
         let is_empty = !self.nodes_of(group).any(RolloutNode::is_owned);
         is_empty.then(|| Blocker::EmptyGroup { group: name.clone() })
     }
@@ -79,9 +80,31 @@ impl<'a> RolloutState<'a> {
     /// Blocks on a group that has yet to be approved for the target.
     pub(crate) fn missing_approval(&self, group: usize) -> Option<Blocker> {
         let group = self.groups[group].spec.filter(|group| group.require_approval)?;
-        let version = self.target.version.as_ref()?;
+        let version = self.target.version.clone().filter(|_| self.target.rollback.is_none())?;
         let approved = self.spec.approvals.get(&group.name).and_then(|text| text.parse().ok());
-        (approved.as_ref() != Some(version))
-            .then(|| Blocker::Approval { group: group.name.clone(), version: version.clone() })
+        let group = group.name.clone();
+        if approved.as_ref() != Some(&version) {
+            return Some(Blocker::Approval { group, version });
+        }
+        // Git may still have the manifest that was rolled back, approval and all.
+        let history = self.upgrade.status.version.history.iter();
+        let entries = history.filter(|entry| entry.version.parse().as_ref() == Ok(&version));
+        let mut nonces = entries.flat_map(|entry| &entry.rolled_back).flat_map(|r| &r.retry_nonces);
+        nonces
+            .any(|nonce| *nonce == self.spec.retry_nonce)
+            .then_some(Blocker::OldApproval { group, version })
+    }
+
+    /// Requires a recent catalog, whose read also began no earlier than `since`. A way back does not
+    /// wait for one, since the site may be offline.
+    pub(crate) fn require_recent_catalog(
+        &self,
+        since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), Needs> {
+        match self.target.needs_no_catalog() {
+            true => Ok(()),
+            false => self.upgrade.require_recent_catalog(since, now),
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! Which version an OSUpgrade aims at, and whether its catalog offers it.
 
-use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use osupgrade_api::Urgent;
 use osupgrade_catalog::{Catalog, KubernetesVersion, LookupError, Version};
 
 use super::blocker::Blocker;
+use super::way_back::Rollback;
 use crate::snapshot::{CatalogState, Node, ReasonAndMessage, Upgrade};
 
 /// The reason in the status while the catalog blocks the target.
@@ -19,6 +19,10 @@ pub(crate) struct Target<'a> {
     pub(crate) catalog: Result<&'a Catalog, Blocker>,
     /// Whether `allowDowngradeTo` names that version.
     pub(crate) allows_downgrade: bool,
+    /// Set while nodes are being taken back from that version, each to its own.
+    pub(crate) rollback: Option<Rollback<'a>>,
+    /// Whether the catalog's refusal does not matter, because each node already has the version.
+    pub(crate) is_in_slots: bool,
     /// `spec.urgent`, if it names that version.
     pub(crate) urgent: Option<&'a Urgent>,
 }
@@ -43,7 +47,8 @@ pub(super) fn resolve(upgrade: &Upgrade) -> Target<'_> {
     let urgent = spec.urgent.as_ref();
     let urgent =
         urgent.filter(|urgent| version.is_some() && urgent.version.parse().ok() == version);
-    Target { version, catalog, allows_downgrade, urgent }
+    let rollback = Rollback::of(upgrade, version.as_ref());
+    Target { version, catalog, allows_downgrade, rollback, is_in_slots: false, urgent }
 }
 
 impl Target<'_> {
@@ -53,11 +58,9 @@ impl Target<'_> {
         catalog.image(self.version.as_ref()?, &node.platform).ok()?.kubernetes_version
     }
 
-    /// Whether a node that runs this version is being rolled back. `allowDowngradeTo` alone does not
-    /// say so: other nodes may reach the same target from an earlier version.
-    pub(crate) fn is_rollback_from(&self, running: Option<&Version>) -> bool {
-        let order = running.zip(self.version.as_ref()).map(|(from, to)| from.partial_cmp(to));
-        self.allows_downgrade && matches!(order, Some(Some(Ordering::Greater) | None))
+    /// Whether work may start without the catalog's word.
+    pub(crate) fn needs_no_catalog(&self) -> bool {
+        self.rollback.is_some() || self.is_in_slots
     }
 
     /// Refuses the target unless the catalog has an image of it for each of these nodes.

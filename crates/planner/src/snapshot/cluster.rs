@@ -6,6 +6,7 @@ use osupgrade_api::{CronJobRef, LabelSelector};
 use osupgrade_catalog::KubernetesVersion;
 
 use super::hooks::{CronJobAnswer, JobAnswer, JobRef, JobState};
+use super::inventory::Inventory;
 use super::locks::DisruptionLocks;
 use super::node::Node;
 use super::object_gate::{ObjectGateState, ObjectQuery};
@@ -22,9 +23,10 @@ const KEEP_ANSWERS: Duration = Duration::from_secs(30);
 /// `watch_confirmed_locks` say.
 #[derive(Clone, Debug, Default)]
 pub struct ClusterSnapshot {
-    /// By name, as are `nodes` and `progresses`.
+    /// By name, as are `nodes`, `inventories` and `progresses`.
     pub upgrades: BTreeMap<String, Upgrade>,
     pub nodes: BTreeMap<String, Node>,
+    pub inventories: BTreeMap<String, Inventory>,
     pub progresses: BTreeMap<String, NodeProgress>,
     pub locks: DisruptionLocks,
     /// When this controller last saw a lock freed. Gates are asked again after that.
@@ -179,6 +181,11 @@ impl ClusterSnapshot {
     pub(crate) fn recent_api_server(&self, now: Timestamp) -> Result<Timestamp, Needs> {
         let expires = after(self.api_server_read, Duration::from_secs(5));
         if now < expires { Ok(expires) } else { Err(Query::ApiServerVersion.into()) }
+    }
+
+    /// The node's OSNode, unless that is left over from an earlier Node of the same name.
+    pub(crate) fn inventory(&self, node: &Node) -> Option<&Inventory> {
+        self.inventories.get(&node.name).filter(|inventory| inventory.node_uid == node.uid)
     }
 
     /// The Node of this name, if it is the one with this UID.

@@ -3,6 +3,7 @@
 mod cluster;
 mod fresh;
 mod hooks;
+mod inventory;
 mod locks;
 mod node;
 mod object_gate;
@@ -20,11 +21,14 @@ pub use hooks::{
     CronJobAnswer, HookPoint, HookState, Job, JobAnswer, JobRef, JobState, OwedHooks, RunningHook,
     TurnOutcome,
 };
+pub use inventory::{Inventory, LastMove};
 pub use locks::{DisruptionLocks, LockStep, NodeLock};
 pub use node::{DisruptionProtection, Health, LockAnnotation, ManagedNodeFields, Node};
 pub use object_gate::{ObjectAnswer, ObjectGateState, ObjectQuery, Verdict, Verdicts};
 pub use pod::{Eviction, Pdb, Pod, PodKind, PodList, PodOwner, Workload};
-pub use progress::{AgentReport, ControllerState, NodeProgress, ReadyPod, SoakBaseline, Unlocked};
+pub use progress::{
+    AgentReport, ControllerState, NodeProgress, Origin, ReadyPod, SoakBaseline, Unlocked,
+};
 pub(crate) use query::Needs;
 pub use query::{Attachment, Attachments, GateAnswer, ImageUrls, PromQuery, Query};
 pub(crate) use reason::one_line;

@@ -85,9 +85,25 @@ pub struct ControllerState {
     /// Present from the start of the soak until the controller has seen it pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak_baseline: Option<SoakBaseline>,
+    /// What the node ran when its reboot was allowed. A rollback takes it back there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub came_from: Option<Origin>,
+    /// Whether the spec asks for that way back, and not for the OSUpgrade's target.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_way_back: bool,
     /// What was Ready on the node when its reboot was allowed, until the node is released.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_before_reboot: Option<Vec<ReadyPod>>,
+}
+
+/// What a node ran before a rollout moved it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub version: Version,
+    /// The minor release of Kubernetes that its kubelet had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_minor: Option<u32>,
 }
 
 /// What must stay the same through a node's soak. It is stored, so that a restart or a spell of

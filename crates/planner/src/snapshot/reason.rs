@@ -10,6 +10,7 @@ pub enum Reason {
     HookFailed,
     NoFallback,
     ProgressDeadlineExceeded,
+    RebootFailed,
     ReusingBlocks,
     RolledBack,
     SoakFailed,
@@ -18,12 +19,13 @@ pub enum Reason {
 }
 
 impl Reason {
-    const KNOWN: [Self; 8] = [
+    const KNOWN: [Self; 9] = [
         Self::DowngradeNotAllowed,
         Self::DrainTimeout,
         Self::HookFailed,
         Self::NoFallback,
         Self::ProgressDeadlineExceeded,
+        Self::RebootFailed,
         Self::ReusingBlocks,
         Self::RolledBack,
         Self::SoakFailed,
@@ -36,6 +38,7 @@ impl Reason {
             Self::HookFailed => reason::HOOK_FAILED,
             Self::NoFallback => reason::NO_FALLBACK,
             Self::ProgressDeadlineExceeded => reason::PROGRESS_DEADLINE_EXCEEDED,
+            Self::RebootFailed => reason::REBOOT_FAILED,
             Self::ReusingBlocks => reason::REUSING_BLOCKS,
             Self::RolledBack => reason::ROLLED_BACK,
             Self::SoakFailed => reason::SOAK_FAILED,

@@ -48,6 +48,15 @@ pub enum CatalogState {
     Invalid(String),
 }
 
+impl CatalogState {
+    pub(crate) fn ready(&self) -> Option<&Catalog> {
+        match self {
+            Self::Ready(catalog) => Some(catalog),
+            _ => None,
+        }
+    }
+}
+
 impl Upgrade {
     /// When the catalog stops being recent enough to start work on. An inline one never does.
     pub(crate) fn catalog_expires(&self) -> Option<Timestamp> {

@@ -6,7 +6,7 @@ use osupgrade_api::condition::{self, Condition, Statement};
 use super::counts;
 use super::overview::Overview;
 use super::summary::Summary;
-use crate::rollout::{Blocker, Budget, FailureLimit, NodeState, RolloutNode};
+use crate::rollout::{Blocker, Budget, FailureLimit, NodeState, Rollback, RolloutNode};
 use crate::snapshot::{AgentReport, ReasonAndMessage};
 
 pub(super) fn all(overview: &Overview<'_>, summary: &Summary) -> Vec<Condition> {
@@ -42,6 +42,9 @@ fn about(node: &RolloutNode<'_>, holds: bool, why: &ReasonAndMessage) -> Stateme
 }
 
 fn failing(overview: &Overview<'_>) -> Statement {
+    if let Some(Rollback::Automatic(stored)) = overview.rollout.target.rollback {
+        return Statement::new(true, &stored.reason, &stored.message);
+    }
     let failures = configured(overview).filter_map(|node| Some((node, node.failure()?)));
     // A node that was taken out of service is worse than one that never was.
     let worst =
@@ -65,6 +68,11 @@ fn failing(overview: &Overview<'_>) -> Statement {
 
 fn release_accepted(overview: &Overview<'_>) -> Statement {
     match &overview.rollout.target.catalog {
+        Err(_) if overview.rollout.target.is_in_slots => Statement::new(
+            true,
+            "InSlots",
+            format!("every node has {} in a slot", overview.target()),
+        ),
         Err(blocker) => refused(blocker),
         Ok(catalog) => {
             let accepted = || {

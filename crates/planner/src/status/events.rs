@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use osupgrade_api::{Failure, OSUpgradeStatus, UpgradePhase};
+use osupgrade_api::{Failure, OSUpgradeStatus, RollbackStatus, UpgradePhase};
 
 use super::bounds;
 use crate::rollout::listing;
@@ -42,6 +42,20 @@ pub fn of_status(upgrade: &str, old: &OSUpgradeStatus, new: &OSUpgradeStatus) ->
         events.push(event(phase == UpgradePhase::Halted, phase.to_string(), new.message.clone()));
     }
     events
+}
+
+pub fn of_rollback(
+    upgrade: &str,
+    RollbackStatus { from, reason, message, .. }: &RollbackStatus,
+) -> Event {
+    let note = format!("taking nodes back from {from} ({reason}: {message})");
+    Event {
+        upgrade: upgrade.into(),
+        node: None,
+        warning: true,
+        reason: "RollbackStarted".into(),
+        note,
+    }
 }
 
 pub fn of_failure(upgrade: &str, Failure { node, reason, message }: &Failure) -> Event {

@@ -7,6 +7,7 @@ mod counts;
 pub mod events;
 pub mod notifications;
 mod overview;
+mod rollback;
 mod summary;
 mod versions;
 
@@ -46,7 +47,7 @@ pub(crate) fn compute<'a>(
 fn report(overview: &Overview<'_>) -> UpgradeReport {
     let Overview { rollout, counts, is_complete, .. } = *overview;
     let last_good = &rollout.upgrade.status.last_known_good_version;
-    let summary = Summary::of(overview);
+    let summary = rollback::describe(overview, Summary::of(overview));
     let failures: Vec<_> = rollout.nodes.iter().filter_map(RolloutNode::failure_entry).collect();
     let skipped = rollout.nodes.iter().filter_map(|node| {
         Some(SkippedNode { message: node.skip_reason()?, node: node.name().into() })
@@ -63,8 +64,10 @@ fn report(overview: &Overview<'_>) -> UpgradeReport {
         failures: failures.iter().take(FAILURES_LISTED).cloned().collect(),
         skipped: skipped.take(NODES_LISTED).collect(),
         version: versions::status(overview),
+        rollback: rollout.upgrade.status.rollback.clone(),
         last_known_good_version: overview.last_reached(is_complete, last_good),
     };
+    rollback::mark_history(&mut status.version.history, rollout);
     bounds::apply(&mut status);
     UpgradeReport { status, failures }
 }

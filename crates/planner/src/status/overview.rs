@@ -47,6 +47,7 @@ impl<'a> Overview<'a> {
         let was_reached = old.last_known_good_version.parse().ok() == rollout.target.version;
         Self {
             is_complete: counts::is_done(&counts)
+                && rollout.target.rollback.is_none()
                 && disrupted.is_empty()
                 && is_target_sure(rollout)
                 && (rollout.skew.is_none() || was_reached),
@@ -68,7 +69,11 @@ impl<'a> Overview<'a> {
 
     /// The target once it is reached, and until then the version that was reached `before`.
     pub(super) fn last_reached(&self, is_reached: bool, before: &str) -> String {
-        if is_reached { self.target() } else { before.into() }
+        if is_reached && self.rollout.target.rollback.is_none() {
+            self.target()
+        } else {
+            before.into()
+        }
     }
 }
 

@@ -21,11 +21,12 @@ pub(super) fn status(overview: &Overview<'_>) -> VersionStatus {
         history: old.history.clone(),
         ..Default::default()
     };
-    let (Ok(catalog), Some(target)) = (&rollout.target.catalog, &rollout.target.version) else {
-        return status;
-    };
+    let Some(target) = &rollout.target.version else { return status };
+    if rollout.target.catalog.is_ok() || rollout.target.is_in_slots {
+        record(&mut status.history, target, overview);
+    }
+    let Ok(catalog) = &rollout.target.catalog else { return status };
     status.path = rollout.path.hops.iter().map(ToString::to_string).collect();
-    record(&mut status.history, target, overview);
 
     let owned = rollout.nodes.iter().filter(|node| node.is_owned());
     let kinds: HashSet<_> = owned.map(|node| (&node.node.platform, node.node.kubelet)).collect();

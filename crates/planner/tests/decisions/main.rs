@@ -22,6 +22,7 @@ mod pace;
 mod pod_data;
 mod restores;
 mod retries;
+mod rollback;
 mod schedule;
 mod settling;
 mod skew;

@@ -43,7 +43,10 @@ pub(super) fn step<'a>(node: &LockedNode<'a>, owner: Owner<'a>) -> Result<StepRe
 
     match spec.on_timeout {
         OnTimeout::Reboot if has_timed_out(node, spec, &leaving) => allow_reboot(node, owner),
-        OnTimeout::Fail if has_timed_out(node, spec, &leaving) => {
+        // A node that gave up on its way back would stay on the bad version, so it keeps trying.
+        OnTimeout::Fail
+            if owner.rollout.target.rollback.is_none() && has_timed_out(node, spec, &leaving) =>
+        {
             let message = format!("after {}, {message}", spec.timeout);
             let why = ReasonAndMessage::new(Reason::DrainTimeout, message);
             Ok(Transition::Fail(node.fresh()?, owner.progress, why).into())

@@ -2,12 +2,19 @@
 
 use osupgrade_api::{Hold, Phase, reason};
 use osupgrade_catalog::Version;
-use osupgrade_planner::snapshot::{AgentReport, NodeProgress, ReasonAndMessage};
+use osupgrade_planner::snapshot::{
+    AgentReport, Inventory, LastMove, NodeProgress, ReasonAndMessage,
+};
 
 use super::Cluster;
 
 pub(crate) struct Machine {
     pub(crate) version: Version,
+    /// The version in its idle slot, while that is good to boot.
+    pub(crate) bootable: Option<Version>,
+    pub(crate) last_move: Option<LastMove>,
+    /// The versions that it began to download, in order.
+    pub(crate) downloads: Vec<String>,
     pub(crate) boots: u32,
     pub(crate) agent_is_down: bool,
     pub(crate) download_hangs: bool,
@@ -20,6 +27,9 @@ impl Machine {
         let version = version.parse().unwrap();
         Self {
             version,
+            bootable: None,
+            last_move: None,
+            downloads: Vec::new(),
             boots: 1,
             agent_is_down: false,
             download_hangs: false,
@@ -29,6 +39,10 @@ impl Machine {
 
     pub(super) fn boot_id(&self) -> String {
         format!("boot-{}", self.boots)
+    }
+
+    fn can_switch(&self, progress: &NodeProgress) -> bool {
+        progress.spec.switch_slot && self.bootable == progress.target
     }
 
     fn next_phase(&self, progress: &NodeProgress) -> (Phase, ReasonAndMessage) {
@@ -42,6 +56,10 @@ impl Machine {
             _ if self.version > *target && !spec.allow_downgrade => {
                 (Phase::Rejected, because(reason::DOWNGRADE_NOT_ALLOWED))
             }
+            _ if spec.image.is_none() && !self.can_switch(progress) => (
+                Phase::Rejected,
+                ReasonAndMessage::new(reason::NO_WAY_BACK, "its idle slot is not good"),
+            ),
             (_, Some(Hold::Download)) => (Phase::Pending, because("Held")),
             (_, Some(_)) if self.download_hangs => (Phase::Writing, because("Writing")),
             (_, Some(_)) if self.read_back_hangs && !spec.verify_nonce.is_empty() => {
@@ -59,7 +77,7 @@ impl Cluster {
         let mut reported = false;
         for progress in self.snapshot.progresses.values_mut() {
             let name = &progress.spec.node_name;
-            let Some(machine) = self.machines.get(name).filter(|m| !m.agent_is_down) else {
+            let Some(machine) = self.machines.get_mut(name).filter(|m| !m.agent_is_down) else {
                 continue;
             };
             if progress.is_orphan
@@ -69,6 +87,14 @@ impl Cluster {
                 continue;
             }
             let (phase, why) = machine.next_phase(progress);
+            let was_held = progress.phase().is_none_or(|earlier| earlier == Phase::Pending);
+            if was_held
+                && matches!(phase, Phase::Writing | Phase::Staged)
+                && !machine.can_switch(progress)
+            {
+                machine.bootable = None;
+                machine.downloads.push(progress.spec.target_version.clone());
+            }
             let earlier = progress.clone();
             let (generation, attempted) = (progress.generation, phase == Phase::Rebooting);
             let report = earlier.report.clone().unwrap_or_default();
@@ -91,10 +117,30 @@ impl Cluster {
         reported
     }
 
+    /// Each agent that is up writes its OSNode.
+    pub(super) fn report_inventories(&mut self) {
+        for node in self.snapshot.nodes.values() {
+            let Some(machine) = self.machines.get(&node.name).filter(|m| !m.agent_is_down) else {
+                continue;
+            };
+            let inventory = Inventory {
+                node_uid: node.uid.clone(),
+                version: Some(machine.version.clone()),
+                bootable: machine.bootable.clone(),
+                last_move: machine.last_move.clone(),
+                ..Inventory::default()
+            };
+            self.snapshot.inventories.insert(node.name.clone(), inventory);
+        }
+    }
+
     /// Boots each rebooting machine into its target. Its agent reports that, but its kubelet not yet.
     pub(crate) fn boot_machines(&mut self) {
         for progress in self.snapshot.progresses.values_mut().filter(|p| p.rebooting) {
             let machine = self.machines.get_mut(&progress.spec.node_name).unwrap();
+            let (from, upgrade) = (machine.version.clone(), progress.spec.source_ref.name.clone());
+            (machine.bootable, machine.last_move) =
+                (Some(from.clone()), Some(LastMove { from, upgrade }));
             (machine.version, machine.boots) =
                 (progress.target.clone().unwrap(), machine.boots + 1);
             (progress.rebooting, progress.boot_id) = (false, machine.boot_id());

@@ -16,6 +16,7 @@ impl Cluster {
     pub(crate) fn pass(&mut self) -> bool {
         self.now += SignedDuration::from_micros(1);
         self.snapshot.begin_pass(self.now);
+        self.report_inventories();
         // As if each list had just expired, so that a test need not wait for its changes to be seen.
         Vec::from_iter(self.snapshot.pods.keys().cloned())
             .into_iter()
@@ -27,6 +28,9 @@ impl Cluster {
         plan.actions.into_iter().for_each(|action| self.apply(action));
         for (name, report) in plan.reports {
             let Some(upgrade) = self.snapshot.upgrades.get_mut(&name) else { continue };
+            if report.status.rollback != upgrade.status.rollback {
+                continue;
+            }
             self.notifications.extend(notifications::of_status(
                 &name,
                 &upgrade.status,
@@ -129,6 +133,9 @@ impl Cluster {
                 snapshot.upgrades.get_mut(&name).unwrap().finalizers = finalizers;
             }
             Action::SetUpgradeFinalizer { name, .. } => _ = snapshot.upgrades.remove(&name),
+            Action::SetRollback { name, rollback, .. } => {
+                snapshot.upgrades.get_mut(&name).unwrap().status.rollback = rollback;
+            }
             Action::CreateProgress { name, owner, spec, state } => {
                 let progress = NodeProgress {
                     name: name.clone(),
