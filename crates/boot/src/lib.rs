@@ -31,7 +31,7 @@ pub use config::{
 pub use error::Error;
 pub use finding::{Finding, Hazard, Severity};
 pub use host::{Host, Lock, StagedRecord};
-pub use inspect::{inspect, inspect_idle_content};
+pub use inspect::{idle_version, inspect, inspect_idle_content};
 pub use reboot::{Inhibitors, check_reboot, reboot};
 pub use slots::{Slot, SlotDevices};
 pub use state::{Attempt, Boot, BootChange, BootState, Marker, Refusal, SlotState, TrialOutcome};

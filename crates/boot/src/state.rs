@@ -71,7 +71,7 @@ pub enum BootChange {
     MarkGood,
     /// Makes the idle slot unbootable, so that it can be written.
     Disable(Slot),
-    /// Boots the idle slot next, once. The caller has verified its content.
+    /// Boots the idle slot next, once. The caller has verified its content, or found it good.
     Try(Attempt),
     /// Keeps the running slot for good.
     Confirm(Attempt),
@@ -163,6 +163,11 @@ impl BootState {
         Ok(next)
     }
 
+    /// Whether `slot` is marked good: it is bootable, and neither on trial nor has failed one.
+    pub fn is_good(&self, slot: Slot) -> bool {
+        self.slots[slot] == SlotState::Bootable && !self.in_doubt(slot)
+    }
+
     pub(crate) fn on_trial(&self, slot: Slot) -> bool {
         self.outcome_in(slot) == Some(&TrialOutcome::Pending)
     }
@@ -242,7 +247,7 @@ impl BootState {
     fn roll_back(&mut self, boot: &Boot) -> Result<(), Refusal> {
         let idle = boot.slot.other();
         self.no_open_trial(boot)?;
-        if self.slots[idle] != SlotState::Bootable || self.in_doubt(idle) {
+        if !self.is_good(idle) {
             return Err(Refusal::NoWayBack(idle));
         }
         self.first = idle;

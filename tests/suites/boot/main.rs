@@ -5,6 +5,7 @@
 mod every_write;
 mod foreign_data;
 mod hosts;
+mod idle_version;
 mod interop;
 mod power_cuts;
 mod reboots;

@@ -19,14 +19,15 @@ const SIGNS_OF_A_SYSTEM: [&str; 5] =
     ["/etc/os-release", "/usr/lib/os-release", "/lib/os-release", "/sbin/init", "/ostree/deploy"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Format {
+pub(super) enum Format {
     Ext4,
     Xfs,
     Btrfs,
     /// Holds the length in bytes of the entries that an empty allocation table has.
     Fat(usize),
     /// SquashFS or EROFS, which are built from a directory and never hold a machine's own data.
-    ReadOnly,
+    /// Holds the kernel's name for it.
+    ReadOnly(&'static str),
     /// A format whose content we cannot read, and which a system may have.
     Opaque(&'static str),
     /// A format that no slot's image has.
@@ -37,8 +38,8 @@ enum Format {
 const SIGNATURES: [(usize, &[u8], Format); 21] = [
     (512, b"EFI PART", Format::NeverASystem("a partition table")),
     (4096, b"EFI PART", Format::NeverASystem("a partition table")),
-    (0, b"hsqs", Format::ReadOnly),
-    (1024, b"\xe2\xe1\xf5\xe0", Format::ReadOnly),
+    (0, b"hsqs", Format::ReadOnly("squashfs")),
+    (1024, b"\xe2\xe1\xf5\xe0", Format::ReadOnly("erofs")),
     (0, b"XFSB", Format::Xfs),
     (0x1_0040, b"_BHRfS_M", Format::Btrfs),
     (54, b"FAT12   ", Format::Fat(3)),
@@ -76,7 +77,7 @@ pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Erro
         && slots.size(idle)? == slots.size(running)?;
     let unless = |harmless: bool, content: &str| (!harmless).then(|| content.to_owned());
     let foreign = match format {
-        Format::ReadOnly => None,
+        Format::ReadOnly(_) => None,
         Format::Ext4 => foreign_files(slots.path(idle))
             .unwrap_or_else(|_| unless(is_twin, "an ext4 file system that cannot be read")),
         Format::Xfs => unless(is_twin || is_empty_xfs(&head), "an XFS file system with files"),
@@ -98,14 +99,14 @@ pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Erro
 }
 
 /// The first [`HEAD`] bytes, padded with zeros.
-fn read_head(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_head(path: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     File::open(path)?.take(HEAD as u64).read_to_end(&mut head)?;
     head.resize(HEAD, 0);
     Ok(head)
 }
 
-fn format_of(head: &[u8]) -> Option<Format> {
+pub(super) fn format_of(head: &[u8]) -> Option<Format> {
     let known = SIGNATURES.iter().find(|(offset, magic, _)| head[*offset..].starts_with(magic));
     match known.map(|(.., format)| *format) {
         // fdisk can leave the superblock of an earlier file system behind the table that it writes.

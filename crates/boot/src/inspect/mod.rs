@@ -5,8 +5,10 @@ mod panic;
 mod placement;
 mod slot_paths;
 mod units;
+mod version;
 
 pub use content::inspect_idle_content;
+pub use version::idle_version;
 
 use crate::{
     Bootloader, BootloaderConfig, Error, Finding, Host, Slot, SlotDevices, SlotState, SlotsConfig,

@@ -47,7 +47,7 @@ pub(super) fn encode(selectors: &SlotVariables, state: &BootState, variables: &m
         variables.set(AVAILABLE, if state.on_trial(state.first) { "1" } else { "0" });
         variables.set(COUNT, "0");
     }
-    let good = |&slot: &Slot| state.slots[slot] == SlotState::Bootable && !state.in_doubt(slot);
+    let good = |&slot: &Slot| state.is_good(slot);
     variables.set_slots(GOOD, &BootNames::default(), Slot::BOTH.into_iter().filter(good));
 }
 
