@@ -18,15 +18,30 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+    - name: isOSNode
+      expression: request.resource.resource == 'osnodes'
+    - name: isStatus
+      expression: request.?subResource.orValue('') == 'status'
   validations:
-    - expression: request.resource.resource == 'osupgradeprogresses' && request.?subResource.orValue('') == 'status'
-      message: an agent may write only the status of an OSUpgradeProgress
+    - expression: >-
+        variables.isOSNode ? request.operation != 'DELETE' :
+        request.resource.resource == 'osupgradeprogresses' && variables.isStatus
+      message: an agent may write only its OSNode and the status of an OSUpgradeProgress, and may delete nothing
       reason: Forbidden
     - expression: variables.node != ''
       message: an agent needs a token that is bound to a pod or a node
       reason: Forbidden
-    - expression: oldObject != null && oldObject.spec.?nodeName.orValue('') == variables.node
+    - expression: >-
+        variables.isOSNode ? object != null && object.metadata.name == variables.node :
+        oldObject != null && oldObject.spec.?nodeName.orValue('') == variables.node
       messageExpression: "'the agent of node ' + variables.node + ' may not report for another node'"
+      reason: Forbidden
+    # Another owner, or a finalizer, would let an OSNode outlive its Node.
+    - expression: >-
+        !variables.isOSNode || variables.isStatus || object == null ||
+        object.metadata.?ownerReferences.orValue([]).map(owner, owner.kind + '/' + owner.name) == ['Node/' + variables.node] &&
+        object.metadata.?finalizers.orValue([]).all(name, oldObject != null && name in oldObject.metadata.?finalizers.orValue([]))
+      message: an OSNode must be owned by its Node alone, and an agent may add no finalizer
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

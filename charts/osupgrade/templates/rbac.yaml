@@ -26,6 +26,11 @@ rules:
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses], verbs: [get, list, watch]}
   # The admission policy narrows this to the OSUpgradeProgresses of the agent's own node.
   - {apiGroups: [osupgrade.dev], resources: [osupgradeprogresses/status], verbs: [update]}
+  # The policy narrows these writes to the agent's own OSNode, and refuses every delete. That verb is
+  # here because the admission plugin OwnerReferencesPermissionEnforcement asks for it when the agent
+  # hands its OSNode to a Node that was registered anew.
+  - {apiGroups: [osupgrade.dev], resources: [osnodes], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [osupgrade.dev], resources: [osnodes/status], verbs: [update]}
   - {apiGroups: [osupgrade.dev], resources: [osupgrades], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---

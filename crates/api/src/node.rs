@@ -1,14 +1,12 @@
 //! The OSNode kind.
 
-// Clippy takes the `type_` of one printer column for a duplicate of the next one's.
-#![allow(clippy::duplicated_attributes)]
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// An OSNode has nothing to set.
+#[expect(clippy::duplicated_attributes, reason = "clippy takes the columns for copies")]
 #[derive(
     CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema,
 )]

@@ -34,6 +34,7 @@ pub enum Reason {
     ImageNotFound,
     FeatureUnsupported,
     DowngradeNotAllowed,
+    NoWayBack,
     VersionTooOld,
     VersionUnknown,
     ConfigInvalid,
@@ -98,6 +99,7 @@ mod tests {
         for (name, parsed) in [
             (reason::ALREADY_AT_VERSION, Reason::AlreadyAtVersion),
             (reason::DOWNGRADE_NOT_ALLOWED, Reason::DowngradeNotAllowed),
+            (reason::NO_WAY_BACK, Reason::NoWayBack),
             (reason::ROLLED_BACK, Reason::RolledBack),
             (reason::SIGNATURE_INVALID, Reason::SignatureInvalid),
             (reason::DRAIN_TIMEOUT, Reason::Other("DrainTimeout".into())),

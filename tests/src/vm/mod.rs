@@ -182,6 +182,17 @@ pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
     bed.progress_by_hand(NODE, "fleet", spec).await;
 }
 
+/// Asks [`NODE`] to switch to `version` in its idle slot, with no image to fall back on.
+pub async fn switch_to(bed: &Bed, version: &str, nonce: &str) {
+    let spec = json!({
+        "targetVersion": version,
+        "switchSlot": true,
+        "allowDowngrade": true,
+        "retryNonce": nonce,
+    });
+    bed.progress_by_hand(NODE, "fleet", spec).await;
+}
+
 /// Waits until the OSUpgradeProgress of [`NODE`] has ended, and returns its status.
 pub async fn outcome(bed: &Bed) -> Value {
     wait_until("the upgrade to end", async || {

@@ -8,14 +8,16 @@ mod host_commands;
 mod hosts;
 mod images;
 mod lost_variables;
+mod os_node;
 mod reboots;
 mod requests;
 mod restores;
 mod staging;
+mod switch;
 mod trials;
 
 use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressStatus};
-use osupgrade_testbed::{Bed, Machine, Published, Slot, json};
+use osupgrade_testbed::{Bed, Call, Machine, Published, Slot, json};
 use serde_json::Value;
 
 /// The one node of most tests, and the name of its OSUpgradeProgress.
@@ -102,5 +104,7 @@ async fn settle(bed: &Bed, machine: &Machine) {
 
 /// How many writes of the node's OSUpgradeProgress the API server has been asked for.
 fn writes(bed: &Bed) -> usize {
-    bed.writes().iter().filter(|call| call.name == NODE).count()
+    let is_report =
+        |call: &&Call| call.name == NODE && call.resource == "osupgradeprogresses/status";
+    bed.writes().iter().filter(is_report).count()
 }

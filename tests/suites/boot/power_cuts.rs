@@ -1,4 +1,4 @@
-//! The power fails at random instants of one upgrade after another.
+//! The power fails at random instants of one upgrade after another. Some are slot switches.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -49,14 +49,23 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
         lengths.insert(stretch, began.elapsed());
     }
 
-    let (mut tally, mut under_way, mut target) = (BTreeMap::new(), false, &images[0]);
+    let (mut tally, mut under_way, mut target) = (BTreeMap::new(), false, String::new());
+    // The version in the idle slot, while that slot is good.
+    let mut way_back = Some("v1.0.0".to_owned());
     for cut in 0..CUTS {
-        let running = vm.boots().pop().unwrap().version;
-        if !under_way {
-            target = images.iter().find(|image| image.version != running).unwrap();
-            vm::request(&vm.bed, target, &cut.to_string()).await;
+        let (running, nonce) = (vm.boots().pop().unwrap().version, cut.to_string());
+        // A switch has only the last three stretches. The cuts begin there, while a slot is good.
+        let index = (cut + Stretch::Arming as usize) % STRETCHES.len();
+        let switch = way_back.take().filter(|_| STRETCHES[index] >= Stretch::Arming);
+        if let Some(version) = &switch {
+            vm::switch_to(&vm.bed, version, &nonce).await;
+            target.clone_from(version);
+        } else if !under_way {
+            let image = images.iter().find(|image| image.version != running).unwrap();
+            vm::request(&vm.bed, image, &nonce).await;
+            target.clone_from(&image.version);
         }
-        let (start, index) = (Start::now(&vm), cut % STRETCHES.len());
+        let start = Start::now(&vm);
         if let Some(before) = index.checked_sub(1) {
             start.wait_past(&vm, STRETCHES[before]).await;
         }
@@ -65,7 +74,8 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
         tokio::time::timeout(delay, start.wait_past(&vm, STRETCHES[index])).await.ok();
         vm.cut_power();
 
-        let context = format!("cut {cut} of seed {seed}, in {:?}", STRETCHES[index]);
+        let kind = if switch.is_some() { "a switch" } else { "an upgrade" };
+        let context = format!("cut {cut} of seed {seed}, in {:?} of {kind}", STRETCHES[index]);
         for slot in [Slot::A, Slot::B] {
             let loadable = vm.slot_bytes(slot)[1080..1082] == [0x53, 0xef];
             assert!(vm.is_whole(slot) || !loadable, "{context}: {slot:?} has half a file system");
@@ -84,14 +94,22 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
             let now = vm.boots().pop().unwrap().version;
             ending = outcome["reason"].as_str().unwrap().to_owned();
             let expected = match ending.as_str() {
-                "Upgraded" => &target.version,
+                "Upgraded" => &target,
                 "RolledBack" | "RebootFailed" => &running,
                 _ => panic!("{context}: {outcome:#}"),
             };
             assert_eq!(&now, expected, "{context}: {outcome:#}");
+            way_back = match ending.as_str() {
+                "Upgraded" => Some(running),
+                "RebootFailed" => switch,
+                _ => None,
+            };
+            let status = vm.run("osupgrade-agent status").await;
+            let is_good = status.lines().any(|l| l.starts_with("Idle") && l.ends_with("bootable"));
+            assert_eq!(is_good, way_back.is_some(), "{context}: {status}");
         }
         eprintln!("{context}: was {phase}, booted {:?}, {ending}", boot.slot);
-        *tally.entry((phase, ending)).or_insert(0) += 1;
+        *tally.entry((kind, phase, ending)).or_insert(0) += 1;
     }
     eprintln!("{firmware:?}: {} boots; stretches {lengths:.1?}; cuts {tally:?}", vm.boots().len());
 }

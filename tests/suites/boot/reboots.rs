@@ -10,7 +10,7 @@ use osupgrade_testbed::{Fault, Slot, condition};
 use crate::{assert_ended, with_each_bootloader};
 
 with_each_bootloader! {
-    upgrades_go_from_a_to_b_and_back_to_a,
+    upgrades_go_from_a_to_b_to_a_and_a_switch_goes_back,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
     a_kernel_that_panics_falls_back,
     #[ignore = "boots a VM; cargo xtask test --all runs it"]
@@ -46,7 +46,7 @@ async fn comes_back(firmware: Firmware, system: System, version: &str, cause: &s
     assert_ended(&vm.outcome().await, "failed", "RolledBack", &[cause]);
 }
 
-async fn upgrades_go_from_a_to_b_and_back_to_a(firmware: Firmware) {
+async fn upgrades_go_from_a_to_b_to_a_and_a_switch_goes_back(firmware: Firmware) {
     let mut vm = upgraded(firmware).await;
     let command_line = vm.run("cat /proc/cmdline").await;
     assert!(["osupgrade.trial", "panic=", "nomodeset"].iter().all(|w| command_line.contains(w)));
@@ -54,12 +54,17 @@ async fn upgrades_go_from_a_to_b_and_back_to_a(firmware: Firmware) {
     vm.upgrade_to(System::new("v3.0.0")).await;
     vm.expect_boot(Slot::A, "v3.0.0").await;
     assert_ended(&vm.outcome().await, "completed", "Upgraded", &["slot a"]);
+
+    vm::switch_to(&vm.bed, "v2.0.0", "").await;
+    vm.expect_boot(Slot::B, "v2.0.0").await;
+    assert!(vm.run("cat /proc/cmdline").await.contains("osupgrade.trial"));
+    assert_ended(&vm.outcome().await, "completed", "Upgraded", &["slot b"]);
 }
 
 #[tokio::test]
 #[ignore = "boots a VM; cargo xtask test --all runs it"]
 async fn the_same_disk_upgrades_under_efi() {
-    upgrades_go_from_a_to_b_and_back_to_a(Firmware::GrubOnEfi).await;
+    upgrades_go_from_a_to_b_to_a_and_a_switch_goes_back(Firmware::GrubOnEfi).await;
 }
 
 async fn a_boot_script_that_spends_no_try_is_found_out(firmware: Firmware) {

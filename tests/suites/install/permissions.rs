@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use kube::{Api, Client};
-use osupgrade_api::{OSUpgrade, OSUpgradeProgress};
+use kube::{Api, Client, Resource};
+use osupgrade_api::{OSNode, OSNodeSpec, OSUpgrade, OSUpgradeProgress};
 use osupgrade_testbed::{Account, Bed, NAMESPACE, Object, json, status, wait_until};
 use serde_json::Value;
 
@@ -51,6 +51,37 @@ async fn an_agent_reports_for_its_own_node_alone() {
 
     let unbound = Account::Agent.client(&bed, None).await;
     assert!(refusal(report(&unbound, "mine", "hello").await).contains("bound to a pod or a node"));
+}
+
+#[tokio::test]
+async fn an_agent_keeps_its_own_os_node_alone() {
+    let bed = two_nodes().await;
+    let agent = Account::Agent.client(&bed, Some(&bed.get("mine").await)).await;
+    let (api, options) = (Api::<OSNode>::all(agent), PostParams::default());
+    let owned = async |name: &str, owner: &str| {
+        let owner = bed.get::<Node>(owner).await.owner_ref(&());
+        let mut object = OSNode::new(name, OSNodeSpec {});
+        object.metadata.owner_references = owner.map(|owner| vec![owner]);
+        object
+    };
+
+    let message = refusal(api.create(&options, &owned("other", "other").await).await);
+    assert!(message.contains("the agent of node mine may not report for another"), "{message}");
+    let mut undeletable = owned("mine", "mine").await;
+    undeletable.metadata.finalizers = Some(vec!["example.com/stay".into()]);
+    for object in [owned("mine", "other").await, OSNode::new("mine", OSNodeSpec {}), undeletable] {
+        assert!(refusal(api.create(&options, &object).await).contains("owned by its Node"));
+    }
+
+    let mut mine = api.create(&options, &owned("mine", "mine").await).await.unwrap();
+    mine.status.get_or_insert_default().version = "v1".into();
+    api.replace_status("mine", &options, &mine).await.unwrap();
+    let other = bed.api().create(&options, &owned("other", "other").await).await.unwrap();
+    refusal(api.replace_status("other", &options, &other).await);
+    refusal(api.replace("other", &options, &other).await);
+    for name in ["mine", "other"] {
+        refusal(api.delete(name, &DeleteParams::default()).await);
+    }
 }
 
 #[tokio::test]
@@ -104,7 +135,7 @@ async fn a_viewer_reads_upgrades_and_an_editor_changes_them() {
     }
     let pause = ["patch", "osupgrade/fleet", "--type=merge", r#"--patch={"spec":{"paused":true}}"#];
 
-    bed.kubectl(&["--as=view", "get", "osupgrades,osupgradeprogresses"]).await.success();
+    bed.kubectl(&["--as=view", "get", "osupgrades,osupgradeprogresses,osnodes"]).await.success();
     let refused = bed.kubectl(&[&["--as=view"], &pause[..]].concat()).await.failure();
     assert!(refused.contains("cannot patch"), "{refused}");
     bed.kubectl(&[&["--as=edit"], &pause[..]].concat()).await.success();

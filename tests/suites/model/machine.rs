@@ -213,6 +213,10 @@ impl Machine {
                 Some((digest, _)) if *digest == record.digest => Ok(Some(record)),
                 _ => failed(Reason::VerificationFailed),
             },
+            Task::CheckSwitch(wanted) => match &self.slots[idle] {
+                Some((_, version)) if *version == wanted => Ok(None),
+                _ => failed(Reason::NoWayBack),
+            },
         };
         let Some(Running { staged, memory, .. }) = &mut self.running else { return false };
         *staged = result.clone().ok().flatten().or(staged.take());
@@ -279,10 +283,8 @@ impl Machine {
 
 fn with_target(object: &OSUpgradeProgress, api: &Api) -> NodeProgress {
     let spec = &object.spec;
-    let target = match &spec.image {
-        Some(image) if api.upgrades.contains_key(&spec.source_ref.name) => {
-            Target::from_image(&spec.target_version, image)
-        }
+    let target = match Target::from_spec(spec) {
+        Some(target) if api.upgrades.contains_key(&spec.source_ref.name) => target,
         _ => Err(Failure::new(Reason::ParentNotFound, "there is no such OSUpgrade")),
     };
     let parent_uid = api.upgrades.get(&spec.source_ref.name).map(|stored| stored.value.uid.clone());

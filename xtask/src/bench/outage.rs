@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, ResourceExt};
 use osupgrade_api::OSUpgradeProgress;
-use osupgrade_testbed::{Account, Bed, Machine, Setup, json};
+use osupgrade_testbed::{Account, Bed, Call, Machine, Setup, json};
 
 use super::fleet::is_progress_report;
 use super::table::{Row, mib};
@@ -31,6 +31,7 @@ pub(super) async fn run() -> Result<Vec<Row>> {
     let by_hand = try_join_all(machines.iter().map(|machine| by_hand(&bed, machine))).await?;
     let before = largest_agent(&machines);
     let objects = bed.record::<OSUpgradeProgress>().await;
+    let earlier_writes = bed.writes().len();
     let upgraded = upgraded(&bed, &machines).await?;
     let after = largest_agent(&machines);
 
@@ -41,7 +42,7 @@ pub(super) async fn run() -> Result<Vec<Row>> {
             .target("under 2 s", worst < Duration::from_secs(2)),
         Row::new("agent memory, idle", format!("{}; {} after an upgrade", mib(before), mib(after)))
             .target("16 MiB", before.max(after) <= 16 << 20),
-        writes(&bed, &objects.states()),
+        writes(&bed.writes()[earlier_writes..], &objects.states()),
     ])
 }
 
@@ -107,8 +108,7 @@ fn largest_agent(machines: &[Machine]) -> u64 {
 
 /// What the fleet's simulated agents can be checked against, and what a rollout costs when no two
 /// nodes share a write.
-fn writes(bed: &Bed, states: &[OSUpgradeProgress]) -> Row {
-    let writes = bed.writes();
+fn writes(writes: &[Call], states: &[OSUpgradeProgress]) -> Row {
     let by = |account| writes.iter().filter(|call| call.account == account).count();
     let progress = states.iter().filter(|object| is_progress_report(object)).count();
     let per_node = |count: usize| count as f64 / STOP_SECONDS.len() as f64;

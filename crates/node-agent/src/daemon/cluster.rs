@@ -1,4 +1,4 @@
-//! What the agent reads from the API server, and the one thing that it writes there.
+//! What the agent reads from the API server, and its reports on OSUpgradeProgresses.
 
 use std::time::{Duration, Instant};
 
@@ -81,8 +81,8 @@ impl Cluster {
         let is_due = |at: Option<Instant>| at.is_none_or(|at| at.elapsed() >= REREAD);
         let stale = |Cached { progress, resolved }: &Cached| {
             let at_work = !progress.is_finished() && !progress.object.is_rebooting();
-            at_work
-                && (resolved.is_none() || progress.object.spec.image.is_none() && is_due(*resolved))
+            let follows_parent = || Target::from_spec(&progress.object.spec).is_none();
+            at_work && (resolved.is_none() || is_due(*resolved) && follows_parent())
         };
         let stale: Vec<_> =
             progresses.clone().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
@@ -172,10 +172,10 @@ impl Cluster {
             )));
         }
         let parents = Api::<DeserializeGuard<OSUpgrade>>::all(self.client.clone());
-        let found = match &spec.image {
+        let found = match Target::from_spec(spec) {
             // A parent can be large, and all that matters here is its UID.
-            Some(image) => (deadline_of(DEADLINE, parents.get_metadata_opt(name)).await?)
-                .map(|parent| (parent.uid(), Target::from_image(&spec.target_version, image))),
+            Some(target) => (deadline_of(DEADLINE, parents.get_metadata_opt(name)).await?)
+                .map(|parent| (parent.uid(), target)),
             None => deadline_of(DEADLINE, parents.get_opt(name)).await?.map(|parent| {
                 let target = match &parent.0 {
                     Ok(parent) => Target::from_parent(spec, &parent.spec, &self.platform),

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{metrics::Metrics, urls::ImageUrls};
 use crate::{
     decide::{Activity, Job, JobResult, Memory, Task},
-    host::{ActionError, System},
+    host::{ActionError, System, blocking},
 };
 
 /// How often the byte count in the status changes. Each change is a write to the API server.
@@ -143,6 +143,7 @@ async fn run(
             urls.with_source(&target, stage).await.map(drop)
         }
         Task::Verify(record) => system.verify(&record, &progress, &cancel).await,
+        Task::CheckSwitch(version) => blocking(move || system.check_switch(&version)).await,
     }
 }
 

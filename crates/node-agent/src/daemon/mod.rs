@@ -3,8 +3,10 @@
 mod act;
 mod cache;
 mod cluster;
+mod inventory;
 mod jobs;
 mod metrics;
+mod os_node;
 mod urls;
 
 use std::{
@@ -22,6 +24,7 @@ use crate::{
 };
 use act::Executor;
 use cluster::Cluster;
+use inventory::Inventory;
 use jobs::Jobs;
 use metrics::Metrics;
 use urls::ImageUrls;
@@ -40,6 +43,7 @@ struct Agent {
     node_name: String,
     config: PathBuf,
     executor: Executor,
+    inventory: Inventory,
     metrics: Metrics,
     readiness: Readiness,
     trial_deadline: Option<TrialDeadline>,
@@ -60,6 +64,7 @@ pub async fn run(node_name: String, config: PathBuf, flags: &Flags) -> Result<()
 
     let client = service::connect(flags).await?;
     let mut agent = Agent {
+        inventory: Inventory::new(client.clone(), &node_name),
         executor: Executor::new(
             Cluster::new(client.clone(), &node_name),
             Jobs::new(ImageUrls(client), metrics.clone()),
@@ -85,6 +90,7 @@ impl Agent {
         loop {
             let (system, seen, now) = self.observe().await;
             let steps = decide(&seen, now);
+            self.inventory.update(system.as_ref(), &seen, &steps, now).await;
             let pause = if !self.executor.act(system.as_ref(), &seen, now, &steps).await {
                 backoff.next_delay().min(poll_interval(&seen, now))
             } else {
@@ -103,6 +109,7 @@ impl Agent {
                 biased;
                 changed = self.executor.cluster.changed() => changed?,
                 () = self.executor.jobs.changed() => {}
+                () = self.inventory.changed() => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }

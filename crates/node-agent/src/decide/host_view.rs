@@ -59,6 +59,11 @@ impl SlotsView {
         self.boot.slot.other()
     }
 
+    /// Whether the node can switch to its idle slot.
+    pub(crate) fn idle_is_good(&self) -> bool {
+        self.state.is_good(self.idle()) && self.staged.is_none()
+    }
+
     /// The marker of a trial that has not ended. Neither slot may be written while there is one.
     pub(crate) fn open_trial(&self) -> Option<&Marker> {
         self.state.open_trial(&self.boot)

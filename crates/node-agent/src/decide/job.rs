@@ -16,7 +16,7 @@ pub struct Job {
     pub nonce: String,
     pub version: Version,
     pub task: Task,
-    /// For `Verify`: tells one read-back of an image from an earlier one, whose result is too old.
+    /// Tells one check of the slot from an earlier one, whose result is too old.
     pub(super) read_back_request: Option<String>,
 }
 
@@ -29,6 +29,9 @@ pub enum Task {
     Stage(Target),
     /// Check that the idle slot still holds this image, and record it as staged.
     Verify(VerifiedImage),
+    /// The preflight of a slot switch: is the host fit, and does the idle slot's os-release give
+    /// this version? It writes nothing.
+    CheckSwitch(Version),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -7,18 +7,22 @@
 //!    '--> completed (already at the version)
 //! ```
 //!
-//! `staging` decides until the status says `rebooting`, `trial` from there to `completed` or
-//! `failed`, and `finished` after that. `status` turns their decisions into a status. The other
-//! modules are the plain data that they read and return, and `guard` decides for the boot guard.
+//! `staging` decides until the status says `rebooting`, or `switch` if the node goes back to its idle
+//! slot. `trial` decides from there to `completed` or `failed`, and `finished` after that. `status`
+//! turns their decisions into a status. `os_node` and `history` decide what the node's OSNode says,
+//! and `guard` decides for the boot guard. The other modules are the plain data that these read
+//! and return.
 //!
 //! The process may die between any two steps. Everything that it needs to go on is in the status
 //! of the OSUpgradeProgress and in the bootloader's marker.
 
 mod finished;
 pub(crate) mod guard;
+mod history;
 mod host_view;
 mod job;
 mod memory;
+mod os_node;
 mod progress;
 mod read_back;
 mod restore;
@@ -26,6 +30,7 @@ mod snapshot;
 mod staging;
 mod status;
 mod step;
+pub(crate) mod switch;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -36,6 +41,7 @@ use std::time::Duration;
 pub use host_view::{DigestSource, HostView, SlotsView, VerifiedImage};
 pub use job::{Activity, Job, JobResult, Task};
 pub use memory::Memory;
+pub use os_node::{Inspection, new_os_node, os_node_is_due, os_node_status};
 use osupgrade_boot::BootChange;
 pub use progress::NodeProgress;
 pub use snapshot::{NodeView, Now, Snapshot};

@@ -28,7 +28,8 @@ pub(super) struct AttemptId {
 }
 
 impl AttemptId {
-    pub(super) fn new(object: &OSUpgradeProgress, image: Checksum) -> Self {
+    /// `image` is the image's checksum or, for a slot switch, the version.
+    pub(super) fn new(object: &OSUpgradeProgress, image: impl fmt::Display) -> Self {
         // A second attempt takes a change of spec, so the generation tells attempts apart.
         let uid = object.metadata.uid.as_deref().unwrap_or_default();
         Self {
@@ -99,7 +100,7 @@ pub(super) fn note_new_owner(seen: &Snapshot) -> Option<BootChange> {
     let slots = seen.host.slots.as_ref().ok().filter(|_| seen.memory.running.is_none())?;
     let (marker, tried) = failed_trial(slots)?;
     let reported = |progress: &&NodeProgress| {
-        let checksum = progress.object.spec.image.as_ref()?.checksum.parse().ok()?;
+        let checksum: Checksum = progress.object.spec.image.as_ref()?.checksum.parse().ok()?;
         let own = AttemptId::new(&progress.object, checksum);
         let counts = progress.object.owner_uid().is_some() && progress.has_reported_a_failure();
         (counts && own.image == tried.image).then_some(own.owner)

@@ -2,6 +2,7 @@
 
 use osupgrade_api::{Attempt, Hold, Phase, Staged};
 use osupgrade_boot::Slot;
+use osupgrade_catalog::Version;
 
 use super::{
     host_view::{SlotsView, VerifiedImage},
@@ -11,13 +12,14 @@ use super::{
     restore::{self, AttemptId},
     snapshot::{Now, Snapshot},
     status::StatusUpdate,
-    target::Target,
+    switch,
+    target::{Target, refuse_downgrade},
 };
 use crate::failure::{Failure, Reason};
 
 /// Gives the idle slot to one OSUpgradeProgress at a time, in the order in which they are decided.
 pub(super) struct Queue<'a> {
-    seen: &'a Snapshot,
+    pub(super) seen: &'a Snapshot,
     /// The one that has the slot, and that the others wait for.
     first: Option<&'a NodeProgress>,
     job: Option<Job>,
@@ -38,20 +40,23 @@ impl<'a> Queue<'a> {
             return None;
         }
         let (host, spec) = (&self.seen.host, &progress.object.spec);
-        let target = match progress.target.as_ref()? {
+        let image = progress.target.as_ref()?;
+        let version = &match (image, switch::requested_version(spec)) {
             _ if progress.is_orphaned() => {
                 return Some(waiting(progress, Reason::Orphaned, restore::ORPHANED.into()));
             }
-            Ok(target) => target,
-            Err(failure) => return Some(refusal(progress, failure)),
+            (Ok(target), _) => target.version.clone(),
+            // A switch does without an image.
+            (Err(failure), Some(version)) if failure.reason != Reason::ParentNotFound => version,
+            (Err(failure), _) => return Some(refusal(progress, failure)),
         };
-        let at_target = host.runs_confirmed(&target.version);
+        let at_target = host.runs_confirmed(version);
         if let Some(abort) = spec.abort.as_ref().filter(|a| !at_target || a.overrides_completion())
         {
             return Some(StatusUpdate::aborted(abort));
         }
         if at_target {
-            return Some(StatusUpdate::already_at(&target.version));
+            return Some(StatusUpdate::already_at(version));
         }
         let (slots, current) = match (&host.slots, &host.version) {
             (Ok(slots), Ok(current)) => (slots, current),
@@ -63,19 +68,47 @@ impl<'a> Queue<'a> {
             let message = format!("waiting for the trial of slot {} to end", marker.attempt.slot);
             return Some(waiting(progress, Reason::TrialInProgress, message));
         }
-        if let Some(failure) = restore::unreported_failure(slots, progress, target) {
-            return Some(StatusUpdate::of(Phase::Failed, &failure));
-        }
-        let allowed = target.check_from(current, spec.allow_downgrade);
-        if let Err(failure) =
-            allowed.and_then(|()| host.check_signature(target.checksum, &target.signatures()))
+        if let Err(failure) = refuse_downgrade(current, version)
+            && !spec.allow_downgrade
         {
             return Some(refusal(progress, &failure));
         }
-        Some(self.preflight(progress, target, now).unwrap_or_else(|| StatusUpdate {
+        if spec.switch_slot {
+            match self.switch(progress, version, slots, now) {
+                Ok(update) => return update,
+                Err(why) if spec.image.is_none() => {
+                    let message =
+                        format!("{why}; to go back, the node needs an image of {version}");
+                    return Some(StatusUpdate::new(Phase::Rejected, why.reason, message));
+                }
+                Err(_) => {}
+            }
+        }
+        Some(match image {
+            Ok(target) => self.install(progress, target, current, slots, now),
+            Err(failure) => refusal(progress, failure),
+        })
+    }
+
+    fn install(
+        &mut self,
+        progress: &'a NodeProgress,
+        target: &Target,
+        current: &Version,
+        slots: &SlotsView,
+        now: Now,
+    ) -> StatusUpdate {
+        if let Some(failure) = restore::unreported_failure(slots, progress, target) {
+            return StatusUpdate::of(Phase::Failed, &failure);
+        }
+        let is_signed = || self.seen.host.check_signature(target.checksum, &target.signatures());
+        if let Err(failure) = target.check_from(current).and_then(|()| is_signed()) {
+            return refusal(progress, &failure);
+        }
+        self.preflight(progress, target, now).unwrap_or_else(|| StatusUpdate {
             preflight_passed: true,
             ..self.after_preflight(progress, target, slots, now)
-        }))
+        })
     }
 
     /// A host that has passed the preflight was readable before, so it gets `confirmTimeout` to
@@ -159,7 +192,10 @@ impl<'a> Queue<'a> {
                 // A job that is still running may be writing the slot, so it has to stop first.
                 let update = match self.seen.memory.running {
                     Some(_) => held(),
-                    None => self.begin_reboot(progress, target, idle),
+                    None => {
+                        let id = AttemptId::new(&progress.object, target.checksum);
+                        self.begin_reboot(id, version, idle)
+                    }
                 };
                 StatusUpdate { staged: Some(describe(image, idle)), ..update }
             }),
@@ -223,14 +259,19 @@ impl<'a> Queue<'a> {
         self.take_turn(progress, Some(job)).unwrap_or(update)
     }
 
-    fn begin_reboot(&self, progress: &NodeProgress, target: &Target, slot: Slot) -> StatusUpdate {
+    pub(super) fn begin_reboot(
+        &self,
+        id: AttemptId,
+        version: &Version,
+        slot: Slot,
+    ) -> StatusUpdate {
         let attempt = Attempt {
-            id: AttemptId::new(&progress.object, target.checksum).to_string(),
+            id: id.to_string(),
             slot: slot.to_string(),
-            target_version: target.version.to_string(),
+            target_version: version.to_string(),
             boot_id: self.seen.host.boot_id.clone(),
         };
-        let message = format!("rebooting into {} in slot {slot}", target.version);
+        let message = format!("rebooting into {version} in slot {slot}");
         StatusUpdate {
             attempt: Some(attempt),
             ..StatusUpdate::new(Phase::Rebooting, Reason::Rebooting, message)
@@ -238,7 +279,11 @@ impl<'a> Queue<'a> {
     }
 
     /// Gives the slot to `progress` and returns `None`, or returns a status that says who has it.
-    fn take_turn(&mut self, progress: &'a NodeProgress, job: Option<Job>) -> Option<StatusUpdate> {
+    pub(super) fn take_turn(
+        &mut self,
+        progress: &'a NodeProgress,
+        job: Option<Job>,
+    ) -> Option<StatusUpdate> {
         if let Some(first) = self.first {
             let message = format!("waiting for OSUpgradeProgress {} on this node", first.name());
             return Some(waiting(progress, Reason::Queued, message));
@@ -293,12 +338,12 @@ fn waiting(progress: &NodeProgress, reason: Reason, message: String) -> StatusUp
     }
 }
 
-fn retrying(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
+pub(super) fn retrying(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
     waiting(progress, failure.reason.clone(), format!("retrying: {failure}"))
 }
 
 /// `rejected` if the node was judged unfit before anything was touched, and otherwise `failed`.
-fn refusal(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
+pub(super) fn refusal(progress: &NodeProgress, failure: &Failure) -> StatusUpdate {
     let has_begun =
         progress.status().is_some_and(|s| !matches!(s.phase, Phase::Pending | Phase::Rejected));
     let phase = match failure.reason {

@@ -33,7 +33,19 @@ pub(super) struct Signatures {
 }
 
 impl Target {
-    /// The target of an object that has `spec.image`, as all of the controller's do.
+    /// The target that the spec itself gives, or `None` if it has to be looked up in the OSUpgrade.
+    /// A slot switch with no image has none, and looks none up.
+    pub fn from_spec(spec: &OSUpgradeProgressSpec) -> Option<Result<Self, Failure>> {
+        let no_image = |_| Err(Failure::new(Reason::NoWayBack, "there is no image to install"));
+        match &spec.image {
+            Some(image) => Some(Self::from_image(&spec.target_version, image)),
+            None => {
+                spec.switch_slot.then(|| parse_version(&spec.target_version).and_then(no_image))
+            }
+        }
+    }
+
+    /// The target of an object that has `spec.image`.
     pub fn from_image(version: &str, image: &ImageRef) -> Result<Self, Failure> {
         check_requires(&image.requires)
             .map_err(|unknown| Failure::new(Reason::FeatureUnsupported, unknown))?;
@@ -92,16 +104,9 @@ impl Target {
         Signatures { file: self.signature.clone(), index: self.index.as_deref().cloned() }
     }
 
-    /// Refuses a move that must not be made from `current`.
-    pub(super) fn check_from(&self, current: &Version, downgrade: bool) -> Result<(), Failure> {
+    /// Refuses an image that cannot be installed over `current`.
+    pub(super) fn check_from(&self, current: &Version) -> Result<(), Failure> {
         let version = &self.version;
-        if version < current && !downgrade {
-            let message = format!(
-                "the node runs {current}, which is later than {version}; to go back, set \
-                 allowDowngradeTo on the OSUpgrade, or allowDowngrade here if written by hand"
-            );
-            return Err(Failure::new(Reason::DowngradeNotAllowed, message));
-        }
         match &self.min_version {
             Some(least) if current < least => Err(Failure::new(
                 Reason::VersionTooOld,
@@ -110,6 +115,17 @@ impl Target {
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn refuse_downgrade(current: &Version, version: &Version) -> Result<(), Failure> {
+    if version < current {
+        let message = format!(
+            "the node runs {current}, which is later than {version}; to go back, set \
+             allowDowngradeTo on the OSUpgrade, or allowDowngrade here if written by hand"
+        );
+        return Err(Failure::new(Reason::DowngradeNotAllowed, message));
+    }
+    Ok(())
 }
 
 fn index_link(index: &IndexRef) -> Result<IndexLink, Failure> {

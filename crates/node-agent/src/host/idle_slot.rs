@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use osupgrade_boot::{BootChange, Lock};
+use osupgrade_catalog::Version;
 use osupgrade_image::{Progress, SlotContent, SlotPaths, Source, StageError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -12,7 +13,10 @@ use super::{
     error::ActionError,
     system::{Disk, System, require_none},
 };
-use crate::decide::{DigestSource, VerifiedImage};
+use crate::{
+    decide::{DigestSource, VerifiedImage, switch},
+    failure::{Failure, Reason},
+};
 
 impl System {
     /// The preflight, which writes nothing.
@@ -20,6 +24,20 @@ impl System {
         let stager = self.stager()?;
         let (disk, _lock) = self.lock_to_overwrite().await?;
         Ok(stager.probe(source, disk.idle_path()).await?)
+    }
+
+    /// The preflight of a slot switch. It fails with `NoWayBack` if the idle slot is not good, or
+    /// does not hold `version`.
+    pub(crate) fn check_switch(&self, version: &Version) -> Result<(), ActionError> {
+        let (disk, lock) = (self.disk().map_err(ActionError::Transient)?, self.lock()?);
+        let slots = self.slots(&disk).map_err(ActionError::Transient)?;
+        switch::require_good(&slots)?;
+        let message = match self.idle_version(&disk, &lock) {
+            Ok(found) if found == *version => return Ok(require_none(self.inspect(&lock)?)?),
+            Ok(found) => format!("slot {} holds {found}, not {version}", slots.idle()),
+            Err(failure) => failure.message,
+        };
+        Err(Failure::new(Reason::NoWayBack, message).into())
     }
 
     /// Makes the idle slot unbootable, fills it, verifies it and records that.

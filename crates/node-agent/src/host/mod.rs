@@ -3,6 +3,7 @@
 mod blocking;
 mod error;
 mod idle_slot;
+mod inspection;
 pub(crate) mod run_state;
 mod system;
 

@@ -41,9 +41,13 @@ pub(crate) struct Disk {
     pub(crate) boot: Boot,
 }
 
+/// The failure that a finding means, if it stops an upgrade.
+pub(super) fn obstacle(finding: Finding) -> Option<Failure> {
+    Some(Failure::new(finding.reason()?.into(), finding.message))
+}
+
 /// Fails with the first of the findings that stops an upgrade.
 pub(super) fn require_none(findings: impl IntoIterator<Item = Finding>) -> Result<(), Failure> {
-    let obstacle = |finding: Finding| Some(Failure::new(finding.reason()?.into(), finding.message));
     findings.into_iter().find_map(obstacle).map_or(Ok(()), Err)
 }
 
@@ -101,10 +105,18 @@ impl System {
     }
 
     pub(crate) fn version(&self) -> Result<Version, Failure> {
+        self.parse_version("os-release", &self.host.version(&self.config.version_key)?)
+    }
+
+    pub(super) fn idle_version(&self, disk: &Disk, _lock: &Lock) -> Result<Version, Failure> {
+        let text = osupgrade_boot::idle_version(&disk.slots, &self.config.version_key)?;
+        self.parse_version("the idle slot's os-release", &text)
+    }
+
+    fn parse_version(&self, file: &str, text: &str) -> Result<Version, Failure> {
         let key = &self.config.version_key;
-        let text = self.host.version(key)?;
         text.parse().map_err(|error| {
-            Failure::new(Reason::VersionUnknown, format!("os-release has {key}={text:?}: {error}"))
+            Failure::new(Reason::VersionUnknown, format!("{file} has {key}={text:?}: {error}"))
         })
     }
 
@@ -186,24 +198,27 @@ impl System {
         Err(ActionError::Transient(Failure::new(Reason::SlotBusy, message)))
     }
 
-    /// Writes the variables. To arm a trial, the idle slot must still hold `expected`: someone may
-    /// have run `write` since the caller decided.
+    /// Writes the variables. To arm a trial, the idle slot must still hold `expected` or, if
+    /// nothing was staged, still be good: someone may have run `write` since the caller decided.
     pub(crate) fn change(
         &self,
         change: &BootChange,
         expected: Option<&VerifiedImage>,
     ) -> Result<(), ActionError> {
         let (disk, lock) = (self.disk().map_err(ActionError::Transient)?, self.lock()?);
-        let verified = expected.is_some() && self.staged(&disk.boot).as_ref() == expected;
-        if matches!(change, BootChange::Try(_)) && !verified {
-            let message = "the idle slot is no longer known to hold what was staged";
-            return Err(ActionError::Transient(Failure::new(Reason::VerificationFailed, message)));
-        }
-        // The host may have changed since the preflight, which can be days ago.
-        if matches!(change, BootChange::Try(_))
-            && disk.bootloader.state()?.open_trial(&disk.boot).is_none()
-        {
-            require_none(self.inspect(&lock)?)?;
+        if matches!(change, BootChange::Try(_)) {
+            let slots = self.slots(&disk)?;
+            let is_armed = slots.open_trial().is_some();
+            let is_whole = expected.is_some() || is_armed || slots.idle_is_good();
+            if !is_whole || slots.staged.as_ref() != expected {
+                let message = "the idle slot is no longer known to hold what was to be booted";
+                let failure = Failure::new(Reason::VerificationFailed, message);
+                return Err(ActionError::Transient(failure));
+            }
+            // The host may have changed since the preflight, which can be days ago.
+            if !is_armed {
+                require_none(self.inspect(&lock)?)?;
+            }
         }
         let state = disk.bootloader.apply(&lock, &disk.boot, change)?;
         let in_doubt =

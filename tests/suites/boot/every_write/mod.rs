@@ -43,7 +43,8 @@ async fn no_cut_leaves_a_single_u_boot_environment_without_a_whole_system() {
     cut_everywhere(Layout::UbootSingle).await;
 }
 
-/// One upgrade that is confirmed, then one that is abandoned. Both overwrite a bootable slot.
+/// One upgrade that is confirmed, a switch back, and an upgrade that is abandoned. Both upgrades
+/// overwrite a bootable slot.
 async fn cut_everywhere(layout: Layout) {
     let bed = Bed::new().await;
     let images =
@@ -55,11 +56,23 @@ async fn cut_everywhere(layout: Layout) {
     board
         .boot("B", "v2.0.0", async { assert_eq!(vm::outcome(&bed).await["phase"], "completed") })
         .await;
-    vm::request(&bed, &bed.images().publish(&images[3]), "").await;
+
+    let slots = |board: &Board| ["A", "B"].map(|slot| board.disk().remove(slot));
+    let before = slots(&board);
+    board.is_switching = true;
+    vm::switch_to(&bed, "v1.0.0", "").await;
     board.boot("B", "v2.0.0", board.reboot_asked()).await;
-    board.boot("A", "v2.9.0", board.reboot_asked()).await;
     board
-        .boot("B", "v2.0.0", async { assert_eq!(vm::outcome(&bed).await["reason"], "RolledBack") })
+        .boot("A", "v1.0.0", async { assert_eq!(vm::outcome(&bed).await["reason"], "Upgraded") })
+        .await;
+    assert!(slots(&board) == before, "the switch wrote a slot");
+    board.is_switching = false;
+
+    vm::request(&bed, &bed.images().publish(&images[3]), "").await;
+    board.boot("A", "v1.0.0", board.reboot_asked()).await;
+    board.boot("B", "v2.9.0", board.reboot_asked()).await;
+    board
+        .boot("A", "v1.0.0", async { assert_eq!(vm::outcome(&bed).await["reason"], "RolledBack") })
         .await;
 
     let Tally { writes, disks, lost } = board.tally;
@@ -81,6 +94,8 @@ struct Board<'a> {
     root: PathBuf,
     whole: Vec<Vec<u8>>,
     boots: usize,
+    /// No cut in a slot switch may cost the node the slot that it came from.
+    is_switching: bool,
     /// What [`Self::choices`] has found, by environment.
     known: HashMap<Vec<u8>, Option<Vec<String>>>,
     tally: Tally,
@@ -97,6 +112,7 @@ impl<'a> Board<'a> {
             root,
             whole,
             boots: 0,
+            is_switching: false,
             known: HashMap::new(),
             tally: Tally::default(),
         };
@@ -199,6 +215,7 @@ impl<'a> Board<'a> {
         }
         if let Some(choices) = &choices {
             assert!(!choices.is_empty(), "{cut}: no slot is bootable");
+            assert!(!self.is_switching || choices.contains(&"B".into()), "{cut}: no fallback");
             assert!(
                 choices.iter().all(|slot| whole(slot)),
                 "{cut}: one of {choices:?} is not whole"

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::PostParams;
 use kube::core::Request;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use osupgrade_api::OSUpgradeProgress;
-use osupgrade_testbed::Bed;
+use osupgrade_agent::decide::new_os_node;
+use osupgrade_api::{OSNode, OSNodeStatus, OSUpgradeProgress};
+use osupgrade_testbed::{Bed, Object};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -42,7 +43,16 @@ struct Shared {
 
 type Inbox = mpsc::UnboundedSender<Box<OSUpgradeProgress>>;
 
+/// One machine, and what its agent knows of the API server.
+struct Agent {
+    name: String,
+    token: String,
+    machine: Machine,
+    os_node: OSNode,
+}
+
 impl Agents {
+    /// Returns once each node has its OSNode.
     pub(super) async fn start(bed: &Bed, nodes: Vec<Registration>) -> Result<Self> {
         let shared = Arc::new(Shared {
             admin: bed.client(),
@@ -52,10 +62,11 @@ impl Agents {
             finished: AtomicUsize::new(0),
         });
         let (mut tasks, mut inboxes) = (JoinSet::new(), HashMap::new());
-        for node in nodes {
+        let started = stream::iter(nodes).map(|node| shared.start_agent(node));
+        for agent in started.buffer_unordered(CONNECTIONS).try_collect::<Vec<_>>().await? {
             let (inbox, changes) = mpsc::unbounded_channel();
-            inboxes.insert(node.name.clone(), inbox);
-            tasks.spawn(run(Arc::clone(&shared), node, changes));
+            inboxes.insert(agent.name.clone(), inbox);
+            tasks.spawn(run(Arc::clone(&shared), agent, changes));
         }
         tasks.spawn(deliver(bed.api(), inboxes));
         Ok(Self { shared, tasks })
@@ -93,10 +104,9 @@ async fn deliver(api: Api<OSUpgradeProgress>, inboxes: HashMap<String, Inbox>) -
 
 async fn run(
     shared: Arc<Shared>,
-    Registration { name, uid, token }: Registration,
+    Agent { name, token, mut machine, mut os_node }: Agent,
     mut changes: mpsc::UnboundedReceiver<Box<OSUpgradeProgress>>,
 ) -> Result<()> {
-    let mut machine = Machine::new(name.clone(), uid);
     let mut object = changes.recv().await.context("the watch has ended")?;
     let mut finished = false;
     loop {
@@ -104,6 +114,9 @@ async fn run(
         object.metadata.managed_fields = None;
         match machine.advance(&object)? {
             Need::Report(report) => *object = persist(|| shared.report(&report, &token)).await?,
+            Need::Inventory(status) => {
+                os_node = persist(|| shared.write_os_node(&os_node, &status, &token)).await?;
+            }
             Need::Work => sleep(WORK_TIME).await,
             Need::Reboot => sleep(BOOT_TIME).await,
             Need::NodeReady(boot_id) => {
@@ -138,13 +151,42 @@ async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Resu
 }
 
 impl Shared {
-    /// Returns the object as it is afterwards, as the agent does.
+    async fn start_agent(&self, Registration { name, uid, token }: Registration) -> Result<Agent> {
+        let body = serde_json::to_vec(&new_os_node(&name, &uid))?;
+        let mut request =
+            Request::new(OSNode::url_path(&(), None)).create(&PostParams::default(), body)?;
+        request.headers_mut().insert("authorization", format!("Bearer {token}").parse()?);
+        let created = self.anonymous.request(request).await?;
+        let mut machine = Machine::new(name.clone(), uid);
+        let status = machine.first_status()?;
+        let os_node = persist(|| self.write_os_node(&created, &status, &token)).await?;
+        Ok(Agent { name, token, machine, os_node })
+    }
+
+    async fn write_os_node(
+        &self,
+        object: &OSNode,
+        status: &OSNodeStatus,
+        token: &str,
+    ) -> Result<OSNode> {
+        self.write_status(&OSNode { status: Some(status.clone()), ..object.clone() }, token).await
+    }
+
     async fn report(&self, object: &OSUpgradeProgress, token: &str) -> Result<OSUpgradeProgress> {
-        let _connection = self.connections.acquire().await?;
         self.progress_reports.fetch_add(is_progress_report(object).into(), Ordering::Relaxed);
+        self.write_status(object, token).await
+    }
+
+    /// Returns the object as it is afterwards, as the agent does.
+    async fn write_status<K: Object>(&self, object: &K, token: &str) -> Result<K> {
+        let _connection = self.connections.acquire().await?;
         let (name, body) = (object.name_any(), serde_json::to_vec(object)?);
-        let mut request = Request::new(OSUpgradeProgress::url_path(&(), None))
-            .replace_subresource("status", &name, &PostParams::default(), body)?;
+        let mut request = Request::new(K::url_path(&(), None)).replace_subresource(
+            "status",
+            &name,
+            &PostParams::default(),
+            body,
+        )?;
         request.headers_mut().insert("authorization", format!("Bearer {token}").parse()?);
         match self.anonymous.request(request).await {
             Err(kube::Error::Api(status)) if status.is_conflict() => {

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use osupgrade_agent::decide::{
-    Activity, HostView, Job, JobResult, Memory, NodeProgress, NodeView, Now, SlotsView, Snapshot,
-    Step, Target, Task, VerifiedImage, decide,
+    Activity, HostView, Inspection, Job, JobResult, Memory, NodeProgress, NodeView, Now, SlotsView,
+    Snapshot, Step, Target, Task, VerifiedImage, decide, os_node_is_due, os_node_status,
 };
-use osupgrade_api::OSUpgradeProgress;
+use osupgrade_api::{OSNodeStatus, OSUpgradeProgress};
 use osupgrade_boot::{Boot, BootChange, BootState, Slot};
 
 pub(super) const FIRST_BOOT: &str = "00000000-0000-4000-8000-000000000001";
+const FIRST_VERSION: &str = "v1.0.0";
 const SECOND_BOOT: &str = "00000000-0000-4000-8000-000000000002";
 
 pub(super) struct Machine {
@@ -22,11 +23,14 @@ pub(super) struct Machine {
     booted: Instant,
     staged: Option<VerifiedImage>,
     memory: Memory,
+    os_node: Option<OSNodeStatus>,
 }
 
 /// What a machine needs of the world, to get any further.
 pub(super) enum Need {
     Report(Box<OSUpgradeProgress>),
+    /// A write of this status to its OSNode.
+    Inventory(Box<OSNodeStatus>),
     /// Time for its preflight, or its staging.
     Work,
     /// Time for its reboot.
@@ -47,14 +51,19 @@ impl Machine {
             booted: Instant::now(),
             staged: None,
             memory: Memory::default(),
+            os_node: None,
         }
     }
 
     /// Takes the agent's steps up to the next need, which the caller then meets.
     pub(super) fn advance(&mut self, object: &OSUpgradeProgress) -> Result<Need> {
         loop {
-            let now = Now { uptime: self.booted.elapsed(), wall: jiff::Timestamp::now() };
-            match decide(&self.snapshot(object)?, now).into_iter().next() {
+            let seen = self.snapshot(Some(object))?;
+            let steps = decide(&seen, self.now());
+            if let Some(status) = self.describe(&seen, &steps)? {
+                return Ok(Need::Inventory(Box::new(status)));
+            }
+            match steps.into_iter().next() {
                 Some(Step::WriteStatus(object)) => return Ok(Need::Report(object)),
                 Some(Step::Start(job)) => self.memory.running = Some((job, Activity::default())),
                 Some(Step::CheckHealth) => self.memory.health = Some(Ok(())),
@@ -73,6 +82,28 @@ impl Machine {
                 None => return Ok(Need::Nothing),
             }
         }
+    }
+
+    /// The status that its agent gives the OSNode when it starts.
+    pub(super) fn first_status(&mut self) -> Result<OSNodeStatus> {
+        self.describe(&self.snapshot(None)?, &[])?.context("the agent has no status for its OSNode")
+    }
+
+    /// The status of its OSNode, if that has changed.
+    fn describe(&mut self, seen: &Snapshot, steps: &[Step]) -> Result<Option<OSNodeStatus>> {
+        let (last, now) = (self.os_node.as_ref(), self.now());
+        if !os_node_is_due(seen, steps, last, now) {
+            return Ok(None);
+        }
+        let idle_version =
+            (self.boot.slot == Slot::B).then(|| FIRST_VERSION.parse()).transpose()?;
+        let inspection = Inspection { bootloader: "grub", obstacles: Vec::new(), idle_version };
+        let status = os_node_status(seen, steps, &inspection, last, now);
+        Ok((last != Some(&status)).then(|| self.os_node.insert(status).clone()))
+    }
+
+    fn now(&self) -> Now {
+        Now { uptime: self.booted.elapsed(), wall: jiff::Timestamp::now() }
     }
 
     /// Whether it runs the new slot, and has confirmed it.
@@ -108,15 +139,18 @@ impl Machine {
         Ok(())
     }
 
-    fn snapshot(&self, object: &OSUpgradeProgress) -> Result<Snapshot> {
-        let spec = &object.spec;
-        let target = spec.image.as_ref().map(|i| Target::from_image(&spec.target_version, i));
-        let parent_uid = object.owner_uid().map(str::to_owned);
-        let version = if self.boot.slot == Slot::A { "v1.0.0" } else { &spec.target_version };
+    fn snapshot(&self, object: Option<&OSUpgradeProgress>) -> Result<Snapshot> {
+        let progress = object.map(|object| NodeProgress {
+            object: object.clone(),
+            target: Target::from_spec(&object.spec),
+            parent_uid: object.owner_uid().map(str::to_owned),
+        });
+        let upgraded = object.filter(|_| self.boot.slot == Slot::B);
+        let version = upgraded.map_or(FIRST_VERSION, |object| &object.spec.target_version);
         Ok(Snapshot {
             node_name: self.name.clone(),
             node: self.node.clone(),
-            progresses: Some(vec![NodeProgress { object: object.clone(), target, parent_uid }]),
+            progresses: Some(progress.into_iter().collect()),
             host: HostView {
                 boot_id: self.boot.id.clone(),
                 version: Ok(version.parse()?),

@@ -52,14 +52,14 @@ pub(super) async fn run() -> Result<Vec<Row>> {
             format!("{}; {} in a restart", mib(large.peak_memory), mib(idle.peak_memory)),
         )
         .beside(format!("{} nodes: {}", small.nodes, mib(small.peak_memory)))
-        .target("under 150 MiB", memory < 150 << 20),
+        .target("under 100 MiB", memory < 100 << 20),
         scaling("controller CPU per node", " ms", Cost::cpu_milliseconds),
         scaling("controller requests per node", "", Cost::requests),
         both("writes per node, progress reports aside", &|cost| {
             let (controller, agent) = (cost.controller_writes(), cost.agent_writes());
             format!("{:.1}: controller {controller:.1}, agent {agent:.1}", controller + agent)
         })
-        .target("at most 20", large.controller_writes() + large.agent_writes() <= 20.0),
+        .target("at most 22", large.controller_writes() + large.agent_writes() <= 22.0),
         Row::new(
             format!("{nodes} nodes: writes when idle"),
             format!("{}, at {:.1}% of a core", idle.writes, idle.load * 100.0),

@@ -22,6 +22,8 @@ pub(super) struct Fleet {
     nodes: usize,
     agents: Agents,
     controller: Arc<Daemon>,
+    /// Where the audit log was when the controller started. The agents had made their OSNodes.
+    audit_offset: usize,
     bed: Bed,
 }
 
@@ -51,12 +53,13 @@ impl Fleet {
         objects::prepare(&bed).await;
         let made = stream::iter(0..nodes).map(|index| objects::make_node(&bed, index));
         let agents = Agents::start(&bed, made.buffer_unordered(16).try_collect().await?).await?;
+        let audit_offset = bed.cluster().audit_offset();
         let controller = bed.controller().start().await;
-        Ok(Self { nodes, agents, controller, bed })
+        Ok(Self { nodes, agents, controller, audit_offset, bed })
     }
 
     pub(super) async fn roll_out(&mut self) -> Result<Cost> {
-        let Self { nodes, agents, controller, bed } = self;
+        let Self { nodes, agents, controller, audit_offset, bed } = self;
         let start = Instant::now();
         let rollout = json!({"maxUnavailable": "10%", "maxStaging": *nodes / 10});
         bed.upgrade("fleet", &bed.publish("v2.0.0"), json!({"rollout": rollout})).await;
@@ -76,7 +79,7 @@ impl Fleet {
             time,
             peak_memory,
             cpu,
-            calls: calls(bed, 0),
+            calls: calls(bed, *audit_offset),
             progress_reports: agents.progress_reports(),
         };
         cost.explain();

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use osupgrade_api::{
-    Hold, ImageRef, OSUpgradeProgress, OSUpgradeProgressSpec, OSUpgradeProgressStatus, condition,
-    label,
+    Hold, ImageRef, OSNodeStatus, OSUpgradeProgress, OSUpgradeProgressSpec,
+    OSUpgradeProgressStatus, condition, label,
 };
 use osupgrade_boot::{Boot, BootChange, BootState, Hazard, PerSlot, Slot, SlotState};
 use osupgrade_catalog::Checksum;
@@ -61,6 +61,10 @@ pub(super) struct Node {
     pub job_failure: Option<JobResult>,
     pub on_reboot: OnReboot,
     pub memory: Memory,
+    /// What `doctor` would find.
+    pub obstacles: Vec<Failure>,
+    /// The wall clock, in seconds.
+    pub clock: i64,
 
     /// Every slot that the bootloader started, in order.
     pub boots: Vec<Slot>,
@@ -69,6 +73,8 @@ pub(super) struct Node {
     pub jobs: Vec<&'static str>,
     /// Every status that was written, as `phase/reason`.
     pub reports: Vec<String>,
+    /// Every status of the OSNode that was written.
+    pub os_node: Vec<OSNodeStatus>,
 
     boot: Boot,
     uptime: Duration,
@@ -98,6 +104,9 @@ impl Node {
             job_failure: None,
             on_reboot: OnReboot::Reboot,
             memory: Memory::default(),
+            obstacles: Vec::new(),
+            clock: 0,
+            os_node: Vec::new(),
             boots: vec![Slot::A],
             reboot_requests: 0,
             jobs: Vec::new(),
@@ -182,6 +191,14 @@ impl Node {
         self.edit(|spec| (spec.target_version, spec.image) = (version.into(), Some(image)))
     }
 
+    /// Asks for a slot switch, with no image.
+    pub(super) fn switch_to(&mut self, version: &str) -> &mut Self {
+        self.edit(|spec| {
+            (spec.target_version, spec.image) = (version.into(), None);
+            (spec.switch_slot, spec.allow_downgrade) = (true, true);
+        })
+    }
+
     pub(super) fn hold(&mut self, hold: Option<Hold>) -> &mut Self {
         self.edit(|spec| spec.hold_at = hold)
     }
@@ -236,8 +253,12 @@ impl Node {
     pub(super) fn run_until(&mut self, stop: impl Fn(&Self) -> bool) -> &mut Self {
         let mut passes = Vec::new();
         while !stop(self) {
-            let now = Now { uptime: self.uptime, wall: jiff::Timestamp::UNIX_EPOCH };
-            let steps = decide(&self.observe(), now);
+            let wall = jiff::Timestamp::from_second(self.clock).unwrap();
+            let (seen, now) = (self.observe(), Now { uptime: self.uptime, wall });
+            let steps = decide(&seen, now);
+            if self.update_os_node(&seen, &steps, now) && steps.is_empty() {
+                continue;
+            }
             if steps.is_empty() && self.memory.running.is_some() {
                 self.finish_job();
                 continue;
@@ -323,10 +344,26 @@ impl Node {
         }
     }
 
+    /// Returns whether it wrote.
+    fn update_os_node(&mut self, seen: &Snapshot, steps: &[Step], now: Now) -> bool {
+        let in_idle_slot = self.content[self.boot.slot.other()].as_ref();
+        let inspection = Inspection {
+            bootloader: "grub",
+            obstacles: self.obstacles.clone(),
+            idle_version: in_idle_slot.map(|version| version.parse().unwrap()),
+        };
+        let last = self.os_node.last();
+        let status = os_node_status(seen, steps, &inspection, last, now);
+        let writes = os_node_is_due(seen, steps, last, now) && last != Some(&status);
+        self.os_node.extend(writes.then_some(status));
+        assert!(self.os_node.len() < 200, "the OSNode does not come to rest");
+        writes
+    }
+
     fn look_up(&self, object: &OSUpgradeProgress) -> NodeProgress {
         let spec = &object.spec;
         let target = match self.parent {
-            Some(_) => Target::from_image(&spec.target_version, spec.image.as_ref().unwrap()),
+            Some(_) => Target::from_spec(spec).unwrap(),
             None => Err(Failure::new(Reason::ParentNotFound, "there is no such OSUpgrade")),
         };
         let parent_uid = self.parent.map(str::to_owned);
@@ -363,6 +400,7 @@ impl Node {
         let kind = match job.task {
             Task::Probe(_) => "probe",
             Task::Verify(_) => "verify",
+            Task::CheckSwitch(_) => "check",
             Task::Stage(_) => {
                 let idle = self.boot.slot.other();
                 self.apply(&BootChange::Disable(idle));
@@ -381,6 +419,13 @@ impl Node {
         match (self.job_failure.clone(), job.task) {
             (Some(failure), _) => result = failure,
             (None, Task::Probe(_)) => {}
+            (None, Task::CheckSwitch(version)) => {
+                let found = in_slot.as_deref().unwrap_or("nothing");
+                if found != version.as_str() {
+                    let message = format!("the slot holds {found}");
+                    result = JobResult::Failed(Failure::new(Reason::NoWayBack, message));
+                }
+            }
             (None, Task::Stage(Target { version, checksum, .. })) => {
                 *in_slot = Some(version.to_string());
                 let digest_source = DigestSource::File;

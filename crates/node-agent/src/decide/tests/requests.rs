@@ -62,7 +62,7 @@ fn what_the_inline_catalog_does_not_offer_this_node_is_refused() {
             (OSUpgradeProgressSpec::default(), Platform::new(Some("amd64"), None));
 
         let failure = Target::from_parent(&spec, &parent, &platform)
-            .and_then(|target| target.check_from(&"v1".parse().unwrap(), false))
+            .and_then(|target| target.check_from(&"v1".parse().unwrap()))
             .unwrap_err();
 
         assert!(failure.reason == reason && failure.message.contains(named), "{failure:?}");

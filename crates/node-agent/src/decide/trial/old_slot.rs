@@ -14,6 +14,7 @@ use crate::{
         snapshot::{Now, Snapshot},
         status::StatusUpdate,
         step::Step,
+        switch,
         target::{Signatures, Target},
     },
     failure::{Failure, Reason},
@@ -39,7 +40,11 @@ pub(super) fn arm(
     if object.is_made_by_controller() && object.owner_uid().is_none() {
         return Decision::failed(Reason::Orphaned, restore::ORPHANED);
     }
-    let Some(promised) = object.status.as_ref().and_then(|s| staged_in(s, attempt.slot)) else {
+    let promised = object.status.as_ref().and_then(|status| staged_in(status, attempt.slot));
+    if object.spec.switch_slot && (promised.is_none() || slots.idle_is_good()) {
+        return arm_switch(seen, progress, slots, attempt, version);
+    }
+    let Some(promised) = promised else {
         let message = "status.staged does not say what the slot holds";
         return Decision::failed(Reason::VerificationFailed, message);
     };
@@ -52,9 +57,7 @@ pub(super) fn arm(
         VerifiedImage { digest_source: promised.digest_source, ..*image } == promised
     };
     if slots.staged.as_ref().is_some_and(|i| is_promised(i) && host.trusts(i, &signatures)) {
-        // A job that is still running may be writing the slot, so it has to stop first.
-        let step = seen.memory.running.is_none().then_some(BootChange::Try(attempt));
-        return Decision { status: None, step: step.map(Step::ChangeBoot) };
+        return try_slot(seen, attempt);
     }
     if !host.trusts_a_status() {
         let message = "the slot is no longer known to hold the signed image";
@@ -65,6 +68,30 @@ pub(super) fn arm(
         Some(JobResult::Failed(failure)) => failed(failure),
         _ => Decision::act(Step::Start(job)),
     }
+}
+
+/// Arms the trial of a slot switch, once this process has seen the version in the slot.
+fn arm_switch(
+    seen: &Snapshot,
+    progress: &NodeProgress,
+    slots: &SlotsView,
+    attempt: Attempt,
+    version: &Version,
+) -> Decision {
+    let job = switch::check_job(&progress.object, version);
+    match (&switch::require_good(slots), seen.memory.result(&job)) {
+        (Err(failure), _) | (_, Some(JobResult::Failed(failure))) => {
+            Decision::report(StatusUpdate::of(Phase::Failed, failure))
+        }
+        (_, Some(JobResult::Done)) => try_slot(seen, attempt),
+        _ => Decision::act(Step::Start(job)),
+    }
+}
+
+/// A job that is still running may be writing the slot, so it has to stop first.
+fn try_slot(seen: &Snapshot, attempt: Attempt) -> Decision {
+    let step = seen.memory.running.is_none().then_some(BootChange::Try(attempt));
+    Decision { status: None, step: step.map(Step::ChangeBoot) }
 }
 
 /// An agent that restarts during a reboot does not look the target up again, so the spec comes first.
