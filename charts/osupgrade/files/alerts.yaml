@@ -42,6 +42,14 @@ groups:
           summary: "{{ $value }} node(s) of the upgrade {{ $labels.upgrade }} missed the progress deadline."
           description: "`kubectl describe osupgrade {{ $labels.upgrade }}` names them under Failures."
 
+      - alert: OSUpgradeRunningBlockedVersion
+        expr: max by (upgrade, version) (osupgrade_blocked_version_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} node(s) of the upgrade {{ $labels.upgrade }} run {{ $labels.version }}, which the catalog blocks."
+          description: "`kubectl get osupgrade {{ $labels.upgrade }}` names them."
+
       - alert: OSUpgradeNoLeader
         expr: absent(osupgrade_leader == 1)
         for: 5m

@@ -5,7 +5,7 @@ use kube::CustomResourceExt;
 
 use crate::{OSNode, OSNodeStatus, OSUpgrade, OSUpgradeProgress};
 
-/// What the name of a group, freeze or gate may look like.
+/// What the name of a group, freeze, gate or check may look like.
 pub(crate) const NAME_PATTERN: &str = "^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$";
 
 /// The definitions of all kinds, ready to apply: OSUpgrade, OSUpgradeProgress and OSNode.
@@ -14,6 +14,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     for schema in crds.iter_mut().flat_map(schemas) {
         walk(schema, tidy);
         walk(schema, crate::selector::keep_blanks);
+        walk(schema, crate::upgrade::check::shorten_selector);
         // A default would put words in the mouth of the status's writer.
         status(schema).into_iter().for_each(|status| walk(status, |field| field.default = None));
     }

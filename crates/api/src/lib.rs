@@ -41,14 +41,16 @@ pub use progress::{
     OSUpgradeProgressSpec, OSUpgradeProgressStatus, Phase, SourceRef, Staged,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
+pub use upgrade::check::Check;
 pub use upgrade::drain::{Drain, OnTimeout};
 pub use upgrade::gate::{Gate, GateObject};
 pub use upgrade::hooks::{CronJobRef, Hook, Hooks};
 pub use upgrade::rollback::{OnFailure, RollbackStatus, RolledBack};
 pub use upgrade::rollout::{Day, Freeze, Group, Rollout, Window};
 pub use upgrade::status::{
-    ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus, HistoryEntry,
-    HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase, VersionStatus,
+    BlockedVersion, ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus,
+    HistoryEntry, HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase,
+    VersionStatus,
 };
 pub use upgrade::urgent::Urgent;
 pub use upgrade::{CatalogSource, ConfigMapRef, OSUpgrade, OSUpgradeSpec, SecretRef};

@@ -21,7 +21,7 @@ pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
 pub const DRAIN_TIMEOUT: &str = "DrainTimeout";
 /// The node showed no progress for `rollout.progressDeadline`.
 pub const PROGRESS_DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
-/// The node was upgraded, then restarted or stopped being Ready within its group's soak time.
+/// The node was upgraded, then restarted, stopped being Ready or failed a check within its soak.
 pub const SOAK_FAILED: &str = "SoakFailed";
 /// The Job of a hook failed, timed out, or could not be created.
 pub const HOOK_FAILED: &str = "HookFailed";

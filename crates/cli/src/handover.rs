@@ -112,7 +112,8 @@ fn lost_guards(old: &OSUpgradeSpec, new: &OSUpgradeSpec, now: Timestamp) -> Vec<
     for group in had.groups.iter().filter(|group| !has.groups.contains(group)) {
         let soak = if group.soak.get().is_zero() { "" } else { ", soak" };
         let approval = if group.require_approval { ", approval" } else { "" };
-        lost.push(format!("the group {} (order{soak}{approval})", group.name));
+        let checks = if group.checks.is_empty() { "" } else { ", checks" };
+        lost.push(format!("the group {} (order{soak}{checks}{approval})", group.name));
     }
     let others = [
         (old.paused && !new.paused, "the pause"),

@@ -19,7 +19,7 @@ pub struct Options {
     #[command(flatten)]
     pub service: Flags,
 
-    /// The Prometheus that evaluates spec.rollout.gates, such as http://prometheus.monitoring:9090
+    /// The Prometheus that evaluates gates and checks, such as http://prometheus.monitoring:9090
     #[arg(long, value_name = "URL", value_parser = http_url)]
     prometheus_url: Option<Url>,
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use osupgrade_api::{OSUpgradeStatus, UpgradePhase, condition};
+use osupgrade_api::{BlockedVersion, OSUpgradeStatus, UpgradePhase, condition};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
@@ -100,6 +100,20 @@ impl Collector for Upgrades {
             ] {
                 let labels = [("upgrade", upgrade), ("group", &group.name), ("state", state)];
                 nodes.encode_family(&labels)?.encode_gauge(&(count as i64))?;
+            }
+        }
+
+        let help = "Nodes that run a version which the catalog blocks.";
+        let mut blocked = encoder.encode_descriptor(
+            "osupgrade_blocked_version_nodes",
+            help,
+            None,
+            MetricType::Gauge,
+        )?;
+        for (upgrade, status) in statuses() {
+            for BlockedVersion { version, nodes } in &status.blocked_versions {
+                let labels = [("upgrade", upgrade), ("version", version)];
+                blocked.encode_family(&labels)?.encode_gauge(&(*nodes as i64))?;
             }
         }
 

@@ -109,3 +109,19 @@ tests:
             exp_annotations:
               summary: No osupgrade controller is leading.
               description: No rollout advances, and no node that it cordoned is released.
+
+  - name: nodes on a blocked version fire across a change of leader, until the last has left it
+    interval: 1m
+    input_series:
+      - {series: 'osupgrade_blocked_version_nodes{instance="a",upgrade="fleet",version="v2"}', values: 3 3 3 stale}
+      - {series: 'osupgrade_blocked_version_nodes{instance="b",upgrade="fleet",version="v2"}', values: _ _ _ 2x5 stale}
+    alert_rule_test:
+      - {alertname: OSUpgradeRunningBlockedVersion, eval_time: 4m}
+      - alertname: OSUpgradeRunningBlockedVersion
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {upgrade: fleet, version: v2, severity: warning}
+            exp_annotations:
+              summary: 2 node(s) of the upgrade fleet run v2, which the catalog blocks.
+              description: "`kubectl get osupgrade fleet` names them."
+      - {alertname: OSUpgradeRunningBlockedVersion, eval_time: 10m}

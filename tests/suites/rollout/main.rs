@@ -2,6 +2,7 @@
 
 mod budget;
 mod changes;
+mod checks;
 mod crashes;
 mod drain;
 mod failures;

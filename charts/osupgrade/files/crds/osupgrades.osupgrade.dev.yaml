@@ -1100,6 +1100,188 @@ spec:
                     items:
                       description: A set of nodes that is rebooted before those of later groups.
                       properties:
+                        checks:
+                          description: >-
+                            Prometheus queries, and expressions over objects, that must hold throughout
+                            each node's soak. One that has no data, or cannot be evaluated, makes the soak last
+                            until it passes.
+                          items:
+                            description: "A condition for each node's soak: a pair of Prometheus queries, or an expression over objects."
+                            properties:
+                              expression:
+                                description: >-
+                                  A CEL expression that must be true for each of the objects. It sees one as
+                                  `object`, and the soaking Node as `node`. If it is false for all of `for`, the node
+                                  fails.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                              failWhen:
+                                description: A query like promQL. If it returns something for all of `for`, the node fails.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                              for:
+                                default: 0s
+                                description: >-
+                                  For how long failWhen must return something, or expression be false, before the
+                                  node fails. Time before the node's release does not count.
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                                  rule: >-
+                                    self != '' &&
+                                    self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                              name:
+                                description: What the status calls it.
+                                maxLength: 63
+                                pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                                type: string
+                              object:
+                                description: >-
+                                  The objects that expression is about. The soak does not end while there is
+                                  none. The controller needs the right to read them, which the chart's gates.readRules
+                                  gives.
+                                properties:
+                                  apiVersion:
+                                    description: As in the object's manifest, such as ceph.rook.io/v1.
+                                    maxLength: 317
+                                    minLength: 1
+                                    type: string
+                                  kind:
+                                    description: As in the object's manifest, such as CephCluster. It may not be Secret.
+                                    maxLength: 63
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The name of the one object.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  namespace:
+                                    description: >-
+                                      Where the objects are. A name needs it, if the kind has namespaces. Otherwise,
+                                      absent means all namespaces.
+                                    maxLength: 63
+                                    minLength: 1
+                                    type: string
+                                  selector:
+                                    description: The labels of the objects, as a label selector.
+                                    nullable: true
+                                    properties:
+                                      matchExpressions:
+                                        description: Requirements that must all hold.
+                                        items:
+                                          description: A requirement on one label.
+                                          properties:
+                                            key:
+                                              description: The label's key.
+                                              maxLength: 317
+                                              minLength: 1
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: no label can have this key; a key looks like site or example.com/site
+                                                rule: "!format.qualifiedName().validate(self).hasValue()"
+                                            operator:
+                                              description: In, NotIn, Exists or DoesNotExist.
+                                              enum:
+                                              - In
+                                              - NotIn
+                                              - Exists
+                                              - DoesNotExist
+                                              type: string
+                                            values:
+                                              description: The values, for In and NotIn.
+                                              items:
+                                                maxLength: 63
+                                                pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                                                type: string
+                                              maxItems: 1000
+                                              type: array
+                                          required:
+                                          - key
+                                          - operator
+                                          type: object
+                                          x-kubernetes-validations:
+                                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                                            rule: >-
+                                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                              0)
+                                          - message: >-
+                                              NotIn with an empty value would match nearly everything; is a variable unset?
+                                              For nodes without a label, use DoesNotExist
+                                            rule: self.operator != 'NotIn' || !has(self.values) || !('' in self.values)
+                                        maxItems: 8
+                                        nullable: true
+                                        type: array
+                                        x-kubernetes-validations:
+                                        - message: >-
+                                            an empty matchExpressions would match everything; give it a requirement, or
+                                            leave it out
+                                          rule: self.size() > 0
+                                      matchLabels:
+                                        additionalProperties:
+                                          maxLength: 63
+                                          nullable: true
+                                          pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                                          type: string
+                                        description: Labels that must all be present, with these values.
+                                        maxProperties: 64
+                                        nullable: true
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: >-
+                                            an empty matchLabels would match everything; is a variable unset? Give it a
+                                            label, or leave it out
+                                          rule: self.size() > 0
+                                        - message: >-
+                                            a label in matchLabels has a blank value; is a variable unset? For a label
+                                            whose value is empty, write ''
+                                          rule: self.all(key, type(self[key]) == string)
+                                        - message: >-
+                                            matchLabels has a key that no label can have; a key looks like site or
+                                            example.com/site
+                                          rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                                    type: object
+                                    x-kubernetes-map-type: atomic
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-validations:
+                                    - message: "a label selector has only matchLabels and matchExpressions, and neither may be blank: write {matchLabels: {key: value}}"
+                                      rule: "dyn(self).size() == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)"
+                                    - message: >-
+                                        an empty selector would match everything; is a variable unset? Give it a label,
+                                        or leave the selector out
+                                      rule: dyn(self).size() > 0
+                                required:
+                                - apiVersion
+                                - kind
+                                type: object
+                                x-kubernetes-validations:
+                                - message: give a name or a selector, not both
+                                  rule: "!(has(self.name) && has(self.selector))"
+                              promQL:
+                                description: >-
+                                  A query for the controller's Prometheus, in which $node is the node's name. The
+                                  soak does not end while it returns nothing. It never fails the node.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a check needs exactly one of promQL and object
+                              rule: has(self.promQL) != has(self.object)
+                            - message: object and expression go together
+                              rule: has(self.object) == has(self.expression)
+                            - message: failWhen goes with promQL, which shows that there is data
+                              rule: has(self.promQL) || !has(self.failWhen)
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
                         maxUnavailable:
                           description: "How many of this group's nodes may be out of service at once: a number or a percentage. rollout.maxUnavailable holds as well."
                           maximum: 1000000.0
@@ -1226,6 +1408,8 @@ spec:
                       x-kubernetes-validations:
                       - message: maxUnavailable must be at least 1
                         rule: "!has(self.maxUnavailable) || (type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%')"
+                      - message: checks run during the soak, so give the group a soak, such as 10m
+                        rule: "!has(self.checks) || size(self.checks) == 0 || duration(self.soak) > duration('0s')"
                     maxItems: 32
                     type: array
                     x-kubernetes-validations:
@@ -1394,6 +1578,24 @@ spec:
               observedGeneration: -1
             description: How far the upgrade has come, and what it waits for.
             properties:
+              blockedVersions:
+                description: The versions that the catalog blocks and that nodes still run; the newest 20.
+                items:
+                  description: A version that the catalog blocks.
+                  properties:
+                    nodes:
+                      description: How many nodes run it.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    version:
+                      description: The version.
+                      type: string
+                  required:
+                  - nodes
+                  - version
+                  type: object
+                type: array
               conditions:
                 description: >-
                   Progressing, Completed, Failing, ReleaseAccepted, Upgradeable and Available;
@@ -1792,10 +1994,21 @@ spec:
                             True if every node already ran it when it became the target, so that none was
                             upgraded.
                           type: boolean
+                        channel:
+                          description: The channel that led to it, if the OSUpgrade followed one.
+                          type: string
                         completionTime:
                           description: When every node had reached it, or another target replaced it.
                           format: date-time
                           type: string
+                        from:
+                          description: The other versions that nodes ran when it became the target; the newest 5.
+                          items:
+                            type: string
+                          type: array
+                        rollback:
+                          description: True if nodes went back to it from a later version.
+                          type: boolean
                         rolledBack:
                           description: Present if nodes were later taken back from it.
                           properties:
@@ -1807,6 +2020,11 @@ spec:
                                 type: string
                               type: array
                           type: object
+                        setBy:
+                          description: >-
+                            The field manager that had set desiredVersion or channel, such as
+                            kustomize-controller.
+                          type: string
                         startedTime:
                           description: When it became the target.
                           format: date-time

@@ -1,5 +1,6 @@
 //! The OSUpgrade kind.
 
+pub(crate) mod check;
 pub(crate) mod drain;
 pub(crate) mod gate;
 pub(crate) mod hooks;

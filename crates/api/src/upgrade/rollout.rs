@@ -5,7 +5,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crd::NAME_PATTERN;
-use crate::{Amount, Duration, Gate, LabelSelector, OnFailure};
+use crate::{Amount, Check, Duration, Gate, LabelSelector, OnFailure};
 
 /// How many nodes go at a time, in which order, when, and what halts the rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -194,6 +194,9 @@ impl Default for Freeze {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.maxUnavailable) || (type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%')",
     "message": "maxUnavailable must be at least 1",
+}, {
+    "rule": "!has(self.checks) || size(self.checks) == 0 || duration(self.soak) > duration('0s')",
+    "message": "checks run during the soak, so give the group a soak, such as 10m",
 }]))]
 pub struct Group {
     /// What the status and approvals call it. A group named "control-plane" or "default" also
@@ -212,6 +215,12 @@ pub struct Group {
     /// next group starts. One that does not counts as failed.
     #[serde(default)]
     pub soak: Duration,
+    /// Prometheus queries, and expressions over objects, that must hold throughout each node's soak.
+    /// One that has no data, or cannot be evaluated, makes the soak last until it passes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub checks: Vec<Check>,
     /// Reboot no node of this group until spec.approvals names the target version for it.
     #[serde(default)]
     pub require_approval: bool,

@@ -35,6 +35,9 @@ pub struct OSUpgradeStatus {
     /// The first 100 selected nodes that are left alone, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<SkippedNode>,
+    /// The versions that the catalog blocks and that nodes still run; the newest 20.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_versions: Vec<BlockedVersion>,
     /// The target, the way there, and the versions before and after it.
     pub version: VersionStatus,
     /// Present once rollout.onFailure has begun to take nodes back, until the target or retryNonce changes.
@@ -167,6 +170,15 @@ pub struct SkippedNode {
     pub message: String,
 }
 
+/// A version that the catalog blocks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BlockedVersion {
+    /// The version.
+    pub version: String,
+    /// How many nodes run it.
+    pub nodes: usize,
+}
+
 /// The target, the way there, and the versions before and after it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -199,6 +211,18 @@ pub struct HistoryEntry {
     /// True if every node already ran it when it became the target, so that none was upgraded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub already_at_version: bool,
+    /// The other versions that nodes ran when it became the target; the newest 5.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<String>,
+    /// The channel that led to it, if the OSUpgrade followed one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub channel: String,
+    /// The field manager that had set desiredVersion or channel, such as kustomize-controller.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub set_by: String,
+    /// True if nodes went back to it from a later version.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
     /// The reason in spec.urgent, if that named this version while it was the target.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub urgent_reason: String,

@@ -30,6 +30,8 @@ pub(crate) struct Decisions<'a> {
     pub(crate) waits: BTreeMap<String, WaitMessage>,
     /// Why no further node was locked, by the name of the OSUpgrade.
     pub(crate) blockers: BTreeMap<&'a str, Blocker>,
+    /// The first check that holds a node's soak, by the name of the OSUpgrade.
+    pub(crate) held_soaks: BTreeMap<String, Blocker>,
     needs: BTreeSet<Query>,
     actions: Vec<Action>,
     recheck: Option<Timestamp>,
@@ -43,6 +45,7 @@ impl<'a> Decisions<'a> {
             locks: cluster.locks.by_node.clone(),
             waits: BTreeMap::new(),
             blockers: BTreeMap::new(),
+            held_soaks: BTreeMap::new(),
             needs: BTreeSet::new(),
             actions: Vec::new(),
             recheck: None,

@@ -169,7 +169,7 @@ impl<'a> Gates<'a> {
         let blocker = match verdicts.as_ref().map(|by_node| by_node.get(node)) {
             Ok(None) => return State::Unasked,
             Ok(Some(Verdict::True))
-                if last.true_since.get(node).copied().is_some_and(has_lasted) =>
+                if last.unchanged_since.get(node).copied().is_some_and(has_lasted) =>
             {
                 return self.judge_pass(*asked, *answered);
             }

@@ -3,6 +3,7 @@
 mod action;
 mod admission;
 mod assign;
+mod checks;
 mod choose;
 mod cleanup;
 mod decisions;
@@ -12,6 +13,7 @@ mod hook_templates;
 mod image_urls;
 mod node_fields;
 mod outdated_taint;
+mod promql;
 mod rollback;
 mod soak;
 mod staging;
@@ -41,6 +43,7 @@ pub(crate) fn all<'a>(
         if rollout.upgrade.catalog != CatalogState::Loading {
             rollback::decide(&mut decisions, rollout);
             staging::decide(&mut decisions, rollout, images, batch);
+            checks::keep_asking(&mut decisions, rollout);
             admission::decide(&mut decisions, rollout);
         }
     }

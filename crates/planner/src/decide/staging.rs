@@ -189,10 +189,7 @@ fn supervise(
             decisions
                 .write_or_need(cluster.fresh(node.node).map(|n| write::abort(n, progress, why)));
         }
-        NodeState::Soaking { until } => {
-            let write = soak::decide(cluster, node.node, progress, until, now).transpose();
-            write.into_iter().for_each(|write| decisions.write_or_need(write));
-        }
+        NodeState::Soaking { until } => soak::decide(decisions, rollout, node, progress, until),
         _ => {}
     }
 }

@@ -85,6 +85,19 @@ pub(crate) enum Blocker {
         group: String,
         until: Timestamp,
     },
+    /// A check speaks against a soaking node, but has not for all of its `for`.
+    CheckFailing {
+        name: String,
+        node: String,
+        cause: String,
+        span: Duration,
+    },
+    /// A check has no data on a soaking node, or cannot be evaluated.
+    CheckUnknown {
+        name: String,
+        node: String,
+        cause: String,
+    },
     NodeNotStaged {
         node: String,
         cause: String,
@@ -220,6 +233,8 @@ impl Blocker {
             Self::RolledBack { not_back, .. } if not_back.is_empty() => "RolledBack",
             Self::RolledBack { .. } => "RollbackIncomplete",
             Self::Soak { .. } => "Soaking",
+            Self::CheckFailing { .. } => "CheckFailing",
+            Self::CheckUnknown { .. } => "CheckUnknown",
             Self::NodeNotStaged { .. } => "NodeNotStaged",
             Self::Unreachable { .. } => "NodeUnreachable",
             Self::Budget { .. } => "BudgetExhausted",
@@ -316,6 +331,12 @@ impl fmt::Display for Blocker {
                 }
             }
             Self::Soak { group, until } => write!(f, "group {group} soaks until {until:.0}"),
+            Self::CheckFailing { name, node, cause, span } => {
+                write!(f, "check {name} fails {node} if this lasts for {span}: {cause}")
+            }
+            Self::CheckUnknown { name, node, cause } => {
+                write!(f, "check {name} holds the soak of {node}: {cause}")
+            }
             Self::NodeNotStaged { node, cause } => write!(f, "{node}: {cause}"),
             Self::Unreachable { node } => write!(
                 f,

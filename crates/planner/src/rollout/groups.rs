@@ -14,13 +14,17 @@ pub(crate) struct Group<'a> {
     pub(crate) name: &'a str,
     /// `None` for `control-plane` and `default`, unless the spec lists them.
     pub(crate) spec: Option<&'a api::Group>,
-    /// In a rollback, a group keeps its place in the order and its budget, and has no soak.
+    /// In a rollback, a group keeps its place in the order and its budget, and has no soak or checks.
     pub(super) is_going_back: bool,
 }
 
 impl Group<'_> {
     pub(crate) fn soak(&self) -> Duration {
         self.spec.filter(|_| !self.is_going_back).map(|group| group.soak).unwrap_or_default()
+    }
+
+    pub(crate) fn checks(&self) -> &[api::Check] {
+        self.spec.filter(|_| !self.is_going_back).map_or(&[], |group| &group.checks)
     }
 }
 

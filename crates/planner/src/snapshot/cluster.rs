@@ -81,7 +81,8 @@ impl ClusterSnapshot {
         let keep_pods = KEEP_ANSWERS + self.pause_while_held();
         self.pods.retain(|_, pods| now < after(pods.at, keep_pods));
         self.attachments.retain(|_, attachments| now < after(attachments.at, KEEP_ANSWERS));
-        self.gates.retain(|_, answer| now < after(answer.answered, KEEP_ANSWERS));
+        let keep_gates = KEEP_ANSWERS + self.pause_between_checks();
+        self.gates.retain(|_, answer| now < after(answer.answered, keep_gates));
         self.cron_jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
         self.jobs.retain(|_, answer| now < after(answer.at, KEEP_ANSWERS));
         self.object_gates.retain(|_, last| now < after(last.answer.answered, KEEP_ANSWERS));
@@ -151,6 +152,11 @@ impl ClusterSnapshot {
     /// Keeps the lists for nodes that are held up at ten a second, however many there are.
     fn pause_while_held(&self) -> Duration {
         Duration::from_millis(100 * self.pods.len() as u64).max(Duration::from_secs(5))
+    }
+
+    /// Keeps the checks' queries to Prometheus at twenty a second, however many nodes soak.
+    pub(crate) fn pause_between_checks(&self) -> Duration {
+        Duration::from_millis(50 * self.gates.len() as u64).max(Duration::from_secs(5))
     }
 
     /// They only decide the order of the nodes, so if they cannot be listed, there are taken to be none.

@@ -24,6 +24,8 @@ pub struct Upgrade {
     /// Why the spec cannot be decoded. `spec` then has only its `nodeSelector` and `priority`, so
     /// that the OSUpgrade keeps its nodes. The rest are defaults, which nothing may act on.
     pub undecodable: Option<String>,
+    /// The field manager of `desiredVersion` or `channel`. Of several, it is the last to have written.
+    pub target_manager: String,
     pub status: OSUpgradeStatus,
     pub catalog: CatalogState,
     /// When the catalog was read. It is `None` for an inline one, which is always current.
@@ -83,7 +85,13 @@ impl Upgrade {
 
 impl From<OSUpgrade> for Upgrade {
     fn from(OSUpgrade { metadata, spec, status }: OSUpgrade) -> Self {
+        let field = if spec.channel.is_empty() { "f:desiredVersion" } else { "f:channel" };
+        let managers = metadata.managed_fields.into_iter().flatten().filter(|entry| {
+            entry.fields_v1.as_ref().is_some_and(|owned| owned.0["f:spec"].get(field).is_some())
+        });
+        let last = managers.max_by_key(|entry| entry.time.clone());
         Self {
+            target_manager: last.and_then(|entry| entry.manager).unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),

@@ -59,6 +59,9 @@ fn failing(overview: &Overview<'_>) -> Statement {
             format!("osupgrade-controller {version} cannot sync generation {generation}: {error}");
         return Statement::new(true, "SyncFailed", message);
     }
+    if let Some(recall) = &overview.recall {
+        return Statement::new(true, "RunningBlockedVersion", &recall.message);
+    }
     let retried =
         configured(overview).find_map(|node| Some(about(node, true, &node.earlier_failure()?)));
     retried

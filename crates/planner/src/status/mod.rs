@@ -7,6 +7,7 @@ mod counts;
 pub mod events;
 pub mod notifications;
 mod overview;
+mod recall;
 mod rollback;
 mod summary;
 mod versions;
@@ -63,6 +64,7 @@ fn report(overview: &Overview<'_>) -> UpgradeReport {
         disrupted: overview.disrupted.iter().take(NODES_LISTED).map(|(d, _)| d.clone()).collect(),
         failures: failures.iter().take(FAILURES_LISTED).cloned().collect(),
         skipped: skipped.take(NODES_LISTED).collect(),
+        blocked_versions: overview.recall.iter().flat_map(|r| r.versions.clone()).collect(),
         version: versions::status(overview),
         rollback: rollout.upgrade.status.rollback.clone(),
         last_known_good_version: overview.last_reached(is_complete, last_good),

@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use osupgrade_api::{Disruption, DisruptionStep, NodeCounts, UpgradePhase, condition};
 
 use super::counts;
+use super::recall::Recall;
 use crate::decide::{Decisions, WaitMessage};
 use crate::rollout::{Blocker, RolloutNode, RolloutState, listing};
 use crate::snapshot::{ClusterSnapshot, LockStep, NodeLock};
@@ -14,6 +15,9 @@ pub(super) struct Overview<'a> {
     pub(super) disrupted: Vec<(Disruption, Option<&'static str>)>,
     /// Why no further node was locked.
     pub(super) blocker: Option<&'a Blocker>,
+    /// A check that holds a node's soak.
+    pub(super) held_soak: Option<&'a Blocker>,
+    pub(super) recall: Option<Recall>,
     pub(super) sync_error: Option<&'a String>,
     /// Whether every configured node is done and released.
     pub(super) is_complete: bool,
@@ -45,6 +49,7 @@ impl<'a> Overview<'a> {
             if is_being_dismantled { old.nodes } else { counts::tally(rollout.nodes.iter()) };
         // An API server that changes later does not undo a rollout that was complete.
         let was_reached = old.last_known_good_version.parse().ok() == rollout.target.version;
+        let held_soak = decisions.held_soaks.get(name);
         Self {
             is_complete: counts::is_done(&counts)
                 && rollout.target.rollback.is_none()
@@ -54,7 +59,13 @@ impl<'a> Overview<'a> {
             is_being_dismantled,
             tie: rollout.nodes.iter().find_map(RolloutNode::tie),
             changed_entry: changed_entry(rollout),
-            blocker: decisions.blockers.get(name),
+            // A soak is a planned wait only while no check holds it.
+            blocker: match decisions.blockers.get(name) {
+                soak @ Some(Blocker::Soak { .. }) => held_soak.or(soak),
+                other => other,
+            },
+            held_soak,
+            recall: Recall::of(rollout),
             sync_error: cluster.sync_errors.get(name),
             rollout,
             counts,

@@ -16,8 +16,14 @@ impl Summary {
     pub(super) fn of(overview: &Overview<'_>) -> Self {
         let mut summary = Self::main(overview);
         let tie = overview.tie.as_ref().filter(|tie| tie.reason() != summary.reason);
-        let notices =
-            [tie.map(Blocker::to_string), overview.changed_entry.clone(), lapsed_urgency(overview)];
+        let held_soak = overview.held_soak.map(Blocker::to_string);
+        let notices = [
+            tie.map(Blocker::to_string),
+            held_soak.filter(|held| !summary.message.contains(held)),
+            overview.recall.as_ref().map(|recall| recall.message.clone()),
+            overview.changed_entry.clone(),
+            lapsed_urgency(overview),
+        ];
         for notice in notices.into_iter().flatten() {
             summary.message += &format!("; {notice}");
         }

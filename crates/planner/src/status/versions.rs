@@ -12,6 +12,7 @@ use super::overview::Overview;
 use crate::rollout::{RolloutState, open_risks};
 
 const LISTED: usize = 20;
+const ORIGINS_LISTED: usize = 5;
 
 pub(super) fn status(overview: &Overview<'_>) -> VersionStatus {
     let rollout = overview.rollout;
@@ -59,12 +60,18 @@ fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview
         if let Some(last) = history.first_mut() {
             last.completion_time.get_or_insert(now.clone());
         }
-        let started_time = Some(now.clone());
-        history.insert(
-            0,
-            HistoryEntry { version: target.to_string(), started_time, ..Default::default() },
-        );
+        let entry = HistoryEntry {
+            version: target.to_string(),
+            channel: overview.rollout.spec.channel.clone(),
+            set_by: bounds::message(&overview.rollout.upgrade.target_manager),
+            started_time: Some(now.clone()),
+            ..Default::default()
+        };
+        history.insert(0, entry);
         history.truncate(LISTED);
+    }
+    if history[0].state != HistoryState::Completed {
+        record_origin(&mut history[0], target, overview.rollout);
     }
     if let Some(urgent) = overview.rollout.target.urgent {
         history[0].urgent_reason = bounds::message(urgent.reason.trim());
@@ -74,6 +81,21 @@ fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview
         history[0].already_at_version = !progresses.any(|progress| progress.has_attempted());
         history[0].state = HistoryState::Completed;
         history[0].completion_time.get_or_insert(now);
+    }
+}
+
+/// The versions are recorded once, as soon as any is known. Later on, nodes may run a hop.
+fn record_origin(entry: &mut HistoryEntry, target: &Version, rollout: &RolloutState<'_>) {
+    let configured = rollout.nodes.iter().filter(|node| node.is_configured());
+    // Nodes that are taken back from this version do not make it a rollback.
+    entry.rollback |=
+        rollout.target.rollback.is_none() && configured.clone().any(|node| node.direction.is_back);
+    let running = configured.filter_map(|node| node.running_version()).filter(|v| *v != target);
+    if entry.from.is_empty() {
+        let mut versions: Vec<_> = running.collect();
+        versions.sort_by(|a, b| b.total_cmp(a));
+        versions.dedup();
+        entry.from = versions.iter().take(ORIGINS_LISTED).map(ToString::to_string).collect();
     }
 }
 

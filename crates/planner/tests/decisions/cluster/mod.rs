@@ -50,6 +50,8 @@ pub(crate) struct Cluster {
     pub(crate) failing_queries: Vec<Query>,
     /// What Prometheus answers to each query. It never answers any other.
     pub(crate) prometheus: BTreeMap<&'static str, Result<bool, String>>,
+    /// Since when a query has returned something, if not for ever.
+    pub(crate) prometheus_since: BTreeMap<&'static str, Timestamp>,
     /// What each expression of a gate on objects says of a node. Any other is never answered.
     pub(crate) expressions: BTreeMap<&'static str, fn(&str) -> Verdict>,
 

@@ -112,6 +112,9 @@ impl Cluster {
             if let Query::PromQl(query) = &query
                 && let Some(passes) = self.prometheus.get(query.promql.as_str()).cloned()
             {
+                let since = self.prometheus_since.get(query.promql.as_str());
+                let has_lasted = since.is_none_or(|since| *since + query.span.get() <= asked);
+                let passes = passes.map(|passes| passes && has_lasted);
                 self.asked.push(query.promql.clone());
                 self.snapshot.gates.insert(query.clone(), GateAnswer { asked, answered, passes });
             } else if let Query::Objects { query, nodes } = query
