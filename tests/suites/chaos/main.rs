@@ -22,7 +22,7 @@ async fn run(seeds: Range<u64>) {
 
 #[tokio::test]
 async fn no_invariant_breaks_for_a_few_seeds() {
-    let seeds = std::env::var("CHAOS_SEEDS").unwrap_or("0..2".into());
+    let seeds = std::env::var("CHAOS_SEEDS").unwrap_or("0..3".into());
     let (from, to) = seeds.split_once("..").expect("CHAOS_SEEDS is a range, such as 40..42");
     run(from.parse().unwrap()..to.parse().unwrap()).await;
 }

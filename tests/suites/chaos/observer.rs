@@ -33,6 +33,8 @@ pub(crate) struct Observer {
     soak_is_endless: bool,
     /// The canaries in their soak, each with whether it has restarted or stopped being Ready.
     soaking: BTreeMap<String, bool>,
+    /// Whether this upgrade's status has had the decision to roll back.
+    has_decided_rollback: bool,
     hooks: HookObserver,
     /// The nodes that the gate holds.
     gated: BTreeSet<String>,
@@ -61,6 +63,8 @@ pub(crate) struct Tally {
     pub(crate) reboots: usize,
     pub(crate) failures: usize,
     pub(crate) hooks: usize,
+    /// The reboots that were on the way back.
+    pub(crate) switches: usize,
 }
 
 fn is_cordoned(node: &Value) -> bool {
@@ -180,8 +184,10 @@ impl Observer {
         self.hooks.are_used = !upgrade["spec"]["hooks"].is_null();
         if upgrade["metadata"]["generation"] == 1 {
             self.always_gated = self.gated.clone();
+            self.has_decided_rollback &= !upgrade["status"]["phase"].is_null();
         }
         let status = &upgrade["status"];
+        self.has_decided_rollback |= status["rollback"].is_object();
         require(status["phase"].is_null() || status["message"].is_string(), || {
             format!("Explained: {status}")
         })
@@ -283,6 +289,12 @@ impl Observer {
         {
             self.soaking.remove(old["spec"]["nodeName"].as_str().unwrap_or_default());
         }
+        let goes_back = new["spec"]["switchSlot"] == true;
+        require(!goes_back || self.has_decided_rollback, || {
+            format!("Rollback: {name} is sent back before that is stored")
+        })?;
+        self.tally.switches +=
+            usize::from(goes_back && phase(new) == "rebooting" && phase(&old) != "rebooting");
         match (phase(&old), phase(new)) {
             ("rebooting", next) => require(
                 ["rebooting", "completed", "failed"].contains(&next)
@@ -401,6 +413,10 @@ fn the_observer_sees_what_it_is_there_for() {
         ),
         ([taken("a"), vec![progress("rebooting"), progress("pending")]].concat(), "No return"),
         (vec![progress("failed"), progress("pending")], "No loop"),
+        (
+            with(vec![progress("pending")], ["spec", "switchSlot"], json!(true)),
+            "is sent back before",
+        ),
         (taken("a"), "Tidy: a is left"),
     ] {
         let writes = [upgrade.clone()].into_iter().chain(writes);

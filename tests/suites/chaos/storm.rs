@@ -11,7 +11,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use osupgrade_api::OSUpgrade;
 use osupgrade_testbed::{
     ApiProxy, Bed, Daemon, Fault, Machine, NAMESPACE, SAFE_TO_EVICT_ANNOTATION, Setup,
-    UNREADY_ANNOTATION, Verdict, catalog, cordoned, json, status, wait_for, wait_until,
+    UNREADY_ANNOTATION, Verdict, catalog, condition, cordoned, json, status, wait_for, wait_until,
 };
 use serde_json::Value;
 
@@ -85,6 +85,11 @@ impl Arena {
         if has_canaries {
             rollout["groups"] = canary_group(ENDLESS_SOAK);
         }
+        let rolls_back = seed % 3 == 2;
+        if rolls_back {
+            (rollout["onFailure"], rollout["maxFailures"]) = (json!("Rollback"), json!(0));
+            self.machines[rng.usize(CANARIES)].set_crashes_in_next_trial(true);
+        }
         self.release += 1;
         let image = self.bed.publish(&self.version());
         if rng.usize(..4) == 0 {
@@ -118,6 +123,9 @@ impl Arena {
             self.end_soak(&mut rng).await;
         }
         self.open_gate().await;
+        if rolls_back {
+            self.end_rollback(seed).await;
+        }
         self.finish(seed).await;
 
         let history = self.bed.cluster().history(self.observer.next_revision()).await;
@@ -354,14 +362,33 @@ impl Arena {
         }
     }
 
+    /// A rollback that calls itself complete has left no node on the target.
+    async fn end_rollback(&self, seed: u64) {
+        let has_ended =
+            |status: &Value| status["phase"] == "Completed" || status["phase"] == "Halted";
+        let ended =
+            self.await_status(|status| has_ended(status) && status["disrupted"].is_null()).await;
+        if condition(&ended, "Stalled").is_some_and(|stalled| stalled.reason == "RolledBack") {
+            let left = self.machines.iter().find(|machine| machine.version() == self.version());
+            assert_eq!(left.map(Machine::name), None, "seed {seed}: {}", status(&ended));
+        }
+    }
+
     /// With no more faults the rollout must end. Some faults rightly fail a node, so one retry is allowed.
     async fn finish(&self, seed: u64) {
         let mut ended = self.await_end().await;
         if status(&ended)["phase"] == "Halted" {
             for failure in ended.status.iter().flat_map(|status| &status.failures) {
                 assert!(
-                    ["RolledBack", "RebootFailed", "DownloadFailed", "SoakFailed", "HookFailed"]
-                        .contains(&&*failure.reason),
+                    [
+                        "RolledBack",
+                        "RebootFailed",
+                        "DownloadFailed",
+                        "SoakFailed",
+                        "HookFailed",
+                        "NoWayBack"
+                    ]
+                    .contains(&&*failure.reason),
                     "seed {seed}: {failure:?}"
                 );
             }

@@ -4,14 +4,16 @@
 //! It checks the invariants Budget, No return, No loop and Tidy; that no control-plane node reboots
 //! while another's etcd is down; that no node passes a canary's soak or a closed gate; that each hook
 //! runs once and `afterRelease` always follows `beforeDrain`; and that once faults stop a rollout
-//! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node.
+//! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node,
+//! and after a rollback with every moved node back.
 //!
 //! Every order of every move is too much to search, so each test bounds the search in its own way;
 //! [`Schedule`] says how. What all of them leave out:
 //!
 //! - A plan and its reads are one move, and so is a pass of an agent. Writes are apart.
 //! - A watch is either current or frozen. It does not replay what it missed, but jumps ahead.
-//! - Windows, approvals, hops, volumes, Nodes that come and go, and an OSUpgrade's stored status.
+//! - Windows, approvals, hops, volumes, Nodes that come and go, OSNodes, and all of an OSUpgrade's
+//!   stored status but `rollback`.
 //! - Torn writes on a node, which the tests of the bootloaders cover.
 
 mod api;
@@ -43,6 +45,10 @@ fn with_hooks(faults: u8) -> World {
     World { faults_left: faults, ..World::with_hooks() }
 }
 
+fn with_rollback(faults: u8) -> World {
+    World { faults_left: faults, ..World::with_rollback() }
+}
+
 /// Every node is staged, and two leaders are about to pick one. Each leaves its own node for last,
 /// so they pick differently.
 fn race(faults: u8, locks_use_cas: bool) -> impl Checker<Search> {
@@ -69,7 +75,7 @@ fn race(faults: u8, locks_use_cas: bool) -> impl Checker<Search> {
 
 fn simulate(seed: u64, faults: u8, states: usize) {
     let search = Search {
-        starts: [clusters(faults), vec![with_hooks(faults)]].concat(),
+        starts: [clusters(faults), vec![with_hooks(faults), with_rollback(faults)]].concat(),
         schedule: Schedule::Free,
         faults: |_| true,
         locks_use_cas: true,
@@ -109,6 +115,11 @@ fn any_one_fault_at_any_step_breaks_nothing() {
 #[ignore = "takes a minute; cargo xtask test --all runs it"]
 fn after_release_follows_before_drain_through_any_one_fault_at_any_step() {
     try_each_fault_at_each_step(vec![with_hooks(1)]);
+}
+
+#[test]
+fn a_rollback_keeps_the_budget_and_ends_through_any_one_fault_at_any_step() {
+    try_each_fault_at_each_step(vec![with_rollback(1)]);
 }
 
 #[test]

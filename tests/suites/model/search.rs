@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use osupgrade_api::OnFailure;
 use stateright::{Checker, Chooser, Model, Path, Property};
 
 use crate::{
@@ -108,6 +109,11 @@ impl Model for Search {
                 Property::sometimes("halts", |_, w: &World| w.ended == Some(Ending::Halted)),
             ],
         });
+        let upgrades = self.starts.iter().flat_map(|world| world.api.upgrades.values());
+        if upgrades.map(|u| u.value.spec.rollout.on_failure).any(|on| on == OnFailure::Rollback) {
+            let rolls_back = |_: &Self, w: &World| w.ended == Some(Ending::RolledBack);
+            properties.push(Property::sometimes("rolls back", rolls_back));
+        }
         properties
     }
 }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use jiff::SignedDuration;
-use osupgrade_api::{OSUpgradeSpec, UpgradePhase, label};
+use osupgrade_api::condition::{self, Condition};
+use osupgrade_api::{OSUpgradeSpec, OnFailure, UpgradePhase, label};
 use osupgrade_catalog::{Catalog, Checksum, Version};
 use osupgrade_planner::snapshot::{
     CatalogState, DisruptionLocks, Health, ManagedNodeFields, Node, Upgrade,
@@ -83,6 +84,8 @@ pub(crate) struct World {
 pub(crate) enum Ending {
     Completed,
     Halted,
+    /// It halted with every node that it had moved back on its old version.
+    RolledBack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -162,6 +165,15 @@ impl World {
         world.api.jobs.are_used = true;
         world.api.edit_node(NODES[2], |n| drop(n.labels.insert(label::SKIP.into(), "true".into())));
         world.api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.hooks = hooks::one_at_each_point());
+        world
+    }
+
+    /// Two workers with `onFailure: Rollback`, of which the second does not boot the new image.
+    pub(crate) fn with_rollback() -> Self {
+        let mut world = Self { may_halt: true, ..Self::new(0, 1) };
+        world.machines[1].ailments.bad_boot = true;
+        world.api.edit_node(NODES[2], |n| drop(n.labels.insert(label::SKIP.into(), "true".into())));
+        world.api.edit_upgrade(UPGRADE, |u| u.spec.rollout.on_failure = OnFailure::Rollback);
         world
     }
 
@@ -296,8 +308,16 @@ impl World {
         let status = &plan.reports[&owner.name].status;
         let arrived =
             |m: &Machine| m.version().is_some_and(|v| v.as_str() == owner.spec.desired_version);
+        let is_rolled_back =
+            |c: &Condition| c.type_ == condition::STALLED && c.reason == "RolledBack";
         let is_right = match status.phase {
             Some(UpgradePhase::Completed) => serving.clone().all(arrived),
+            Some(UpgradePhase::Halted) if status.conditions.iter().any(is_rolled_back) => {
+                self.ended = Some(Ending::RolledBack);
+                // The model has no OSNodes, so a node's past is lost with its OSUpgradeProgress.
+                let is_remembered = |machine: &&Machine| api.births[machine.name] == 1;
+                !serving.clone().filter(is_remembered).any(arrived)
+            }
             Some(UpgradePhase::Halted) => {
                 self.ended = Some(Ending::Halted);
                 self.may_halt
