@@ -17,9 +17,10 @@ pub(super) fn assign(
     now: Timestamp,
 ) -> Write {
     let (upgrade, direction) = (rollout.upgrade, &node.direction);
-    let is_way_back = direction.way_back.is_some();
-    // A retry keeps the node's way back, and so does a return to the version that it runs.
-    let keeps_origin = is_way_back || direction.running == Some(version);
+    let (is_way_back, goal) = (direction.is_way_back, direction.goal(&rollout.target));
+    // Only another target makes the node's last move one that this rollout did not make.
+    let has_same_goal = node.progress.is_some_and(|progress| progress.state.goal.as_ref() == goal);
+    let keeps_origin = is_way_back || has_same_goal || direction.running == Some(version);
     let spec = OSUpgradeProgressSpec {
         node_name: node.name().into(),
         node_uid: node.node.uid.clone(),
@@ -35,7 +36,7 @@ pub(super) fn assign(
     let has_delay = !upgrade.spec.rollout.delay_between_nodes.get().is_zero();
     let state = ControllerState {
         generation: upgrade.generation,
-        goal: direction.goal(&rollout.target).cloned(),
+        goal: goal.cloned(),
         came_from: node.progress.filter(|_| keeps_origin).and_then(|p| p.state.came_from.clone()),
         is_way_back,
         nonce: spec.retry_nonce.clone(),
@@ -68,6 +69,7 @@ fn reassign(
         && (failure.is_some() || (!progress.is_finished() && old.image != spec.image));
     let has_new_entry = old.hold_at == Some(Hold::Download)
         && spec.image.is_some()
+        && !state.is_way_back
         && old.image != spec.image
         && !progress.is_finished()
         && failure.is_none();

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use osupgrade_api::{OnFailure, RollbackStatus, condition};
+use osupgrade_api::{HistoryState, OnFailure, RollbackStatus, condition};
 
 use super::decisions::Decisions;
 use super::write::{self, Write};
@@ -29,6 +29,12 @@ fn begin(decisions: &Decisions<'_>, rollout: &RolloutState<'_>) -> Option<Result
         .version
         .as_ref()
         .filter(|_| spec.rollout.on_failure == OnFailure::Rollback)?;
+    // A node that joins a fleet long after its rollout, and fails, says little about the image.
+    let entry =
+        upgrade.status.version.history.first().filter(|e| e.version.parse().as_ref() == Ok(from));
+    if entry.is_some_and(|entry| entry.state == HistoryState::Completed) {
+        return None;
+    }
     let configured = rollout.nodes.iter().filter(|node| node.is_configured());
     let allowed = spec.rollout.max_failures.floor_of(configured.clone().count());
     let failed = configured.clone().filter_map(|node| Some((node, failure_on_image(node)?)));

@@ -103,10 +103,11 @@ fn is_outdated(
     let has_other_image = |progress: &NodeProgress| {
         progress.spec.hold_at == Some(Hold::Download)
             && matches!(node.state, NodeState::Checking | NodeState::Checked)
+            && !progress.state.is_way_back
             && image.is_some_and(|image| progress.spec.image.as_ref() != Some(&image.image))
     };
     node.state == NodeState::Unassigned
-        || node.progress.is_some_and(|p| p.state.is_way_back != node.direction.way_back.is_some())
+        || node.progress.is_some_and(|p| p.state.is_way_back != node.direction.is_way_back)
         || !node.has_seen_nonce(&rollout.spec.retry_nonce)
         || node.progress.is_some_and(has_other_image)
 }
@@ -142,7 +143,7 @@ fn assign_all<'a>(
         let write = assign(rollout, node, version, image.map(|image| &image.image), now);
         // The start of a rollback changes no generation, so a stale OSUpgrade would look like its end.
         let turns_forward =
-            node.progress.is_some_and(|p| p.state.is_way_back) && rollout.target.rollback.is_none();
+            node.progress.is_some_and(|p| p.state.is_way_back) && !node.direction.is_way_back;
         match turns_forward {
             true => decisions.write_or_need(cluster.fresh(node.node).map(|_| write)),
             false => decisions.write(write),

@@ -316,18 +316,22 @@ impl fmt::Display for Blocker {
                  after spec.retryNonce changes"
             ),
             Self::RolledBack { from, cause, not_back } => {
+                let cause = cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
                 match not_back.is_empty() {
-                    true => write!(f, "rolled back from {from}")?,
-                    false => write!(f, "rolled back from {from}, but {}", listing(not_back))?,
-                }
-                match cause {
-                    Some(cause) => write!(
+                    true if cause.is_empty() => write!(
                         f,
-                        " ({cause}); set another target, or change spec.retryNonce to try again"
+                        "rolled back from {from}; set another target, or remove spec.rollbackFrom to try again"
                     ),
-                    None => {
-                        write!(f, "; set another target, or remove spec.rollbackFrom to try again")
-                    }
+                    true => write!(
+                        f,
+                        "rolled back from {from}{cause}; set another target, or change spec.retryNonce to try again"
+                    ),
+                    false => write!(
+                        f,
+                        "the rollback from {from}{cause} is incomplete: {}; to go on with it once that \
+                         is fixed, set spec.rollbackFrom to {from} and change spec.retryNonce",
+                        listing(not_back)
+                    ),
                 }
             }
             Self::Soak { group, until } => write!(f, "group {group} soaks until {until:.0}"),

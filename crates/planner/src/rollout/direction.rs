@@ -13,6 +13,9 @@ pub(crate) struct Direction<'a> {
     pub(crate) running: Option<&'a Version>,
     /// In a rollback, the node's own goal, or why it has none.
     pub(crate) way_back: Option<Result<&'a Version, Stays>>,
+    /// Whether a rollback has given it its goal. That goes on if the target is then set to that very
+    /// version, as by a revert in Git.
+    pub(crate) is_way_back: bool,
     /// Whether its goal may be older than what it runs.
     pub(crate) allows_downgrade: bool,
     /// Whether it is. `allowDowngradeTo` alone does not say so: other nodes may reach the same
@@ -26,15 +29,24 @@ impl<'a> Direction<'a> {
         if target.rollback.is_some() {
             let way_back = past.way_back(version);
             let is_back = way_back.is_ok();
-            return Self { running, way_back: Some(way_back), allows_downgrade: is_back, is_back };
+            return Self {
+                running,
+                way_back: Some(way_back),
+                is_way_back: is_back,
+                allows_downgrade: is_back,
+                is_back,
+            };
         }
         // This goes by the OSNode alone. The OSUpgradeProgress is made anew when the answer changes.
         let listed = past.inventory.and_then(|inventory| inventory.version.as_ref());
+        let is_way_back =
+            past.progress.is_some_and(|p| p.state.is_way_back && p.target.as_ref() == version);
         let allows_downgrade = target.allows_downgrade
+            || is_way_back
             || listed.is_some_and(|listed| is_recalled(past.upgrade, listed));
         let order = running.zip(version).map(|(from, to)| from.partial_cmp(to));
         let is_back = allows_downgrade && matches!(order, Some(Some(Ordering::Greater) | None));
-        Self { running, way_back: None, allows_downgrade, is_back }
+        Self { running, way_back: None, is_way_back, allows_downgrade, is_back }
     }
 
     /// The version at which the node is done.

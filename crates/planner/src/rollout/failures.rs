@@ -27,7 +27,8 @@ pub(super) fn halt(
     let too_many =
         over(FailureLimit::MaxFailures, "maxFailures", rollout.max_failures.floor_of(configured));
     if let Some(rollback) = target.rollback {
-        return too_many.or_else(|| end_of_rollback(rollback, target, nodes));
+        let has_ended = too_many.is_some() || nodes.iter().all(RolloutNode::is_finished);
+        return end_of_rollback(rollback, target, nodes).filter(|_| has_ended);
     }
     too_many
         .or_else(|| {
@@ -44,7 +45,7 @@ fn end_of_rollback(
     target: &Target<'_>,
     nodes: &[RolloutNode<'_>],
 ) -> Option<Blocker> {
-    let from = target.version.clone().filter(|_| nodes.iter().all(RolloutNode::is_finished))?;
+    let from = target.version.clone()?;
     let not_back = nodes.iter().filter(|node| node.is_owned()).filter_map(|node| {
         match (node.direction.way_back.as_ref()?, node.failure()) {
             (Err(Stays::NotMoved), _) | (Ok(_), None) => None,

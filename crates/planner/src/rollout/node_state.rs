@@ -208,7 +208,8 @@ fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessag
         || progress.state.released.is_some()
         || progress.has_attempted()
         || matches!(why.reason, Reason::RolledBack | Reason::SoakFailed);
-    match was_disturbed {
+    // A node that cannot even begin its way back is no reason to leave the others where they are.
+    match was_disturbed && (progress.has_attempted() || !progress.state.is_way_back) {
         true => failed(why, Some(FailureLimit::MaxFailures)),
         false => failed(why, Some(FailureLimit::MaxStagingFailures)),
     }

@@ -14,8 +14,10 @@ pub(crate) fn current_group(rollout: &RolloutState<'_>) -> Result<Option<usize>,
     if let Some(stop) = &rollout.stop {
         return Err(stop.clone());
     }
+    // Of those, one that is locked may hold the budget that the others need.
+    let failed = rollout.nodes.iter().filter(|node| goes_back_first(node));
     let of_failed =
-        rollout.nodes.iter().filter(|node| goes_back_first(node)).map(|node| node.group).min();
+        failed.min_by_key(|node| (node.lock.is_none(), node.group)).map(|node| node.group);
     let Some(group) = of_failed.or_else(|| first_unfinished_group(rollout)) else {
         return Ok(None);
     };

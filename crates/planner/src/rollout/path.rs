@@ -124,7 +124,7 @@ pub(super) fn is_in_slots(
     let Some(version) = target.version.as_ref().filter(|_| target.catalog.is_err()) else {
         return false;
     };
-    target.allows_downgrade
+    (target.allows_downgrade || nodes.iter().any(|node| node.direction.is_way_back))
         && !upgrade.spec.desired_version.is_empty()
         && !upgrade.catalog.ready().is_some_and(|catalog| catalog.is_blocked(version))
         && nodes

@@ -17,11 +17,13 @@ pub(super) fn rule(cluster: &ClusterSnapshot, nodes: &[RolloutNode<'_>]) -> Skew
     }
 }
 
-/// Whether the target takes the control plane back to an earlier minor release. It then goes last.
+/// Whether the target takes the control plane back to an earlier minor release. It then goes last, as
+/// it does on a way back of which the catalog says nothing.
 pub(super) fn takes_control_plane_back(cluster: &ClusterSnapshot, target: &Target<'_>) -> bool {
-    kubernetes(target).is_some_and(|next| {
-        cluster.nodes.values().any(|node| node.kubelet > Some(next) && node.is_control_plane())
-    })
+    (target.allows_downgrade && target.catalog.is_err())
+        || kubernetes(target).is_some_and(|next| {
+            cluster.nodes.values().any(|node| node.kubelet > Some(next) && node.is_control_plane())
+        })
 }
 
 /// Blocks on a node outside the rollout whose kubelet would be too old for the upgraded control plane.

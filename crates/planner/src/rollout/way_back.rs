@@ -43,8 +43,8 @@ impl fmt::Display for Stays {
             Self::NotMoved => write!(f, "was not moved by this rollout, so it does not go back"),
             Self::ControlPlane(version) => write!(
                 f,
-                "does not go back to {version}: that has an older minor release of Kubernetes, and a \
-                 control-plane node may have changed etcd's data for the newer one"
+                "does not go back to {version}: that has an older minor release of Kubernetes, or an \
+                 unknown one, and a control-plane node may have changed etcd's data for the newer"
             ),
             Self::Blocked(version) => {
                 write!(f, "does not go back to {version}: the catalog blocks it")
@@ -93,17 +93,29 @@ impl<'a> Past<'a> {
             let last = inventory.last_move.as_ref().filter(|_| self.running() == target)?;
             (last.upgrade == self.upgrade.name).then_some((&last.from, None))
         };
-        match self.progress {
+        let origin = match self.progress {
             Some(progress) if progress.state.is_way_back => {
-                Some((progress.target.as_ref()?, stored.and_then(|(_, minor)| minor)))
+                return Some((progress.target.as_ref()?, stored.and_then(|(_, minor)| minor)));
             }
             Some(progress) if progress.rebooting => stored,
             _ => stored.filter(|(version, _)| Some(*version) != self.running()).or_else(listed),
+        };
+        origin.filter(|(version, _)| !self.was_left_by_going_back(version, target))
+    }
+
+    /// Undoing such a move would return the node to the very version that it was taken off.
+    fn was_left_by_going_back(&self, origin: &Version, target: Option<&Version>) -> bool {
+        let mut history = self.upgrade.status.version.history.iter();
+        match target.and_then(|target| origin.partial_cmp(target)) {
+            Some(order) => order.is_gt(),
+            None => {
+                history.any(|e| e.rolled_back.is_some() && e.version.parse().as_ref() == Ok(origin))
+            }
         }
     }
 
     /// A kubelet that has not reported since the reboot still shows its old version, so the catalog
-    /// is asked too.
+    /// is asked too. An earlier release that nothing tells counts as older.
     fn takes_control_plane_back(
         &self,
         catalog: Option<&Catalog>,
@@ -116,6 +128,6 @@ impl<'a> Past<'a> {
         let now =
             self.node.kubelet.map(|kubelet| kubelet.minor).max(self.running().and_then(listed));
         let before = minor.or_else(|| listed(to));
-        self.node.is_control_plane() && before.is_some() && before < now
+        self.node.is_control_plane() && before < now
     }
 }

@@ -14,6 +14,11 @@ fn catalog_of(versions: &[&str], mut more: Value) -> CatalogState {
     parse_catalog(&more.to_string())
 }
 
+fn v3_by_way_of_v2() -> CatalogState {
+    let entry = |version, least| json!({"version": version, "minVersion": least, "url": "https://h/i", "checksum": "0".repeat(64)});
+    parse_catalog(&json!({"images": [entry("v2", "v1"), entry("v3", "v2")]}).to_string())
+}
+
 /// The nodes go from v1 to v2, which is all that the catalog has, and go back by themselves.
 fn rolling_back(nodes: &[&str], mut rollout: Value) -> Cluster {
     rollout["onFailure"] = json!("Rollback");
@@ -273,8 +278,66 @@ fn a_failure_on_the_way_back_halts_it_and_is_not_undone() {
     cluster.wait(60);
     assert_eq!(
         (cluster.reboots.len(), &*cluster.condition("Stalled")),
-        (4, "True/TooManyFailures")
+        (4, "True/RollbackIncomplete")
     );
+    assert_says(&cluster, "set spec.rollbackFrom to v2 and change spec.retryNonce");
+
+    cluster.edit(json!({"rollbackFrom": "v2", "retryNonce": "1"}));
+    cluster.roll();
+    assert_eq!((&*versions(&cluster), cluster.reboots.len()), ("v1 v1 v1", 6));
+}
+
+#[test]
+fn a_revert_in_mid_rollback_completes_it_and_can_never_be_undone_to_the_bad_version() {
+    let mut cluster = rolling_back(&["a", "b", "c"], json!({}));
+    roll_until_failure_of(&mut cluster, "c");
+    cluster.edit(json!({"desiredVersion": "v1"}));
+    cluster.roll();
+    assert_eq!((&*versions(&cluster), cluster.phase()), ("v1 v1 v1", Completed));
+
+    cluster.progress("a").deleting = true;
+    cluster.edit(json!({"rollbackFrom": "v1"}));
+    cluster.roll();
+    assert_eq!(versions(&cluster), "v1 v1 v1");
+}
+
+#[test]
+fn a_node_that_joins_after_the_rollout_and_fails_takes_no_other_back() {
+    let mut cluster = rolling_back(&["a"], json!({}));
+    cluster.roll();
+    cluster.add_node("late", "v1");
+    roll_until_failure_of(&mut cluster, "late");
+    cluster.roll();
+    assert_eq!((&*versions(&cluster), cluster.phase()), ("v2 v1", Halted));
+}
+
+#[test]
+fn a_failure_on_a_hop_takes_back_the_nodes_that_took_it() {
+    let mut cluster = rolling_back(&["a", "b"], json!({}));
+    cluster.upgrade().catalog = v3_by_way_of_v2();
+    cluster.edit(json!({"desiredVersion": "v3"}));
+    roll_until_failure_of(&mut cluster, "b");
+    cluster.roll();
+    assert_eq!(
+        (&*versions(&cluster), &*cluster.condition("Stalled")),
+        ("v1 v1", "True/RolledBack")
+    );
+}
+
+#[test]
+fn of_two_failed_nodes_the_one_that_holds_the_budget_goes_first() {
+    let canary = json!({"name": "canary", "nodeSelector": having("canary"), "soak": "5m"});
+    let mut cluster = rolling_back(&["a", "b", "c"], json!({"maxFailures": 1, "groups": [canary]}));
+    cluster.label(&["a", "b"], "canary");
+    cluster.add_daemon_pod("cni", "c");
+    cluster.roll();
+    cluster.machine("a").boots += 1;
+    cluster.report_nodes();
+    cluster.wait(6);
+    cluster.pod("cni").ready = false;
+    cluster.end_reboots();
+    cluster.wait(31);
+    assert_eq!(cluster.reboots, ["a", "b", "c", "c"]);
 }
 
 #[test]
@@ -366,9 +429,7 @@ fn a_recall_takes_back_only_the_nodes_on_the_blocked_version_and_only_with_conse
 #[test]
 fn the_preview_knows_versions_and_hops_before_any_progress_exists() {
     let mut cluster = Cluster::new(&["a"], json!({"desiredVersion": "v3"}));
-    let entry = |version, least| json!({"version": version, "minVersion": least, "url": "https://h/i", "checksum": "0".repeat(64)});
-    cluster.upgrade().catalog =
-        parse_catalog(&json!({"images": [entry("v2", "v1"), entry("v3", "v2")]}).to_string());
+    cluster.upgrade().catalog = v3_by_way_of_v2();
     cluster.pass();
     cluster.snapshot.progresses.clear();
 
