@@ -315,7 +315,9 @@ impl World {
             Some(UpgradePhase::Halted) if status.conditions.iter().any(is_rolled_back) => {
                 self.ended = Some(Ending::RolledBack);
                 // The model has no OSNodes, so a node's past is lost with its OSUpgradeProgress.
-                let is_remembered = |machine: &&Machine| api.births[machine.name] == 1;
+                let is_remembered = |m: &&Machine| {
+                    api.births[m.name] == 1 && api.progresses_of(m.name).next().is_some()
+                };
                 !serving.clone().filter(is_remembered).any(arrived)
             }
             Some(UpgradePhase::Halted) => {
