@@ -28,7 +28,7 @@ fn traces(directory: &Path) -> usize {
 }
 
 #[tokio::test]
-async fn it_upgrades_then_halts_and_keeps_the_cluster_when_asked() {
+async fn it_upgrades_then_rolls_back_and_keeps_the_cluster_when_asked() {
     let directory = scratch();
     let mut demo = demo(directory.path());
     let output = blocking(move || tools::run(demo.arg("--keep"))).await.unwrap();
@@ -36,7 +36,7 @@ async fn it_upgrades_then_halts_and_keeps_the_cluster_when_asked() {
 
     let mut kubectl = tools::KUBECTL.command("kubectl").unwrap();
     kubectl.env("KUBECONFIG", word_after("KUBECONFIG=").unwrap());
-    let upgrades = tools::run(kubectl.args(["get", "osupgrades", "--cache-dir="]));
+    let nodes = tools::run(kubectl.args(["get", "osnodes", "--cache-dir="]));
     let host = Pid::from_raw(word_after("kill ").unwrap().parse().unwrap()).unwrap();
     rustix::process::kill_process(host, Signal::TERM).unwrap();
 
@@ -45,7 +45,18 @@ async fn it_upgrades_then_halts_and_keeps_the_cluster_when_asked() {
         output.lines().any(|line| line.starts_with("canary") && line.contains("1/1")),
         "{output}"
     );
-    assert!(upgrades.unwrap().contains("RolledBack"));
+    for words in [
+        "UPGRADEABLE",
+        "check kernel failed",
+        "Rollback: from v1.2.0 to v1.1.0",
+        "with 0 bytes",
+        "node-2   v1.1.0    Skipped",
+    ] {
+        assert!(output.contains(words), "no {words:?} in {output}");
+    }
+    let nodes = nodes.unwrap();
+    let versions = nodes.lines().skip(1).flat_map(|line| line.split_whitespace().nth(1));
+    assert_eq!(Vec::from_iter(versions), ["v1.1.0"; 5], "{nodes}");
     wait_until("the cluster to go", async || traces(directory.path()) == 0).await;
 }
 

@@ -137,6 +137,10 @@ pub(crate) fn resume(upgrade: &OSUpgrade) -> Result<Change> {
 pub(crate) fn retry(upgrade: &OSUpgrade) -> Result<Change> {
     // With no failed node, a new nonce has nothing to retry and could restart downloads in progress.
     Ok(match upgrade.status.as_ref().map_or(0, |s| s.nodes.failed + s.nodes.timed_out) {
+        _ if was_rolled_back(upgrade) && !is_going_back_by_request(upgrade) => Change {
+            spec: json!({"retryNonce": jiff::Timestamp::now()}),
+            outcome: format!("tries {} again, which was rolled back", target(upgrade)?),
+        },
         0 => Change { spec: json!({}), outcome: "has no failed node to retry".into() },
         failed => Change {
             spec: json!({"retryNonce": jiff::Timestamp::now()}),
@@ -150,22 +154,41 @@ pub(crate) fn approve(upgrade: &OSUpgrade, group: Option<&str>) -> Result<Change
     let groups = upgrade.spec.rollout.groups.iter().filter(|group| group.require_approval);
     let names: Vec<_> = groups.map(|group| group.name.as_str()).collect();
     ensure!(!names.is_empty(), "no group of {} has requireApproval", upgrade.name_any());
-    let approved = |name: &str| {
-        upgrade.spec.approvals.get(name).is_some_and(|text| text.parse().as_ref() == Ok(&version))
+    let caveat = match was_rolled_back(upgrade) {
+        true => "; it was rolled back, so that counts only after `kubectl osupgrade retry`",
+        false => "",
     };
     let group = match group {
         Some(name) if names.contains(&name) => name,
         Some(name) => bail!("{name} is not a group that needs approval: {}", names.join(", ")),
-        None => match names.iter().find(|name| !approved(name)) {
+        None => match names.iter().find(|name| !is_approved(upgrade, name, &version)) {
             Some(name) => name,
             None => {
-                let outcome = format!("already has every approval for {version}");
+                let outcome = format!("already has every approval for {version}{caveat}");
                 return Ok(Change { spec: json!({}), outcome });
             }
         },
     };
-    let outcome = format!("approved {version} for group {group}");
+    let outcome = format!("approved {version} for group {group}{caveat}");
     Ok(Change { spec: json!({"approvals": {group: version}}), outcome })
+}
+
+pub(crate) fn is_approved(upgrade: &OSUpgrade, group: &str, version: &Version) -> bool {
+    upgrade.spec.approvals.get(group).is_some_and(|text| text.parse().as_ref() == Ok(version))
+}
+
+/// Whether nodes were taken back from the target, so that only a new `retryNonce` lets it go on.
+fn was_rolled_back(upgrade: &OSUpgrade) -> bool {
+    let (Some(status), Ok(target)) = (&upgrade.status, target(upgrade)) else { return false };
+    let entries =
+        status.version.history.iter().filter(|e| e.version.parse().as_ref() == Ok(&target));
+    let mut nonces = entries.flat_map(|entry| &entry.rolled_back).flat_map(|r| &r.retry_nonces);
+    status.rollback.is_some() || nonces.any(|nonce| *nonce == upgrade.spec.retry_nonce)
+}
+
+/// A new `retryNonce` does not end this kind of rollback. `start` does.
+fn is_going_back_by_request(upgrade: &OSUpgrade) -> bool {
+    target(upgrade).is_ok_and(|target| upgrade.spec.rollback_from.parse() == Ok(target))
 }
 
 /// The version that the upgrade aims at.

@@ -129,7 +129,7 @@ fn lost_guards(old: &OSUpgradeSpec, new: &OSUpgradeSpec, now: Timestamp) -> Vec<
     lost
 }
 
-fn listed(nodes: &[&str]) -> String {
+pub(crate) fn listed(nodes: &[&str]) -> String {
     let more = if nodes.len() > MAX_NAMES { ", ..." } else { "" };
     format!(
         "{} ({}{more})",

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::cluster::{Cluster, Which};
+use crate::cluster::Cluster;
 use crate::connection::Connection;
 use crate::edit::Edit;
 use crate::output::Output;
@@ -64,10 +64,10 @@ enum Command {
         #[arg(short, long)]
         group: Option<String>,
     },
-    /// Take the nodes back to the last version that they all completed
+    /// Take each node that the rollout moved back to what it ran before
     Rollback(rollback::Args),
     /// List the versions that were rolled out
-    History(Which),
+    History(history::Args),
     /// Prepare an image for delta downloads
     #[command(subcommand)]
     Image(image::Command),
@@ -123,7 +123,7 @@ async fn run(Cli { command, connection, output }: Cli) -> Result<()> {
             edit.apply(&cluster.await?, output, approve).await
         }
         Command::Rollback(args) => rollback::run(&cluster.await?, args, output).await,
-        Command::History(which) => history::run(&cluster.await?, &which, output).await,
+        Command::History(args) => history::run(&cluster.await?, args, output).await,
         Command::Image(command) => command.run(output),
         Command::Catalog(command) => command.run(output),
         Command::Completion { shell } => {

@@ -1,25 +1,27 @@
-//! `rollback`: which version to go back to, and the patch that allows it.
+//! `rollback`: which nodes go where, and the patch that sends them there.
 
-use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
-use osupgrade_api::{Gate, HistoryState, OSUpgrade, OSUpgradeProgress, OSUpgradeSpec};
+use anyhow::{Result, bail, ensure};
+use osupgrade_api::{Gate, Group, OSUpgradeSpec};
 use osupgrade_catalog::Version;
+use osupgrade_planner::{NodeWayBack, WayBack};
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::edit::{Change, Edit, target};
+use crate::edit::{Change, Edit, is_approved, target};
+use crate::handover::listed;
 use crate::output::{Output, warn};
 use crate::start::check_inline_catalog;
 use crate::status;
+use crate::table::{Cell, Page};
 use crate::urgent::{self, UrgentFlag};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
     edit: Edit,
-    /// The version to go back to. The catalog must still have it
+    /// Take every node to this version, from its idle slot or else from the catalog
     #[arg(long, value_name = "VERSION")]
     to: Option<Version>,
     /// Let the nodes that go back pass every gate, not only those with skipOnRollback
@@ -27,50 +29,160 @@ pub(crate) struct Args {
     skip_gates: bool,
     #[command(flatten)]
     urgent: UrgentFlag,
-    /// Then watch until the rollout has completed or halted
+    /// Then watch until the nodes are back, or the rollout has halted
     #[arg(short, long, conflicts_with = "dry_run")]
     watch: bool,
 }
 
+#[derive(Debug, PartialEq)]
+enum Goal {
+    /// Every node ends up on this version, which becomes the target.
+    To(Version),
+    /// The target stays, and each node that was moved to it goes back to what it ran before.
+    From(Version),
+}
+
 pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result<()> {
     let upgrade = cluster.upgrade(&args.edit.which).await?;
-    let version = match args.to {
-        Some(version) => version,
-        None => previous(&upgrade, &cluster.progresses(&upgrade).await?)?,
+    // Two people on call may both type the command; the second must not go further back.
+    let allowed = upgrade.spec.allow_downgrade_to.parse().ok();
+    let named = args.to.or(target(&upgrade).ok().filter(|now| Some(now) == allowed.as_ref()));
+    let ways =
+        osupgrade_observe::ways_back(&cluster.client, upgrade.clone(), named.as_ref()).await?;
+    let goal = match named {
+        Some(version) => Goal::To(version),
+        None => goal(&ways, target(&upgrade)?)?,
     };
-    let desired_version = version.to_string();
-    check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
-    let mut change = go_back_to(&version, &upgrade.spec.rollout.gates, args.skip_gates);
-    let urgent = args.urgent.applied_to(&upgrade.spec, &version);
+    let (Goal::To(version) | Goal::From(version)) = &goal;
+    if ways.is_empty() {
+        let desired_version = version.to_string();
+        check_inline_catalog(&OSUpgradeSpec { desired_version, ..upgrade.spec.clone() })?;
+    } else if output.is_text() {
+        anstream::println!("{}\n", table(&ways));
+    }
+    refuse_if_impossible(&ways)?;
+    if let Some(why) = ways.iter().find_map(unverified) {
+        warn(format!("a download works only if the catalog has the version, and {why}"));
+    }
+
+    let mut change = change(&goal, &upgrade.spec.rollout.gates, args.skip_gates);
+    let urgent = args.urgent.applied_to(&upgrade.spec, version);
     change.spec["urgent"] = json!(urgent);
     change.outcome += &urgent::outcome(urgent.as_ref());
     let changed = change.send(cluster, &upgrade, args.edit.dry_run.mode, output).await?;
-    if !upgrade.spec.channel.is_empty() {
+    if changed.spec.channel != upgrade.spec.channel {
         let channel = &upgrade.spec.channel;
         warn(format!(
             "it no longer follows its channel; `start --channel {channel}` restores that"
         ));
     }
+    if let Goal::To(version) = &goal {
+        let groups = changed.spec.rollout.groups.iter().filter(|group| group.require_approval);
+        for Group { name, .. } in groups.filter(|g| !is_approved(&changed, &g.name, version)) {
+            warn(format!(
+                "group {name} needs approval for {version} before a node of it goes back; give \
+                 that with `kubectl osupgrade approve --group {name}`"
+            ));
+        }
+    }
     if args.watch {
-        status::watch(cluster, changed, &status::Watch::default(), output).await?;
+        status::watch(cluster, changed, &status::Watch::of_rollback(), output).await?;
     }
     Ok(())
 }
 
-fn go_back_to(version: &Version, gates: &[Gate], skip_gates: bool) -> Change {
-    let spec = json!({
-        "desiredVersion": version,
-        "allowDowngradeTo": version,
-        "skipGatesOnRollbackTo": skip_gates.then_some(version),
-        "channel": null,
+/// A target applies to every node. So it serves only if all are known to end up on one version.
+fn goal(ways: &[NodeWayBack], target: Version) -> Result<Goal> {
+    let ends: Vec<_> = ways.iter().map(end).collect();
+    let is_moved = |node: &NodeWayBack| node.way != WayBack::NotMoved;
+    ensure!(
+        ways.iter().any(is_moved) || ends.iter().flatten().any(|end| **end != target),
+        "this OSUpgrade has moved no node to {target}, so no earlier version is known; name one \
+         with --to"
+    );
+    Ok(match ends[0].filter(|first| **first != target && ends.iter().all(|e| *e == Some(first))) {
+        Some(version) => Goal::To(version.clone()),
+        None => Goal::From(target),
+    })
+}
+
+/// What the node runs after the rollback.
+fn end(node: &NodeWayBack) -> Option<&Version> {
+    match &node.way {
+        WayBack::Switch { to } | WayBack::Download { to } | WayBack::Unverified { to, .. } => {
+            Some(to)
+        }
+        WayBack::NotMoved | WayBack::Refused { .. } => node.running.as_ref(),
+    }
+}
+
+fn unverified(node: &NodeWayBack) -> Option<&str> {
+    match &node.way {
+        WayBack::Unverified { why, .. } => Some(why),
+        _ => None,
+    }
+}
+
+fn refuse_if_impossible(ways: &[NodeWayBack]) -> Result<()> {
+    for node in ways {
+        if let WayBack::Refused { why } = &node.way {
+            bail!(
+                "nothing was changed, since {} {why}. To take the others back, label the nodes that \
+                 cannot go osupgrade.dev/skip",
+                node.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// One row for all the nodes that go the same way.
+fn table(ways: &[NodeWayBack]) -> Page {
+    let text = |version: Option<&Version>| version.map_or("unknown".into(), Version::to_string);
+    let mut rows: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for node in ways {
+        let (running, end) = (node.running.as_ref(), end(node));
+        let how = match node.way {
+            WayBack::Refused { .. } => "cannot go back",
+            WayBack::NotMoved => "stays",
+            WayBack::Switch { .. } if running == end => "is back, or still rebooting",
+            WayBack::Switch { .. } => "boots its idle slot",
+            WayBack::Download { .. } | WayBack::Unverified { .. } => "downloads",
+        };
+        rows.entry((how, text(running), text(end))).or_default().push(&node.name);
+    }
+    let rows = rows.into_iter().map(|((how, running, end), nodes)| {
+        [running, end, how.into(), listed(&nodes)].map(Cell::plain)
     });
+    let mut page = Page::default();
+    page.table(["RUNS", "ENDS ON", "HOW", "NODES"], rows);
+    page
+}
+
+fn change(goal: &Goal, gates: &[Gate], skip_gates: bool) -> Change {
+    let (mut spec, mut outcome) = match goal {
+        Goal::To(version) => (
+            json!({
+                "desiredVersion": version,
+                "allowDowngradeTo": version,
+                "channel": null,
+                "rollbackFrom": null,
+            }),
+            format!("goes back to {version}"),
+        ),
+        Goal::From(version) => (
+            json!({"rollbackFrom": version}),
+            format!("takes each node that it moved to {version} back"),
+        ),
+    };
+    let (Goal::To(target) | Goal::From(target)) = goal;
+    spec["skipGatesOnRollbackTo"] = json!(skip_gates.then_some(target));
     let names = |are_skipped: bool| {
         let chosen =
             gates.iter().filter(|gate| (skip_gates || gate.skip_on_rollback) == are_skipped);
         Vec::from_iter(chosen.map(|gate| gate.name.as_str())).join(", ")
     };
     let (skipped, holding) = (names(true), names(false));
-    let mut outcome = format!("goes back to {version}");
     if !skipped.is_empty() {
         outcome += &format!("; gates skipped: {skipped}");
     }
@@ -80,60 +192,44 @@ fn go_back_to(version: &Version, gates: &[Gate], skip_gates: bool) -> Change {
     Change { spec, outcome }
 }
 
-fn previous(upgrade: &OSUpgrade, progresses: &[OSUpgradeProgress]) -> Result<Version> {
-    let target = target(upgrade)?;
-    // Two people on call may both type the command; the second must not go further back.
-    if upgrade.spec.allow_downgrade_to.parse().as_ref() == Ok(&target) {
-        return Ok(target);
-    }
-    let earlier = |version: &Version| version.partial_cmp(&target).is_none_or(Ordering::is_lt);
-    let status = upgrade.status.clone().unwrap_or_default();
-    let completed = status.version.history.iter().filter(|e| e.state == HistoryState::Completed);
-    let good = [&status.last_known_good_version].into_iter().chain(completed.map(|e| &e.version));
-    if let Some(version) = good.flat_map(|text| text.parse()).find(earlier) {
-        return Ok(version);
-    }
-    // A first rollout has no history, but the nodes that it has not reached still run the old version.
-    let running = progresses.iter().filter_map(|progress| progress.status.as_ref());
-    let running: HashSet<_> =
-        running.flat_map(|status| status.current_version.parse()).filter(earlier).collect();
-    match Vec::from_iter(running).as_slice() {
-        [version] => Ok(version.clone()),
-        _ => bail!("no single version before {target} is known to be good; name one with --to"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn back(spec: &str, status: &str, running: &[&str]) -> Option<String> {
-        let text =
-            format!("{{metadata: {{}}, spec: {{{spec}, catalog: {{}}}}, status: {{{status}}}}}");
-        let progress = |version: &&str| {
-            let status = serde_json::from_value(json!({"currentVersion": version})).unwrap();
-            OSUpgradeProgress { status, ..Default::default() }
-        };
-        let progresses = Vec::from_iter(running.iter().map(progress));
-        previous(&serde_saphyr::from_str(&text).unwrap(), &progresses).ok().map(String::from)
+    fn v(text: &str) -> Version {
+        text.parse().unwrap()
     }
 
-    const HISTORY: &str = "version: {history: [{version: v4, state: Completed}, \
-        {version: v3, state: Partial}, {version: v2, state: Completed}]}";
+    /// The goal of a rollback from v3. `v3>v1` is a node that was moved from v1, and `v2` one that was not.
+    fn goal_for(nodes: &[&str]) -> Option<Goal> {
+        let node = |text: &&str| {
+            let (running, way) = match text.split_once('>') {
+                Some((running, to)) => (running, WayBack::Switch { to: v(to) }),
+                None => (*text, WayBack::NotMoved),
+            };
+            NodeWayBack { name: "n".into(), running: running.parse().ok(), way }
+        };
+        goal(&Vec::from_iter(nodes.iter().map(node)), v("v3")).ok()
+    }
 
     #[test]
-    fn the_way_back_is_the_last_earlier_version_that_every_node_completed() {
-        let status = format!("lastKnownGoodVersion: v4, {HISTORY}");
-        assert_eq!(back("desiredVersion: v5", &status, &[]).unwrap(), "v4");
-        assert_eq!(back("desiredVersion: v4", &status, &[]).unwrap(), "v2");
-        assert_eq!(back("desiredVersion: v2", &status, &[]), None);
+    fn the_target_changes_only_if_every_node_is_known_to_end_on_one_version() {
+        for nodes in [&["v3>v2", "v2"][..], &["v3>v2"], &["v2", "v2"]] {
+            assert_eq!(goal_for(nodes), Some(Goal::To(v("v2"))), "{nodes:?}");
+        }
+        for nodes in [["v3>v1", "v2"], ["v3>v1", "v3>v2"], ["v3>v2", "v3"], ["v3>v2", ""]] {
+            assert_eq!(goal_for(&nodes), Some(Goal::From(v("v3"))), "{nodes:?}");
+        }
+        for nodes in [&[][..], &["v3", ""]] {
+            assert_eq!(goal_for(nodes), None);
+        }
     }
 
     #[test]
     fn gates_hold_on_the_way_back_unless_they_or_the_flag_say_otherwise() {
         let gates = "[{name: ceph, promQL: a}, {name: alerts, promQL: b, skipOnRollback: true}]";
         let gates: Vec<Gate> = serde_saphyr::from_str(gates).unwrap();
-        let back = |skip_gates| go_back_to(&"v1".parse().unwrap(), &gates, skip_gates);
+        let back = |skip_gates| change(&Goal::To(v("v1")), &gates, skip_gates);
 
         assert_eq!(back(false).spec.get("skipGatesOnRollbackTo"), Some(&json!(null)));
         assert_eq!(
@@ -142,16 +238,9 @@ mod tests {
         );
         assert_eq!(back(true).spec["skipGatesOnRollbackTo"], "v1");
         assert_eq!(back(true).outcome, "goes back to v1; gates skipped: ceph, alerts");
-    }
-
-    #[test]
-    fn a_second_rollback_goes_no_further() {
-        assert_eq!(back("desiredVersion: v4, allowDowngradeTo: v4", HISTORY, &[]).unwrap(), "v4");
-    }
-
-    #[test]
-    fn with_no_history_the_other_nodes_must_agree() {
-        assert_eq!(back("desiredVersion: v3", "", &["v3", "v2", "v2", ""]).unwrap(), "v2");
-        assert_eq!(back("desiredVersion: v3", "", &["v1", "v2"]), None);
+        assert_eq!(
+            change(&Goal::From(v("v2")), &gates, true).spec,
+            json!({"rollbackFrom": "v2", "skipGatesOnRollbackTo": "v2"})
+        );
     }
 }

@@ -106,7 +106,8 @@ impl Args {
     fn applied_to(&self, mut spec: OSUpgradeSpec) -> Result<OSUpgradeSpec> {
         spec.desired_version = self.to.clone().map(String::from).unwrap_or_default();
         spec.channel = self.channel.clone().unwrap_or_default();
-        // These two were set for one rollback, and must not apply to a later target.
+        // These were set for one rollback, and must not apply to a later target.
+        spec.rollback_from.clear();
         spec.skip_gates_on_rollback_to.clear();
         if spec.allow_downgrade_to.parse().ok() != self.to {
             spec.allow_downgrade_to.clear();
@@ -254,7 +255,7 @@ mod tests {
 
     #[test]
     fn only_what_the_flags_name_is_patched() {
-        let spec = "{channel: stable, allowDowngradeTo: v1, skipGatesOnRollbackTo: v1, catalog: {inline: x}, priority: 3}";
+        let spec = "{channel: stable, allowDowngradeTo: v1, skipGatesOnRollbackTo: v1, rollbackFrom: v3, catalog: {inline: x}, priority: 3}";
         assert_eq!(
             patch(spec, "--to v3 --catalog configmap/os --max-unavailable 20%"),
             json!({
@@ -262,6 +263,7 @@ mod tests {
                 "channel": null,
                 "allowDowngradeTo": null,
                 "skipGatesOnRollbackTo": null,
+                "rollbackFrom": null,
                 "catalog": {"inline": null, "configMapRef": {"name": "os", "key": "catalog.yaml"}},
                 "rollout": {"maxUnavailable": "20%"},
             })

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use osupgrade_api::OSUpgrade;
+use osupgrade_catalog::Version;
 use osupgrade_planner::snapshot::{
     ClusterSnapshot, Inventory, Node, NodeProgress, PodList, Query, Upgrade,
 };
@@ -45,10 +46,15 @@ fn explain(error: ObjectGateError) -> String {
     }
 }
 
-/// Where each node would go if this OSUpgrade's rollout were undone. It reads no pods.
-pub async fn ways_back(client: &Client, upgrade: OSUpgrade) -> Result<Vec<NodeWayBack>, Error> {
+/// Where each node would go in a rollback `to` that version, or else to what it ran before. It reads no pods.
+pub async fn ways_back(
+    client: &Client,
+    upgrade: OSUpgrade,
+    to: Option<&Version>,
+) -> Result<Vec<NodeWayBack>, Error> {
     let name = upgrade.name_any();
-    Ok(osupgrade_planner::ways_back(&read_objects(client, upgrade).await?, &name, Timestamp::now()))
+    let cluster = read_objects(client, upgrade).await?;
+    Ok(osupgrade_planner::ways_back(&cluster, &name, to, Timestamp::now()))
 }
 
 async fn read_objects(client: &Client, proposed: OSUpgrade) -> Result<ClusterSnapshot, Error> {

@@ -5,6 +5,7 @@ mod catalog;
 mod connection;
 mod examples;
 mod plan;
+mod rollback;
 mod rollout;
 mod safety;
 mod urgent;

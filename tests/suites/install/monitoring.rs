@@ -95,6 +95,10 @@ async fn prometheus_follows_a_rollout() {
     bed.upgrade("idle", &good, nobody).await;
     scraped(r#"ALERTS{alertname="OSUpgradeBlocked",upgrade="idle",reason="NoNodes"}"#, 1.0).await;
 
+    let recalled = json!({"blocked": ["v2.0.0"], "images": [good.entry()]}).to_string();
+    bed.patch_upgrade("fleet", json!({"catalog": {"inline": recalled}})).await;
+    scraped(r#"osupgrade_blocked_version_nodes{upgrade="fleet",version="v2.0.0"}"#, 2.0).await;
+
     for daemon in daemons {
         promtool(&["check", "metrics"], &daemon.metrics().await).await.success();
     }

@@ -1,16 +1,15 @@
-//! The demo: one upgrade that works and one that falls back, driven through kubectl alone.
+//! The demo: one upgrade that works and one that is rolled back, driven through kubectl alone.
 
 pub(crate) mod cluster;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use osupgrade_testbed::{TIMEOUT, tools};
+use osupgrade_testbed::tools;
 
-use cluster::{BAD, Cluster, GOOD, OLD};
+use cluster::{BAD, Cluster, GOOD, OLD, PROBLEM};
 
 fn manifest() -> String {
     format!(
@@ -25,11 +24,17 @@ spec:
     configMapRef: {{name: images}}
   rollout:
     maxUnavailable: 2
+    onFailure: Rollback
     groups:
       - name: canary
         nodeSelector:
           matchLabels: {{canary: \"true\"}}
         soak: 3s
+        checks:
+          - name: kernel
+            object: {{apiVersion: v1, kind: Node, selector: {{matchLabels: {{canary: \"true\"}}}}}}
+            expression: object.status.conditions.all(c, c.type != '{PROBLEM}' || c.status != 'True')
+            for: 2s
 "
     )
 }
@@ -45,9 +50,9 @@ pub(crate) fn run(keep: bool) -> Result<()> {
     let kubectl = tools::KUBECTL.path("kubectl")?;
 
     heading(&format!("Starting a real control plane, and five simulated nodes that run {OLD}"));
-    let cluster = Cluster::start(&binaries)?;
+    let mut cluster = Cluster::start(&binaries)?;
     let user = User { kubectl, binaries, kubeconfig: cluster.kubeconfig.clone() };
-    user.show("get nodes")?;
+    user.show("get osnodes")?;
 
     heading(&format!("Upgrading to {GOOD}: one canary, then two nodes at a time"));
     let file = cluster.kubeconfig.with_file_name("fleet.yaml");
@@ -56,17 +61,17 @@ pub(crate) fn run(keep: bool) -> Result<()> {
     user.show("apply -f fleet.yaml")?;
     user.watch_until("Completed")?;
 
-    heading(&format!("Upgrading to {BAD}, whose image does not boot"));
+    heading(&format!("Upgrading to {BAD}, which boots, and then gives its node a {PROBLEM}"));
+    let served_before = cluster.bytes_served()?;
     user.show(&format!(
         r#"patch osupgrade fleet --type=merge -p {{"spec":{{"desiredVersion":"{BAD}"}}}}"#
     ))?;
     user.watch_until("Halted")?;
-    user.wait_for_release()?;
 
-    heading(&format!("The canary fell back to {GOOD}, and no other node was disturbed"));
-    user.show("get osupgrades")?;
-    user.show("get osupgradeprogresses")?;
-    user.show("get nodes")?;
+    let downloaded = cluster.bytes_served()? - served_before;
+    heading(&format!("The canary is back on {GOOD}, with {downloaded} bytes of it downloaded"));
+    user.show("get osnodes")?;
+    user.show("osupgrade history")?;
 
     if keep {
         heading("The cluster is still running");
@@ -116,17 +121,6 @@ impl User {
         let phase =
             tools::run(&mut self.kubectl("get osupgrade fleet -o jsonpath={.status.phase}"))?;
         ensure!(phase == expected, "the rollout should be {expected}, but is {phase}");
-        Ok(())
-    }
-
-    /// A rollout halts a moment before its failed node is uncordoned.
-    fn wait_for_release(&self) -> Result<()> {
-        let disrupted = "get osupgrade fleet -o jsonpath={.status.disrupted[*].node}";
-        let deadline = Instant::now() + TIMEOUT;
-        while !tools::run(&mut self.kubectl(disrupted))?.is_empty() {
-            ensure!(Instant::now() < deadline, "the failed node was not released");
-            std::thread::sleep(Duration::from_millis(250));
-        }
         Ok(())
     }
 }

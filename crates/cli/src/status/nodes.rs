@@ -50,10 +50,15 @@ fn row(progress: &OSUpgradeProgress, upgrade_status: &OSUpgradeStatus) -> NodeRo
     let reported = progress.current_status();
     let failure = upgrade_status.failures.iter().find(|failure| failure.node == *node);
     let disruption = upgrade_status.disrupted.iter().find(|disruption| disruption.node == *node);
+    // A rollback skips a node that has staged the image, and its agent still waits for its turn.
+    let skipped = upgrade_status.skipped.iter().find(|skipped| skipped.node == *node);
     let (category, state, message) = match (failure, disruption, reported) {
         (Some(failure), ..) => (Category::Failed, failure.reason.clone(), failure.message.clone()),
         (_, Some(disruption), _) => {
             (Category::Disrupted, disruption.step.to_string(), disruption.message.clone())
+        }
+        _ if let Some(skipped) = skipped => {
+            (Category::Skipped, "Skipped".into(), skipped.message.clone())
         }
         (.., None) => {
             (Category::Pending, "Pending".into(), "its agent has not reported yet".into())

@@ -2,7 +2,9 @@
 
 use anstyle::Style;
 use kube::ResourceExt;
-use osupgrade_api::{GroupStatus, OSUpgrade, OSUpgradeStatus, UpgradePhase, condition};
+use osupgrade_api::{
+    GroupStatus, OSUpgrade, OSUpgradeStatus, RollbackStatus, UpgradePhase, condition,
+};
 
 use super::nodes::{Category, NodeRow};
 use crate::edit::is_observed;
@@ -73,8 +75,15 @@ pub(super) fn headline(upgrade: &OSUpgrade) -> Page {
     page
 }
 
-/// Adds the upgrade path, failing conditions that the headline leaves out, and available updates.
+/// Adds a rollback, the upgrade path, failing conditions that the headline leaves out, and available
+/// updates.
 fn notes(page: &mut Page, status: &OSUpgradeStatus) {
+    if let Some(RollbackStatus { from, to, reason, message, since, .. }) = &status.rollback {
+        let to = if to.is_empty() { "what each node ran before" } else { to };
+        let since = since.as_ref().map(|time| format!(", since {}", time.0)).unwrap_or_default();
+        let text = format!("from {from} to {to}{since}, for {reason} on {message}");
+        page.line([Cell::new("Rollback: ", BAD), Cell::plain(text)]);
+    }
     if status.version.path.len() > 1 {
         page.text(format!("Path: {}", status.version.path.join(" -> ")));
     }

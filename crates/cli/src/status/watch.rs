@@ -7,7 +7,9 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
-use osupgrade_api::{OSUpgrade, OSUpgradeProgress, UpgradePhase};
+use osupgrade_api::{
+    OSUpgrade, OSUpgradeProgress, OSUpgradeStatus, UpgradePhase, condition, reason,
+};
 
 use super::nodes;
 use super::screen::Screen;
@@ -25,6 +27,15 @@ pub(crate) struct Watch {
     /// Stop watching, and exit with 1, after this long, as 30m
     #[arg(long, value_name = "DURATION", requires = "watch", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Whether it is a success that the rollout halts with all nodes taken back.
+    #[arg(skip)]
+    is_of_rollback: bool,
+}
+
+impl Watch {
+    pub(crate) fn of_rollback() -> Self {
+        Self { is_of_rollback: true, ..Self::default() }
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -47,7 +58,12 @@ pub(crate) async fn watch(
     let last = last.ok().with_context(|| format!("not done after {limit:?}; it goes on"))??;
     let rows = nodes::rows(&last, &cluster.progresses(&last).await?);
     screen.finish(&last, &rows);
+    let is_rolled_back = |status: &OSUpgradeStatus| {
+        let stalled = condition::find(&status.conditions, condition::STALLED);
+        stalled.is_some_and(|stalled| stalled.reason == reason::ROLLED_BACK)
+    };
     match last.status {
+        Some(status) if options.is_of_rollback && is_rolled_back(&status) => Ok(()),
         Some(status) if status.phase == Some(UpgradePhase::Halted) => {
             bail!("the rollout has halted: {}", status.message)
         }

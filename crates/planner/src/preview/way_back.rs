@@ -1,25 +1,19 @@
-//! Where each node would go if an OSUpgrade's rollout were undone.
+//! Where each node would go in a rollback.
 
 use jiff::Timestamp;
-use osupgrade_catalog::Version;
-use serde::Serialize;
+use osupgrade_catalog::{LookupError, Version};
 
 use crate::rollout::{self, RolloutNode, Stays};
-use crate::snapshot::ClusterSnapshot;
+use crate::snapshot::{CatalogState, ClusterSnapshot};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeWayBack {
     pub name: String,
     pub running: Option<Version>,
-    /// The version in its idle slot, if it can switch to that.
-    pub bootable: Option<Version>,
-    #[serde(flatten)]
     pub way: WayBack,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "way", rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum WayBack {
     NotMoved,
     /// It boots its idle slot, or has done so.
@@ -30,41 +24,60 @@ pub enum WayBack {
     Download {
         to: Version,
     },
-    /// Neither has, as far as `cluster` shows.
-    Missing {
+    /// It needs a download too, and `why` says what keeps the catalog from being read.
+    Unverified {
         to: Version,
+        why: String,
     },
-    /// It must not go back. `why` goes on from the node's name.
+    /// It cannot or must not go back. `why` goes on from the node's name.
     Refused {
         why: String,
     },
 }
 
-/// For each node that the OSUpgrade owns. `cluster` needs no pods and no locks.
-pub fn ways_back(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Vec<NodeWayBack> {
+/// For each node that the OSUpgrade owns, its way `to` that version, or else to what it ran before the
+/// rollout. `cluster` needs no pods and no locks.
+pub fn ways_back(
+    cluster: &ClusterSnapshot,
+    name: &str,
+    to: Option<&Version>,
+    now: Timestamp,
+) -> Vec<NodeWayBack> {
     let rollouts = rollout::evaluate(cluster, now);
     let Some(rollout) = rollouts.iter().find(|rollout| rollout.upgrade.name == name) else {
         return Vec::new();
     };
     let (upgrade, target) = (rollout.upgrade, rollout.target.version.as_ref());
     let describe = |node: &RolloutNode<'_>| {
-        let (running, bootable) =
-            (node.running_version(), node.inventory.and_then(|i| i.bootable.as_ref()));
-        let is_listed =
-            |to| upgrade.catalog.ready().is_some_and(|c| c.image(to, &node.node.platform).is_ok());
-        let way = match node.way_back(upgrade, target) {
+        let running = node.running_version();
+        let way = match to.map_or_else(|| node.way_back(upgrade, target), Ok) {
+            Ok(_) if to.is_some() && to == running => WayBack::NotMoved,
+            Ok(to) => way_to(node, to, &upgrade.catalog),
             Err(Stays::NotMoved) => WayBack::NotMoved,
             Err(why) => WayBack::Refused { why: why.to_string() },
-            Ok(to) if [running, bootable].contains(&Some(to)) => WayBack::Switch { to: to.clone() },
-            Ok(to) if is_listed(to) => WayBack::Download { to: to.clone() },
-            Ok(to) => WayBack::Missing { to: to.clone() },
         };
-        NodeWayBack {
-            name: node.name().into(),
-            running: running.cloned(),
-            bootable: bootable.cloned(),
-            way,
-        }
+        NodeWayBack { name: node.name().into(), running: running.cloned(), way }
     };
     rollout.nodes.iter().filter(|node| node.is_owned()).map(describe).collect()
+}
+
+fn way_to(node: &RolloutNode<'_>, version: &Version, catalog: &CatalogState) -> WayBack {
+    let bootable = node.inventory.and_then(|inventory| inventory.bootable.as_ref());
+    let to = version.clone();
+    let listed = match catalog {
+        CatalogState::Ready(catalog) => Ok(catalog.image(version, &node.node.platform)),
+        CatalogState::Unavailable(why) | CatalogState::Invalid(why) => Err(why.clone()),
+        CatalogState::Loading => Err("the catalog has not been read".into()),
+    };
+    match listed {
+        Ok(Err(LookupError::Blocked { .. })) => {
+            WayBack::Refused { why: Stays::Blocked(to).to_string() }
+        }
+        _ if [node.running_version(), bootable].contains(&Some(version)) => WayBack::Switch { to },
+        Ok(Ok(_)) => WayBack::Download { to },
+        Ok(Err(error)) => {
+            WayBack::Refused { why: format!("cannot boot {to} from its idle slot, and {error}") }
+        }
+        Err(why) => WayBack::Unverified { to, why },
+    }
 }

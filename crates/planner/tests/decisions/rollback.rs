@@ -261,7 +261,7 @@ fn a_slot_that_was_overwritten_is_downloaded_again() {
     cluster.machine("a").bootable = None;
     cluster.run();
     assert_eq!(
-        ways_back(&cluster.snapshot, "fleet", cluster.now)[0].way,
+        ways_back(&cluster.snapshot, "fleet", None, cluster.now)[0].way,
         WayBack::Download { to: "v1".parse().unwrap() }
     );
 
