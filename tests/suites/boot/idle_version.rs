@@ -38,18 +38,28 @@ fn version_in(root: &Path, slot: &str) -> Result<String, String> {
 
 #[test]
 fn the_version_is_read_from_an_ext4_or_the_reason_is_given() {
-    let make = "mke2fs -q -t ext4 -d system b 8M";
-    for (before, after, expected) in [
-        ("", "", Ok("v0.9.0")),
-        // As a power cut leaves a root that was mounted read-write.
-        ("", "debugfs -w -R 'feature needs_recovery' b", Ok("v0.9.0")),
-        ("mv system/usr/lib system; mv system/lib/version system/lib/os-release", "", Ok("v0.9.0")),
-        ("echo ID=debian >system/usr/lib/version", "", Err("has no IMAGE_VERSION")),
-        ("rm system/usr/lib/version", "", Err("it has none")),
-        ("", "dd if=/dev/zero of=b bs=128k count=1 conv=notrunc", Err("holds no ext4")),
+    // As a power cut leaves a root that was mounted read-write.
+    let unclean = "debugfs -w -R 'feature needs_recovery' b";
+    let only_usr = "mv system/usr/lib system; mv system/lib/version system/lib/os-release";
+    for (before, kind, after, expected) in [
+        ("", "ext4", "", Ok("v0.9.0")),
+        ("", "ext4", unclean, Ok("v0.9.0")),
+        ("", "ext4 -O ^64bit", unclean, Ok("v0.9.0")),
+        ("", "ext3", unclean, Ok("v0.9.0")),
+        (only_usr, "ext2", "", Ok("v0.9.0")),
+        ("echo ID=debian >system/usr/lib/version", "ext4", "", Err("has no IMAGE_VERSION")),
+        ("rm system/usr/lib/version", "ext4", "", Err("it has none")),
+        (
+            "",
+            "ext4 -O metadata_csum",
+            "echo x | dd of=b bs=1 seek=1144 conv=notrunc",
+            Err("checksum"),
+        ),
+        ("", "ext4", "dd if=/dev/zero of=b bs=128k count=1 conv=notrunc", Err("holds no ext4")),
     ] {
+        let make = format!("mke2fs -q -t {kind} -d system b 8M");
         let root = scratch();
-        shell(root.path(), &[PREPARE, before, make, after].join("\n"));
+        shell(root.path(), &[PREPARE, before, &make, after].join("\n"));
         match (version_in(root.path(), "/b"), expected) {
             (Err(message), Err(part)) => assert!(message.contains(part), "{message}"),
             (found, expected) => assert_eq!(found.as_deref().map_err(|e| &**e), expected),

@@ -1,6 +1,7 @@
 //! The checks of a host that `doctor` and the preflight run. None of them writes anything.
 
 mod content;
+mod ext4;
 mod panic;
 mod placement;
 mod slot_paths;

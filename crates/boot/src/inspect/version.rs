@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use ext4_view::Ext4;
 use osupgrade_catalog::{decode_text, os_release_value};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use super::content::{Format, format_of, read_head};
+use super::ext4;
 use crate::{Error, SlotDevices};
 
 /// The last one is for a slot that holds only `/usr`.
@@ -30,10 +30,9 @@ pub fn idle_version(slots: &SlotDevices, key: &str) -> Result<String, Error> {
 
 fn os_release_in(slot: &Path) -> io::Result<Vec<u8>> {
     match format_of(&read_head(slot)?) {
-        // The kernel replays the journal of an ext4 and frees its orphans even for a read-only
-        // mount. This library applies the journal in memory.
+        // The kernel would replay the journal and free orphans, even for a read-only mount.
         Some(Format::Ext4) => {
-            let files = Ext4::load_from_path(slot).map_err(io::Error::other)?;
+            let files = ext4::open_without_journal(slot)?;
             read_first(|path| files.open(path).ok())
         }
         // These have no way to write. The kernel that boots them knows their compression, and the
