@@ -34,6 +34,15 @@ pub struct Attempt {
     pub boot_id: String,
 }
 
+impl Attempt {
+    /// How the id of a slot switch begins. Its slot was good when it was armed.
+    pub const SWITCH_PREFIX: &str = "switch-";
+
+    fn is_switch(&self) -> bool {
+        self.id.starts_with(Self::SWITCH_PREFIX)
+    }
+}
+
 /// How far an attempt has come. It leaves `Pending` once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TrialOutcome {
@@ -168,6 +177,14 @@ impl BootState {
         self.slots[slot] == SlotState::Bootable && !self.in_doubt(slot)
     }
 
+    /// The slot switch to `slot` that was abandoned, unless the slot has been given up for writing
+    /// since. The slot is disabled, but it still holds the system that was good.
+    pub fn abandoned_switch(&self, slot: Slot) -> Option<&Attempt> {
+        let Marker { attempt, outcome } = self.marker.as_ref()?;
+        let is_abandoned = matches!(outcome, TrialOutcome::Abandoned { .. });
+        (is_abandoned && attempt.slot == slot && attempt.is_switch()).then_some(attempt)
+    }
+
     pub(crate) fn on_trial(&self, slot: Slot) -> bool {
         self.outcome_in(slot) == Some(&TrialOutcome::Pending)
     }
@@ -196,6 +213,8 @@ impl BootState {
         self.no_open_trial(boot)?;
         self.slots[slot] = SlotState::Disabled;
         self.first = boot.slot;
+        // The marker of a switch vouches for the slot's content, which is about to go.
+        self.marker.take_if(|marker| marker.attempt.slot == slot && marker.attempt.is_switch());
         Ok(())
     }
 

@@ -15,6 +15,7 @@ async fn a_slot_from_the_factory_is_switched_to_with_no_download_and_no_write() 
     let (image, before) = (bed.images().publish(&old), modified());
     bed.images().fault(&image, Fault::Status(503));
     machine.power_on();
+    assert_has(&machine.host_command(&["doctor"]).await.success(), "holds v0.9.0 to go back to");
 
     let switch = json!({"targetVersion": "v0.8.0", "switchSlot": true, "allowDowngrade": true});
     ask_for(&bed, &image, switch).await;

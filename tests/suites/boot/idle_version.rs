@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
-use osupgrade_boot::{Host, Slot, SlotDevices, idle_version};
+use osupgrade_boot::{Host, Slot, SlotDevices, idle_version, inspect_idle_content};
 use osupgrade_testbed::process::{Cleanup, scratch};
 use osupgrade_testbed::tools::{Debian, run};
 use osupgrade_testbed::vm::tool;
@@ -64,6 +64,22 @@ fn the_version_is_read_from_an_ext4_or_the_reason_is_given() {
             (Err(message), Err(part)) => assert!(message.contains(part), "{message}"),
             (found, expected) => assert_eq!(found.as_deref().map_err(|e| &**e), expected),
         }
+    }
+}
+
+#[test]
+fn a_system_that_was_not_unmounted_cleanly_is_no_foreign_data() {
+    for (files, is_foreign) in [("system", false), ("system/etc", true)] {
+        let root = scratch();
+        let make = format!("mke2fs -q -t ext3 -d {files} b 9M");
+        shell(
+            root.path(),
+            &[PREPARE, &make, "debugfs -w -R 'feature needs_recovery' b"].join("\n"),
+        );
+        let config = serde_json::from_value(json!({"a": {"root": "/a"}, "b": {"root": "/b"}}));
+        let slots = SlotDevices::find(&Host::new(root.path()), &config.unwrap()).unwrap();
+
+        assert_eq!(inspect_idle_content(&slots).unwrap().is_some(), is_foreign, "{files}");
     }
 }
 

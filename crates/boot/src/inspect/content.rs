@@ -9,6 +9,7 @@ use std::path::Path;
 
 use ext4_view::{Ext4, Ext4Error};
 
+use super::ext4;
 use crate::error::cannot;
 use crate::{Error, Finding, Hazard, SlotDevices};
 
@@ -78,8 +79,12 @@ pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Erro
     let unless = |harmless: bool, content: &str| (!harmless).then(|| content.to_owned());
     let foreign = match format {
         Format::ReadOnly(_) => None,
-        Format::Ext4 => foreign_files(slots.path(idle))
-            .unwrap_or_else(|_| unless(is_twin, "an ext4 file system that cannot be read")),
+        Format::Ext4 => foreign_files(slots.path(idle)).unwrap_or_else(|_| {
+            // Files may be hidden in a journal that cannot be replayed, so only a system will do.
+            let files = ext4::open_without_journal(slots.path(idle));
+            let is_harmless = is_twin || files.is_ok_and(|files| has_a_system(&files));
+            unless(is_harmless, "an ext4 file system that cannot be read")
+        }),
         Format::Xfs => unless(is_twin || is_empty_xfs(&head), "an XFS file system with files"),
         Format::Btrfs => unless(is_twin || is_new_btrfs(&head), "a btrfs file system in use"),
         Format::Fat(reserved) => {
@@ -127,7 +132,7 @@ fn has_dos_partitions(head: &[u8]) -> bool {
 /// Describes an ext2, ext3 or ext4 file system that has files but no system.
 fn foreign_files(path: &Path) -> Result<Option<String>, Ext4Error> {
     let file_system = Ext4::load_from_path(path)?;
-    if SIGNS_OF_A_SYSTEM.iter().any(|&path| file_system.symlink_metadata(path).is_ok()) {
+    if has_a_system(&file_system) {
         return Ok(None);
     }
     for entry in file_system.read_dir("/")? {
@@ -137,6 +142,10 @@ fn foreign_files(path: &Path) -> Result<Option<String>, Ext4Error> {
         }
     }
     Ok(None)
+}
+
+fn has_a_system(file_system: &Ext4) -> bool {
+    SIGNS_OF_A_SYSTEM.iter().any(|&path| file_system.symlink_metadata(path).is_ok())
 }
 
 fn bytes_at<const N: usize>(head: &[u8], offset: usize) -> [u8; N] {

@@ -40,7 +40,7 @@ fn inspect_slots(slots: &SlotDevices, found: &mut Vec<Finding>) -> Result<(), Er
     let idle = running.other();
     found.push(Finding::ok(format!("{} is running", slots.describe(running))));
 
-    slots.open_idle(idle)?;
+    slots.check_unused(idle)?;
     let (size, name) = (slots.size(idle)?, slots.describe(idle));
     found.push(Finding::ok(format!("{name} is idle and holds {} MiB", size >> 20)));
     if size < slots.size(running)? {

@@ -153,11 +153,21 @@ impl SlotDevices {
     ///
     /// The running slot is refused, and so is one that is mounted or mapped.
     pub fn open_idle(&self, slot: Slot) -> Result<File, Error> {
+        self.open_exclusively(slot, true)
+    }
+
+    /// Refuses the same slots as [`Self::open_idle`], with no effect on the host. When a device
+    /// that was open for writing is closed, udev probes it again and may repoint its links.
+    pub(crate) fn check_unused(&self, slot: Slot) -> Result<(), Error> {
+        self.open_exclusively(slot, false).map(drop)
+    }
+
+    fn open_exclusively(&self, slot: Slot, for_writing: bool) -> Result<File, Error> {
         if slot == self.running()? {
             return Err(Refusal::Running(slot).into());
         }
         let mut options = File::options();
-        options.read(true).write(true);
+        options.read(true).write(for_writing);
         match self.places[slot].identity {
             Identity::Device(_) => drop(options.custom_flags(OFlags::EXCL.bits().cast_signed())),
             Identity::File { .. } => self.not_behind_a_loop(slot)?,

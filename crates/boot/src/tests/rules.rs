@@ -86,6 +86,23 @@ fn a_rollback_needs_a_slot_that_is_known_to_be_good() {
 }
 
 #[test]
+fn an_abandoned_switch_vouches_for_its_slot_until_that_is_given_up_for_writing() {
+    let after = |id: &str, more: &[BootChange]| {
+        let attempt = Attempt { id: id.into(), ..attempt() };
+        let trial = [
+            BootChange::Try(attempt.clone()),
+            BootChange::Abandon { attempt, cause: String::new() },
+        ];
+        let apply = |state: BootState, change| state.apply(&old_boot(), change).unwrap();
+        let state = trial.iter().chain(more).fold(BootState::installed(Slot::A), apply);
+        state.abandoned_switch(Slot::B).is_some()
+    };
+    assert!(after("switch-1", &[BootChange::MarkGood]));
+    assert!(!after("switch-1", &[BootChange::Disable(Slot::B)]));
+    assert!(!after("1", &[]));
+}
+
+#[test]
 fn text_from_outside_cannot_add_a_variable() {
     let cause = format!("exit 1:\nB_OK=1\0\\ é{}", "x".repeat(500));
     let marker = on_trial().apply(&trial_boot(), &abandon(&cause)).unwrap().marker.unwrap();
@@ -101,7 +118,7 @@ proptest! {
     #![proptest_config(seeded(500))]
 
     #[test]
-    fn whatever_is_asked_the_next_boot_is_of_a_whole_slot(steps in prop::collection::vec(0..8u8, 0..60)) {
+    fn whatever_is_asked_the_next_boot_is_of_a_whole_slot(steps in prop::collection::vec(0..9u8, 0..60)) {
         let (mut state, mut boot) = (BootState::installed(Slot::A), old_boot());
         let mut whole = PerSlot { a: true, b: false };
         for (n, step) in steps.into_iter().enumerate() {
@@ -115,6 +132,10 @@ proptest! {
                 }
                 (2, _) if whole[idle] => {
                     BootChange::Try(Attempt { slot: idle, id: n.to_string(), boot_id: boot.id.clone() })
+                }
+                (7, _) if state.is_good(idle) || state.abandoned_switch(idle).is_some() => {
+                    let id = format!("{}{n}", Attempt::SWITCH_PREFIX);
+                    BootChange::Try(Attempt { slot: idle, id, boot_id: boot.id.clone() })
                 }
                 (3, Some(attempt)) => BootChange::Confirm(attempt),
                 (4, Some(attempt)) => BootChange::Abandon { attempt, cause: String::new() },

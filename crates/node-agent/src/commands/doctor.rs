@@ -28,6 +28,7 @@ pub fn doctor(config: &Path) -> Result<()> {
 
 fn examine(system: &System) -> Vec<Finding> {
     let mut findings = system.examine();
+    findings.extend(system.examine_way_back());
     if system.layout().is_ok() && system.config.health_command.is_some() {
         let passes = |()| Finding::ok("healthCommand passes");
         findings.push(system.check_health().map_or_else(Finding::warning, passes));

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::ExponentialBuilder;
 use kube::Client;
 use osupgrade_api::OSNodeStatus;
 use osupgrade_catalog::Version;
@@ -21,6 +22,12 @@ use crate::{
 const INSPECT_FIT: Duration = Duration::from_secs(300);
 const INSPECT_UNFIT: Duration = Duration::from_secs(20);
 
+/// Every node of a fleet retries when the CRD or a role is missing, and that takes a person to fix.
+const RETRY_REFUSED: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(150))
+    .with_jitter();
+
 pub(super) struct Inventory {
     stored: StoredOSNode,
     /// The status that the OSNode should have. It keeps the history while writes fail, and when the
@@ -28,6 +35,7 @@ pub(super) struct Inventory {
     status: Option<OSNodeStatus>,
     inspected: Option<Inspected>,
     backoff: Backoff,
+    refused_backoff: Backoff,
     /// After a failure: when to try again, and the error, so that one which persists is logged once.
     failed: Option<(Instant, String)>,
 }
@@ -42,7 +50,14 @@ struct Inspected {
 impl Inventory {
     pub(super) fn new(client: Client, node_name: &str) -> Self {
         let stored = StoredOSNode::new(client, node_name);
-        Self { stored, status: None, inspected: None, backoff: Backoff::default(), failed: None }
+        Self {
+            stored,
+            status: None,
+            inspected: None,
+            backoff: Backoff::default(),
+            refused_backoff: Backoff::new(RETRY_REFUSED),
+            failed: None,
+        }
     }
 
     /// Waits until someone else has changed the OSNode, or a retry is due. It is cancel safe.
@@ -93,16 +108,21 @@ impl Inventory {
         match call(&mut self.stored).await {
             Ok(reply) => {
                 self.backoff.reset();
+                self.refused_backoff.reset();
                 self.failed = None;
                 Some(reply)
             }
             Err(error) => {
+                let delay = match error {
+                    Error::Call(_) => self.backoff.next_delay(),
+                    Error::NoNode(_) | Error::NotInstalled(_) => self.refused_backoff.next_delay(),
+                };
                 let error = error.to_string();
                 if self.failed.as_ref().is_none_or(|(_, last)| *last != error) {
                     tracing::warn!(%error, "cannot update this node's OSNode; retrying");
                 }
                 // Calls that hang, as behind a dead webhook, get a fifth of the agent's time at most.
-                let pause = self.backoff.next_delay() + started.elapsed() * 4;
+                let pause = delay + started.elapsed() * 4;
                 self.failed = Some((Instant::now() + pause, error));
                 None
             }

@@ -59,9 +59,11 @@ impl SlotsView {
         self.boot.slot.other()
     }
 
-    /// Whether the node can switch to its idle slot.
-    pub(crate) fn idle_is_good(&self) -> bool {
-        self.state.is_good(self.idle()) && self.staged.is_none()
+    /// Whether the idle slot is good, or was good until a switch to it failed. A refused reboot or
+    /// a power cut must not cost a node its only way back.
+    pub(crate) fn can_switch(&self) -> bool {
+        let (state, idle) = (&self.state, self.idle());
+        (state.is_good(idle) || state.abandoned_switch(idle).is_some()) && self.staged.is_none()
     }
 
     /// The marker of a trial that has not ended. Neither slot may be written while there is one.

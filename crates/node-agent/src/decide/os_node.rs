@@ -5,7 +5,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use osupgrade_api::{
-    IdleSlot, IdleSlotState, OSNode, OSNodeSpec, OSNodeStatus, OSUpgradeProgress, Phase,
+    IdleSlot, IdleSlotState, OSNode, OSNodeSpec, OSNodeStatus, OSUpgradeProgress,
+    OSUpgradeProgressStatus, Phase,
     condition::{self, Statement, UPGRADEABLE},
 };
 use osupgrade_catalog::Version;
@@ -76,7 +77,7 @@ pub fn os_node_status(
 
     let last_shown = last.version.parse().ok();
     let in_idle_slot = inspection.idle_version.as_ref();
-    let previous = in_idle_slot.filter(|_| slots.is_some_and(SlotsView::idle_is_good));
+    let previous = in_idle_slot.filter(|_| slots.is_some_and(SlotsView::can_switch));
     let versions = Versions { running, previous: previous.or(last_shown.as_ref()) };
     OSNodeStatus {
         version: shorten(running.map_or("", Version::as_str), OSNodeStatus::MAX_WORD),
@@ -123,12 +124,12 @@ fn idle_slot(
     let slot =
         |state, version| IdleSlot { state, version: shorten(version, OSNodeStatus::MAX_WORD) };
     let os_release = os_release.map_or("", Version::as_str);
-    if slots.idle_is_good() {
+    if slots.can_switch() {
         return slot(IdleSlotState::Bootable, os_release);
     }
     let last_staged = last.filter(|last| last.state == IdleSlotState::Staged);
     let mut statuses = objects.iter().filter_map(|object| object.status.as_ref());
-    let taken_for = statuses.find(|status| match (&slots.staged, status.phase) {
+    let has_the_slot = |status: &&OSUpgradeProgressStatus| match (&slots.staged, status.phase) {
         (_, phase) if phase.is_finished() => false,
         (Some(image), _) => status.observed_checksum.parse() == Ok(image.checksum),
         // A download that waits to be tried again keeps the slot.
@@ -136,8 +137,8 @@ fn idle_slot(
             last_staged.is_some_and(|last| last.version == status.observed_target_version)
         }
         (None, _) => true,
-    });
-    match (taken_for, &slots.staged) {
+    };
+    match (statuses.find(has_the_slot), &slots.staged) {
         (Some(status), _) => slot(IdleSlotState::Staged, &status.observed_target_version),
         (None, Some(_)) => slot(IdleSlotState::Staged, os_release),
         (None, None) => slot(IdleSlotState::Disabled, ""),

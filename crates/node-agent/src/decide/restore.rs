@@ -7,8 +7,8 @@
 use std::fmt;
 
 use osupgrade_api::{OSUpgradeProgress, condition};
-use osupgrade_boot::{BootChange, Marker, TrialOutcome};
-use osupgrade_catalog::Checksum;
+use osupgrade_boot::{Attempt, BootChange, Marker, TrialOutcome};
+use osupgrade_catalog::{Checksum, Version};
 
 use super::{host_view::SlotsView, progress::NodeProgress, snapshot::Snapshot, target::Target};
 use crate::failure::{Failure, Reason};
@@ -28,7 +28,6 @@ pub(super) struct AttemptId {
 }
 
 impl AttemptId {
-    /// `image` is the image's checksum or, for a slot switch, the version.
     pub(super) fn new(object: &OSUpgradeProgress, image: impl fmt::Display) -> Self {
         // A second attempt takes a change of spec, so the generation tells attempts apart.
         let uid = object.metadata.uid.as_deref().unwrap_or_default();
@@ -37,6 +36,11 @@ impl AttemptId {
             image: crc32fast::hash(image.to_string().as_bytes()),
             owner: crc32fast::hash(object.owner_uid().unwrap_or_default().as_bytes()),
         }
+    }
+
+    pub(super) fn of_switch(object: &OSUpgradeProgress, version: &Version) -> Self {
+        let id = Self::new(object, version);
+        Self { unique: format!("{}{}", Attempt::SWITCH_PREFIX, id.unique), ..id }
     }
 
     /// `None` for an id without the hashes, as release 0.1.0 wrote them.

@@ -40,8 +40,8 @@ impl<'a> Queue<'a> {
             return None;
         }
         let (host, spec) = (&self.seen.host, &progress.object.spec);
-        let image = progress.target.as_ref()?;
-        let version = &match (image, switch::requested_version(spec)) {
+        let target = progress.target.as_ref()?;
+        let version = &match (target, switch::requested_version(spec)) {
             _ if progress.is_orphaned() => {
                 return Some(waiting(progress, Reason::Orphaned, restore::ORPHANED.into()));
             }
@@ -73,6 +73,7 @@ impl<'a> Queue<'a> {
         {
             return Some(refusal(progress, &failure));
         }
+        let mut why_no_switch = None;
         if spec.switch_slot {
             match self.switch(progress, version, slots, now) {
                 Ok(update) => return update,
@@ -81,13 +82,18 @@ impl<'a> Queue<'a> {
                         format!("{why}; to go back, the node needs an image of {version}");
                     return Some(StatusUpdate::new(Phase::Rejected, why.reason, message));
                 }
-                Err(_) => {}
+                // Once the image is being written, the slot's former content is of no interest.
+                Err(why) => why_no_switch = slots.can_switch().then_some(why),
             }
         }
-        Some(match image {
+        let mut update = match target {
             Ok(target) => self.install(progress, target, current, slots, now),
             Err(failure) => refusal(progress, failure),
-        })
+        };
+        if let Some(why) = why_no_switch {
+            update.message += &format!("; it needs the image, since {why}");
+        }
+        Some(update)
     }
 
     fn install(

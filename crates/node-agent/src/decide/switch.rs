@@ -2,7 +2,7 @@
 //! booted on trial like a staged one, but nothing is downloaded and nothing is written to it.
 
 use osupgrade_api::{Hold, OSUpgradeProgress, OSUpgradeProgressSpec, Phase};
-use osupgrade_boot::{SlotState, TrialOutcome};
+use osupgrade_boot::{Hazard, SlotState, TrialOutcome};
 use osupgrade_catalog::Version;
 
 use super::{
@@ -22,12 +22,12 @@ pub(super) fn requested_version(spec: &OSUpgradeProgressSpec) -> Option<Version>
     spec.target_version.parse().ok().filter(|_| spec.switch_slot)
 }
 
-/// Fails with `NoWayBack` unless the bootloader has the idle slot marked good.
+/// Fails with `NoWayBack`, and says why, unless the node can switch to its idle slot.
 pub(crate) fn require_good(slots: &SlotsView) -> Result<(), Failure> {
     let idle = slots.idle();
     let last_trial = slots.state.marker.as_ref().filter(|marker| marker.attempt.slot == idle);
     let problem = match (last_trial.map(|marker| &marker.outcome), slots.state.slots[idle]) {
-        _ if slots.idle_is_good() => return Ok(()),
+        _ if slots.can_switch() => return Ok(()),
         _ if slots.staged.is_some() => "holds an image that was only staged, and never booted",
         (Some(TrialOutcome::Pending | TrialOutcome::Abandoned { .. }), _) => {
             "has not been good since its last trial failed"
@@ -36,6 +36,18 @@ pub(crate) fn require_good(slots: &SlotsView) -> Result<(), Failure> {
         _ => "is not marked good in the bootloader: it is empty, half written or only staged",
     };
     Err(Failure::new(Reason::NoWayBack, format!("slot {idle} {problem}")))
+}
+
+/// Whether something that stops an upgrade of this host stops a switch too.
+pub(crate) fn is_stopped_by(obstacle: &Failure, slots: &SlotsView) -> bool {
+    match obstacle.reason {
+        // A switch does not write the slot, so someone may have it mounted.
+        Reason::SlotBusy => false,
+        // These describe the running system, which may be the bad release. If there is a marker,
+        // the other system passed the same checks when the node left it.
+        Reason::Hazard(Hazard::NoGuard | Hazard::OtherUpdater) => slots.state.marker.is_none(),
+        _ => true,
+    }
 }
 
 /// The job that checks the host, and reads the slot's version. It is quick, so it runs again for
@@ -57,6 +69,13 @@ impl<'a> Queue<'a> {
         now: Now,
     ) -> Result<Option<StatusUpdate>, Failure> {
         require_good(slots)?;
+        // The slot may be damaged, which only an image can repair.
+        let last_switch = slots.state.abandoned_switch(slots.idle());
+        let has_fallen_back = last_switch.is_some_and(|last| last.boot_id != slots.boot.id);
+        if has_fallen_back && progress.object.spec.image.is_some() {
+            let message = format!("the last switch to slot {} fell back", slots.idle());
+            return Err(Failure::new(Reason::NoWayBack, message));
+        }
         let job = check_job(&progress.object, version);
         let update = match self.seen.memory.result(&job) {
             Some(JobResult::Done) => return Ok(Some(self.after_check(progress, version, slots))),
@@ -99,7 +118,11 @@ impl<'a> Queue<'a> {
                 if self.seen.memory.running.is_some() {
                     return held(Phase::Staged);
                 }
-                self.begin_reboot(AttemptId::new(&progress.object, version), version, slots.idle())
+                self.begin_reboot(
+                    AttemptId::of_switch(&progress.object, version),
+                    version,
+                    slots.idle(),
+                )
             }),
         };
         let was_read_back = read_back::request(progress).is_some();

@@ -33,7 +33,7 @@ impl System {
         let slots = self.slots(&disk).map_err(ActionError::Transient)?;
         switch::require_good(&slots)?;
         let message = match self.idle_version(&disk, &lock) {
-            Ok(found) if found == *version => return Ok(require_none(self.inspect(&lock)?)?),
+            Ok(found) if found == *version => return Ok(self.require_fit_to_switch(&lock, &slots)?),
             Ok(found) => format!("slot {} holds {found}, not {version}", slots.idle()),
             Err(failure) => failure.message,
         };

@@ -33,6 +33,16 @@ impl System {
         findings
     }
 
+    /// What the node could go back to without a download. `None` if its idle slot is not good.
+    pub(crate) fn examine_way_back(&self) -> Option<Finding> {
+        let (disk, lock) = (self.disk().ok()?, self.host.try_lock().ok()??);
+        let idle = self.slots(&disk).ok().filter(SlotsView::can_switch)?.idle();
+        Some(match self.idle_version(&disk, &lock) {
+            Ok(version) => Finding::ok(format!("slot {idle} holds {version} to go back to")),
+            Err(why) => Finding::warning(format!("going back would take a download: {why}")),
+        })
+    }
+
     /// `known` is the idle slot's version, if that was read before and the slot has not changed.
     pub(crate) fn inspection(&self, known: Option<Version>) -> Inspection {
         let bootloader = match self.config.bootloader {
@@ -44,7 +54,7 @@ impl System {
         let obstacles = self.examine().into_iter().filter_map(obstacle).collect();
         let idle_version = known.or_else(|| {
             let (disk, lock) = (self.disk().ok()?, self.host.try_lock().ok()??);
-            let is_whole = |slots: &SlotsView| slots.idle_is_good() || slots.staged.is_some();
+            let is_whole = |slots: &SlotsView| slots.can_switch() || slots.staged.is_some();
             self.slots(&disk).ok().filter(is_whole)?;
             self.idle_version(&disk, &lock).ok()
         });

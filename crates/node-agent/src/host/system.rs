@@ -15,7 +15,7 @@ use osupgrade_image::{Stager, TrustedKeys};
 use super::{error::ActionError, run_state};
 use crate::{
     config::{Config, DEFAULT_CONFIG},
-    decide::{DigestSource, HostView, SlotsView, VerifiedImage},
+    decide::{DigestSource, HostView, SlotsView, VerifiedImage, switch},
     failure::{Failure, Reason},
 };
 
@@ -145,6 +145,16 @@ impl System {
         Ok(findings.into_iter().map(|finding| finding.given(accept_hazards)).collect())
     }
 
+    /// Fails with the first finding that stops a slot switch.
+    pub(super) fn require_fit_to_switch(
+        &self,
+        lock: &Lock,
+        slots: &SlotsView,
+    ) -> Result<(), Failure> {
+        let mut obstacles = self.inspect(lock)?.into_iter().filter_map(obstacle);
+        obstacles.find(|found| switch::is_stopped_by(found, slots)).map_or(Ok(()), Err)
+    }
+
     /// Whether writing the idle slot would destroy someone's data.
     pub(crate) fn inspect_idle_content(&self, disk: &Disk) -> Option<Finding> {
         let found = osupgrade_boot::inspect_idle_content(&disk.slots);
@@ -209,15 +219,17 @@ impl System {
         if matches!(change, BootChange::Try(_)) {
             let slots = self.slots(&disk)?;
             let is_armed = slots.open_trial().is_some();
-            let is_whole = expected.is_some() || is_armed || slots.idle_is_good();
+            let is_whole = expected.is_some() || is_armed || slots.can_switch();
             if !is_whole || slots.staged.as_ref() != expected {
                 let message = "the idle slot is no longer known to hold what was to be booted";
                 let failure = Failure::new(Reason::VerificationFailed, message);
                 return Err(ActionError::Transient(failure));
             }
             // The host may have changed since the preflight, which can be days ago.
-            if !is_armed {
-                require_none(self.inspect(&lock)?)?;
+            match expected {
+                _ if is_armed => {}
+                Some(_) => require_none(self.inspect(&lock)?)?,
+                None => self.require_fit_to_switch(&lock, &slots)?,
             }
         }
         let state = disk.bootloader.apply(&lock, &disk.boot, change)?;

@@ -1,10 +1,10 @@
 //! Going back to the system that the idle slot still holds.
 
 use osupgrade_api::{Hold, condition::UPGRADEABLE};
-use osupgrade_boot::{Slot, SlotState};
+use osupgrade_boot::{Boot, Slot, SlotState};
 
 use super::node::{KEY, Node, OnReboot};
-use crate::decide::{Failure, JobResult, Reason};
+use crate::decide::{Failure, JobResult, Reason, SlotsView, switch};
 
 /// A node that runs `v1`, and has `v0` from the factory in slot b. It is asked to go back to that.
 fn going_back(hold: Option<Hold>) -> Node {
@@ -138,11 +138,41 @@ fn an_agent_that_is_killed_before_or_after_arming_goes_on() {
 }
 
 #[test]
-fn a_switch_whose_trial_fails_falls_back_and_is_not_tried_again() {
+fn a_switch_that_fell_back_is_tried_again_on_request_unless_there_is_an_image() {
+    let fallen_back = || {
+        let mut node = going_back(None);
+        node.slot_b_panics = true;
+        node.run().is("failed/RolledBack").slot_b_panics = false;
+        assert_eq!(node.run().boots, [Slot::A, Slot::B, Slot::A]);
+        assert_eq!(node.variables.slots.b, SlotState::Disabled);
+        node
+    };
+    let mut node = fallen_back();
+    assert!(!node.retry().run().is("completed/Upgraded").jobs.contains(&"stage"));
+
+    let mut node = fallen_back();
+    node.retry().retarget("v0").hold(Some(Hold::Download)).run().says("to slot b fell back");
+    assert!(node.hold(None).run().is("completed/Upgraded").jobs.contains(&"stage"));
+}
+
+#[test]
+fn a_switch_whose_reboot_was_refused_is_tried_again_without_the_image() {
     let mut node = going_back(None);
-    node.slot_b_panics = true;
-    node.run().is("failed/RolledBack").retry().run().is("rejected/NoWayBack");
-    assert_eq!(node.boots, [Slot::A, Slot::B, Slot::A]);
+    node.retarget("v0").on_reboot = OnReboot::Fail;
+    node.run().is("failed/RebootFailed").on_reboot = OnReboot::Reboot;
+    assert!(!node.retry().run().is("completed/Upgraded").jobs.contains(&"stage"));
+}
+
+#[test]
+fn a_mounted_slot_and_the_units_of_a_bad_release_do_not_stop_a_switch() {
+    let stops = |node: &Node| {
+        let boot = Boot { slot: Slot::B, id: "boot".into() };
+        let slots = SlotsView { boot, state: node.variables.clone(), staged: None };
+        ["SlotBusy", "NoGuard", "OtherUpdater", "HangsOnPanic"]
+            .map(|reason| switch::is_stopped_by(&Failure::new(reason.into(), ""), &slots))
+    };
+    assert_eq!(stops(Node::asked_for("v2", None).run()), [false, false, false, true]);
+    assert_eq!(stops(&Node::new()), [false, true, true, true], "nobody has checked that slot");
 }
 
 #[test]

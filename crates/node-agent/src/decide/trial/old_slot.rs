@@ -41,7 +41,8 @@ pub(super) fn arm(
         return Decision::failed(Reason::Orphaned, restore::ORPHANED);
     }
     let promised = object.status.as_ref().and_then(|status| staged_in(status, attempt.slot));
-    if object.spec.switch_slot && (promised.is_none() || slots.idle_is_good()) {
+    let has_installed_an_image = promised.is_some() && !slots.can_switch();
+    if object.spec.switch_slot && !has_installed_an_image {
         return arm_switch(seen, progress, slots, attempt, version);
     }
     let Some(promised) = promised else {
