@@ -14,7 +14,7 @@ async fn a_check_holds_the_soak_without_data_and_fails_the_node_only_on_its_own_
     let [node] = bed.machines().await;
     prometheus.expose(r#"errors{node="other"} 9"#).await;
     bed.controller().args(&["--prometheus-url", &prometheus.url()]).start().await;
-    let (data, errors) = (r#"errors{node=~"$node"}"#, "errors{node=$node} > 0");
+    let (data, errors) = (r#"errors{node=~"$node"}"#, "errors{node=$node} > 0 # a comment");
     let check = json!({"name": "shop", "promQL": data, "failWhen": errors, "for": "2s"});
 
     bed.upgrade("fleet", &bed.publish("v2.0.0"), group("1s", check.clone())).await;

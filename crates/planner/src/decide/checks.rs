@@ -126,26 +126,21 @@ impl<'a> Soak<'a> {
             let answer = self.cluster.gates.get(&query?).filter(|a| a.asked >= self.start)?;
             Some((answer.passes.as_ref().copied(), answer.asked))
         };
-        let calm_at = match answer(self.query(&check.fail_when)) {
-            Some((Ok(true), _)) => {
+        match (answer(self.query(&check.fail_when)), answer(self.query_to_pass(check))) {
+            (Some((Ok(true), _)), _) => {
                 let cause = "its failWhen query returns something".into();
-                return match answer(self.query_over_span(check)) {
+                match answer(self.query_over_span(check)) {
                     Some((Ok(true), asked)) if asked >= self.earliest_failure(check) => {
                         self.failing(check, cause, true)
                     }
                     Some((Err(error), _)) => self.unknown(check, error),
                     _ => self.failing(check, cause, false),
-                };
+                }
             }
-            Some((Err(error), _)) => return self.unknown(check, error),
-            Some((Ok(false), asked)) => Some(asked),
-            None => check.fail_when.is_empty().then_some(Timestamp::MAX),
-        };
-        match (answer(self.query(&check.prom_ql)), calm_at) {
-            (Some((Ok(true), asked)), Some(calm_at)) => self.passed(asked.min(calm_at)),
-            (Some((Ok(false), _)), _) => self.unknown(check, "its promQL query returns nothing"),
-            (Some((Err(error), _)), _) => self.unknown(check, error),
-            _ => Finding::NotYet,
+            (Some((Err(error), _)), _) | (_, Some((Err(error), _))) => self.unknown(check, error),
+            (_, Some((Ok(true), asked))) => self.passed(asked),
+            (_, Some((Ok(false), _))) => self.unknown(check, "its promQL query returns nothing"),
+            (_, None) => Finding::NotYet,
         }
     }
 
@@ -182,6 +177,16 @@ impl<'a> Soak<'a> {
         (!text.is_empty()).then(|| PromQuery { promql, span: Default::default() })
     }
 
+    /// Asks whether there is data, and no evidence in it, at one instant. With two queries, bad data
+    /// that arrives between them would pass.
+    fn query_to_pass(&self, check: &Check) -> Option<PromQuery> {
+        let data = self.query(&check.prom_ql)?;
+        let Some(evidence) = self.query(&check.fail_when) else { return Some(data) };
+        // Either may end in a comment, which the newline ends.
+        let promql = format!("({}\n) unless on() ({}\n)", data.promql, evidence.promql);
+        Some(PromQuery { promql, ..data })
+    }
+
     /// Asks whether `failWhen` has returned something for all of `for`. That costs Prometheus more, so
     /// there is no such query until it returns something now, and `for` has passed since the release.
     fn query_over_span(&self, check: &Check) -> Option<PromQuery> {
@@ -193,7 +198,7 @@ impl<'a> Soak<'a> {
 
     fn queries_due(&self, check: &Check) -> Vec<(Timestamp, PromQuery)> {
         let queries =
-            [self.query(&check.prom_ql), self.query(&check.fail_when), self.query_over_span(check)];
+            [self.query_to_pass(check), self.query(&check.fail_when), self.query_over_span(check)];
         let pause = self.cluster.pause_between_checks();
         let due = |query| match self.cluster.gates.get(&query) {
             Some(last) => (self.due(last.asked, after(last.answered, pause)), query),

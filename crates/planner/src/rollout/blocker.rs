@@ -175,6 +175,20 @@ pub(crate) enum Blocker {
 }
 
 impl Blocker {
+    /// Whether the spec asks for this wait. The chart's alerts leave out the same reasons.
+    pub(crate) fn is_planned(&self) -> bool {
+        use Blocker::{Approval, Delay, Freeze, OldApproval, Soak, Window};
+        matches!(
+            self,
+            Freeze { .. }
+                | Window { .. }
+                | Approval { .. }
+                | OldApproval { .. }
+                | Soak { .. }
+                | Delay { .. }
+        )
+    }
+
     /// Whether the rollout is halted until someone fixes something.
     pub(crate) fn halts(&self) -> bool {
         matches!(

@@ -59,9 +59,9 @@ impl<'a> Overview<'a> {
             is_being_dismantled,
             tie: rollout.nodes.iter().find_map(RolloutNode::tie),
             changed_entry: changed_entry(rollout),
-            // A soak is a planned wait only while no check holds it.
+            // A planned wait raises no alert, so it must not hide a check that holds a soak.
             blocker: match decisions.blockers.get(name) {
-                soak @ Some(Blocker::Soak { .. }) => held_soak.or(soak),
+                Some(wait) if wait.is_planned() => held_soak.or(Some(wait)),
                 other => other,
             },
             held_soak,

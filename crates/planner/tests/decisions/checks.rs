@@ -91,6 +91,36 @@ fn a_fault_that_begins_late_keeps_the_soak_open_until_it_fails_the_node_or_ends(
 }
 
 #[test]
+fn a_closed_window_does_not_hide_a_check_that_holds_a_soak() {
+    let mut cluster = soaking(&[on_prometheus()]);
+    let mut rollout = json!(cluster.upgrade().spec.rollout);
+    rollout["windows"] = json!([{"start": "01:00", "end": "01:01"}]);
+    cluster.edit(json!({"rollout": rollout}));
+    cluster.label(&["b"], "canary");
+    cluster.wait_seconds(10);
+    assert_eq!(cluster.condition("Reconciling"), "True/OutsideWindow");
+
+    cluster.prometheus.insert(DATA, Ok(false));
+    cluster.wait_seconds(10);
+    assert_eq!(cluster.condition("Reconciling"), "True/CheckUnknown");
+}
+
+#[test]
+fn bad_data_that_arrives_between_two_answers_does_not_pass() {
+    let mut cluster = soaking(&[on_prometheus()]);
+    cluster.prometheus.insert(DATA, Ok(false));
+    cluster.wait(11);
+
+    // The answer to failWhen is from just before the scrape, and the other from just after it.
+    cluster.prometheus.insert(DATA, Ok(true));
+    start_errors(&mut cluster);
+    cluster.snapshot.gates.retain(|query, _| query.promql == ERRORS);
+    cluster.roll();
+    cluster.wait(3);
+    assert_eq!((cluster.phase(), &cluster.reboots), (Halted, &vec!["a".to_owned()]));
+}
+
+#[test]
 fn no_data_or_an_error_holds_the_soak_and_fails_nothing() {
     let down = || Err("connection refused".to_owned());
     for (query, answer, cause) in [

@@ -110,7 +110,7 @@ impl Cluster {
         let (asked, answered, before) = (self.now, self.now, self.asked.len());
         for query in std::mem::take(&mut self.unanswered) {
             if let Query::PromQl(query) = &query
-                && let Some(passes) = self.prometheus.get(query.promql.as_str()).cloned()
+                && let Some(passes) = self.returns_something(&query.promql)
             {
                 let since = self.prometheus_since.get(query.promql.as_str());
                 let has_lasted = since.is_none_or(|since| *since + query.span.get() <= asked);
@@ -126,6 +126,16 @@ impl Cluster {
             }
         }
         self.asked.len() > before
+    }
+
+    /// Prometheus knows the queries that a test gave it, and `unless` between two of them.
+    fn returns_something(&self, promql: &str) -> Option<Result<bool, String>> {
+        let known = |promql: &str| self.prometheus.get(promql).cloned();
+        let Some((left, right)) = promql.split_once("\n) unless on() (") else {
+            return known(promql);
+        };
+        let (left, right) = (known(left.strip_prefix('(')?)?, known(right.strip_suffix("\n)")?)?);
+        Some(left.and_then(|left| Ok(left && !right?)))
     }
 
     fn apply(&mut self, action: Action) {
