@@ -51,7 +51,10 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
         osupgrade_observe::ways_back(&cluster.client, upgrade.clone(), named.as_ref()).await?;
     let goal = match named {
         Some(version) => Goal::To(version),
-        None => goal(&ways, target(&upgrade)?)?,
+        None => {
+            let is_automatic = upgrade.status.as_ref().is_some_and(|s| s.rollback.is_some());
+            goal(&ways, target(&upgrade)?, is_automatic)?
+        }
     };
     let (Goal::To(version) | Goal::From(version)) = &goal;
     if ways.is_empty() {
@@ -91,18 +94,35 @@ pub(crate) async fn run(cluster: &Cluster, args: Args, output: Output) -> Result
     Ok(())
 }
 
-/// A target applies to every node. So it serves only if all are known to end up on one version.
-fn goal(ways: &[NodeWayBack], target: Version) -> Result<Goal> {
+/// `is_automatic` says that `onFailure: Rollback` has begun to take nodes back.
+fn goal(ways: &[NodeWayBack], target: Version, is_automatic: bool) -> Result<Goal> {
     let ends: Vec<_> = ways.iter().map(end).collect();
-    let is_moved = |node: &NodeWayBack| node.way != WayBack::NotMoved;
-    ensure!(
-        ways.iter().any(is_moved) || ends.iter().flatten().any(|end| **end != target),
-        "this OSUpgrade has moved no node to {target}, so no earlier version is known; name one \
-         with --to"
-    );
-    Ok(match ends[0].filter(|first| **first != target && ends.iter().all(|e| *e == Some(first))) {
-        Some(version) => Goal::To(version.clone()),
-        None => Goal::From(target),
+    if ways.iter().all(|node| node.way == WayBack::NotMoved) {
+        if let Some(later) = ends.iter().flatten().find(|end| ***end > target) {
+            bail!(
+                "some nodes run {later}, which is later than the target; take every node back to \
+                 the target with --to {target}"
+            );
+        }
+        ensure!(
+            ends.iter().flatten().any(|end| **end != target),
+            "this OSUpgrade has moved no node to {target}, so no earlier version is known; name \
+             one with --to"
+        );
+    }
+    // A new target applies to every node, and its rollout has other rules than a way back. It waits
+    // for a catalog unless all nodes can switch, allows a control plane an older minor release, and
+    // is held by windows and approvals that an automatic rollback passes.
+    let needs_way_back = |node: &NodeWayBack| {
+        unverified(node).is_some()
+            || node.may_cross_a_minor_release
+            || (is_automatic && end(node) != node.running.as_ref())
+    };
+    let common =
+        ends[0].filter(|first| **first != target && ends.iter().all(|e| *e == Some(first)));
+    Ok(match common {
+        Some(version) if !ways.iter().any(needs_way_back) => Goal::To(version.clone()),
+        _ => Goal::From(target),
     })
 }
 
@@ -200,16 +220,39 @@ mod tests {
         text.parse().unwrap()
     }
 
-    /// The goal of a rollback from v3. `v3>v1` is a node that was moved from v1, and `v2` one that was not.
-    fn goal_for(nodes: &[&str]) -> Option<Goal> {
-        let node = |text: &&str| {
-            let (running, way) = match text.split_once('>') {
-                Some((running, to)) => (running, WayBack::Switch { to: v(to) }),
-                None => (*text, WayBack::NotMoved),
-            };
-            NodeWayBack { name: "n".into(), running: running.parse().ok(), way }
+    /// `v3>v1` is a node that was moved from v1 to v3, and `v2` one that was not moved.
+    fn node(text: &str) -> NodeWayBack {
+        let (running, way) = match text.split_once('>') {
+            Some((running, to)) => (running, WayBack::Switch { to: v(to) }),
+            None => (text, WayBack::NotMoved),
         };
-        goal(&Vec::from_iter(nodes.iter().map(node)), v("v3")).ok()
+        let running = running.parse().ok();
+        NodeWayBack { name: "n".into(), running, way, may_cross_a_minor_release: false }
+    }
+
+    /// The goal of a rollback from v3.
+    fn goal_for(nodes: &[&str]) -> Option<Goal> {
+        goal(&Vec::from_iter(nodes.iter().copied().map(node)), v("v3"), false).ok()
+    }
+
+    #[test]
+    fn the_target_never_moves_forward() {
+        let error = goal(&[node("v4"), node("v4")], v("v3"), false).unwrap_err();
+        assert!(error.to_string().ends_with("with --to v3"), "{error}");
+    }
+
+    #[test]
+    fn the_target_stays_where_changing_it_would_stall_nodes_or_drop_a_guard() {
+        let way = WayBack::Unverified { to: v("v2"), why: "offline".into() };
+        for (second, is_automatic) in [
+            (NodeWayBack { way, ..node("v3>v2") }, false),
+            (NodeWayBack { may_cross_a_minor_release: true, ..node("v2>v2") }, false),
+            (node("v3>v2"), true),
+        ] {
+            let goal = goal(&[node("v2>v2"), second], v("v3"), is_automatic);
+            assert_eq!(goal.unwrap(), Goal::From(v("v3")));
+        }
+        assert_eq!(goal(&[node("v2>v2")], v("v3"), true).unwrap(), Goal::To(v("v2")));
     }
 
     #[test]

@@ -107,6 +107,7 @@ impl Args {
         spec.desired_version = self.to.clone().map(String::from).unwrap_or_default();
         spec.channel = self.channel.clone().unwrap_or_default();
         // These were set for one rollback, and must not apply to a later target.
+        spec.urgent.take_if(|urgent| urgent.version == spec.rollback_from);
         spec.rollback_from.clear();
         spec.skip_gates_on_rollback_to.clear();
         if spec.allow_downgrade_to.parse().ok() != self.to {
@@ -268,6 +269,13 @@ mod tests {
                 "rollout": {"maxUnavailable": "20%"},
             })
         );
+    }
+
+    #[test]
+    fn the_urgency_of_a_rollback_does_not_pass_to_the_version_that_was_left() {
+        let spec =
+            "{desiredVersion: v2, rollbackFrom: v2, urgent: {version: v2, reason: x}, catalog: {}}";
+        assert_eq!(patch(spec, "--to v2"), json!({"rollbackFrom": null, "urgent": null}));
     }
 
     #[test]

@@ -12,8 +12,8 @@ use serde::Serialize;
 pub use way_back::{NodeWayBack, WayBack, ways_back};
 
 use crate::rollout::{
-    self, Blocker, KubeletVersions, NodeState, RolloutNode, RolloutState, control_plane, order,
-    pods,
+    self, Blocker, KubeletVersions, NodeState, RolloutNode, RolloutState, SkipReason,
+    control_plane, order, pods,
 };
 use crate::snapshot::{ClusterSnapshot, HookPoint};
 
@@ -111,7 +111,7 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
 
         let started =
             rollout.nodes_of(index).filter(|node| node.is_configured() && !node.awaits_turn());
-        let nodes: Vec<_> = started.chain(queue).collect();
+        let nodes = Vec::from_iter(started.chain(queue).filter(|n| !will_be_skipped(rollout, n)));
         let zones = zones(rollout, &nodes);
         let nodes = Vec::from_iter(nodes.iter().map(|node| describe(cluster, rollout, node, now)));
         if group.spec.is_some() || !nodes.is_empty() {
@@ -134,10 +134,18 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
         }
     }
     let skipped = |node: &RolloutNode<'_>| {
-        Some(SkippedNode { reason: node.skip_reason()?, name: node.name().into() })
+        let newer = || will_be_skipped(rollout, node).then(|| SkipReason::Newer.to_string());
+        Some(SkippedNode { reason: node.skip_reason().or_else(newer)?, name: node.name().into() })
     };
     preview.skipped = rollout.nodes.iter().filter_map(skipped).collect();
     preview
+}
+
+/// Whether its agent, once asked, will answer that the node runs a later version than the target.
+fn will_be_skipped(rollout: &RolloutState<'_>, node: &RolloutNode<'_>) -> bool {
+    let goal = node.direction.goal(&rollout.target);
+    let is_newer = node.running_version().zip(goal).is_some_and(|(running, goal)| running > goal);
+    node.state == NodeState::Unassigned && is_newer && !node.direction.allows_downgrade
 }
 
 fn hooks(hooks: &Hooks) -> Vec<HookPreview> {
@@ -165,6 +173,8 @@ fn describe(
     node: &RolloutNode<'_>,
     now: Timestamp,
 ) -> NodePreview {
+    let goal = node.direction.goal(&rollout.target);
+    let runs_goal = goal.is_some() && node.running_version() == goal;
     let state = match (&node.state, node.lock) {
         (NodeState::Failed(failure), _) if failure.is_timeout() => "timed out",
         (NodeState::Failed(_), _) => "failed",
@@ -175,13 +185,14 @@ fn describe(
         (NodeState::Staging, _) => "staging",
         (NodeState::Soaking { .. }, _) => "soaking",
         (NodeState::Done, _) => "done",
+        (NodeState::Unassigned, _) if runs_goal => "done",
         _ => "pending",
     };
     NodePreview {
         name: node.node.name.clone(),
         version: node.running_version().map(ToString::to_string),
         state,
-        blockers: if node.is_finished() {
+        blockers: if node.is_finished() || runs_goal {
             Vec::new()
         } else {
             blockers(cluster, rollout, node, now)

@@ -1,5 +1,9 @@
+use osupgrade_api::condition::UPGRADEABLE;
 use osupgrade_api::{IdleSlotState, OSNode};
 use osupgrade_catalog::Version;
+
+/// Reasons of `Upgradeable=False` that stop the writing of an image, and need not stop a slot switch.
+const ALLOW_A_SWITCH: [&str; 4] = ["ForeignData", "SlotBusy", "NoGuard", "OtherUpdater"];
 
 /// A node's OSNode: what its agent says of it, with or without an OSUpgrade.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +15,8 @@ pub struct Inventory {
     pub version: Option<Version>,
     /// The version in its idle slot, if the node can switch to that.
     pub bootable: Option<Version>,
+    /// What would make its agent refuse even a slot switch.
+    pub obstacle: Option<String>,
     /// How it came to run `version`, if an OSUpgrade took it there.
     pub last_move: Option<LastMove>,
 }
@@ -31,7 +37,11 @@ impl From<OSNode> for Inventory {
         let mut arrivals = status.history.into_iter().filter(|attempt| {
             attempt.to.parse().ok() == version && attempt.from.parse().ok() != version
         });
+        let obstacle = status.conditions.into_iter().find(|c| {
+            c.type_ == UPGRADEABLE && c.status == "False" && !ALLOW_A_SWITCH.contains(&&*c.reason)
+        });
         Self {
+            obstacle: obstacle.map(|condition| condition.message),
             name: metadata.name.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             node_uid: owners.find(|o| o.kind == "Node").map(|o| o.uid).unwrap_or_default(),

@@ -51,9 +51,12 @@ pub fn of_status(upgrade: &str, old: &OSUpgradeStatus, new: &OSUpgradeStatus) ->
 fn milestones(old: &OSUpgradeStatus, new: &OSUpgradeStatus) -> impl Iterator<Item = Milestone> {
     let has_same_target = is_same_version(&old.version.desired, &new.version.desired);
 
-    // The history has one entry for each target, and completes it once. A node that joins later
-    // changes the phase twice, but is no new rollout.
+    // The history has one entry for each rollout, and completes it once. A node that joins later
+    // changes the phase twice, but is no new rollout. Another try after a rollback is one.
+    let is_rolled_back = |entry: &HistoryEntry| entry.rolled_back.is_some();
     let before = old.version.history.first().filter(|entry| is_for_target(entry, new));
+    let before = before
+        .filter(|entry| !is_rolled_back(entry) || entry_of_target(new).is_some_and(is_rolled_back));
     let states = (before.map(|entry| entry.state), entry_of_target(new).map(|entry| entry.state));
     let starts = states == (None, Some(HistoryState::Partial));
     let completes = states.0 != states.1 && states.1 == Some(HistoryState::Completed);

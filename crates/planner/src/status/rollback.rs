@@ -1,7 +1,5 @@
 //! What the status says about a way back.
 
-use std::cmp::Ordering;
-
 use osupgrade_api::{HistoryEntry, UpgradePhase};
 use osupgrade_catalog::Version;
 
@@ -15,16 +13,14 @@ const NONCES: usize = 8;
 /// Marks the version that nodes are being taken back from, so that its approvals stop counting.
 pub(super) fn mark_history(history: &mut [HistoryEntry], rollout: &RolloutState<'_>) {
     let Some(target) = &rollout.target.version else { return };
-    let order =
-        |entry: &HistoryEntry| Some(entry.version.parse::<Version>().ok()?.partial_cmp(target));
+    let version = |entry: &HistoryEntry| entry.version.parse::<Version>().ok();
+    let is_target = |entry: &HistoryEntry| version(entry).as_ref() == Some(target);
+    let is_older = |entry: &HistoryEntry| version(entry).is_some_and(|version| version < *target);
     let goes_back =
         rollout.target.allows_downgrade || rollout.nodes.iter().any(|n| n.direction.is_back);
     let left = match rollout.target.rollback {
-        Some(_) => history.first_mut().filter(|entry| order(entry) == Some(Some(Ordering::Equal))),
-        None if goes_back => {
-            let mut others = history.iter_mut().filter(|e| order(e) != Some(Some(Ordering::Equal)));
-            others.next().filter(|entry| order(entry) != Some(Some(Ordering::Less)))
-        }
+        Some(_) => history.first_mut().filter(|entry| is_target(entry)),
+        None if goes_back => history.iter_mut().find(|e| !is_target(e)).filter(|e| !is_older(e)),
         None => None,
     };
     if let Some(entry) = left {

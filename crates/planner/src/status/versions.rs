@@ -56,7 +56,7 @@ pub(super) fn status(overview: &Overview<'_>) -> VersionStatus {
 
 fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview<'_>) {
     let now = condition::time(overview.now);
-    if history.first().is_none_or(|last| last.version.parse().ok().as_ref() != Some(target)) {
+    if !history.first().is_some_and(|last| is_current(last, target, overview.rollout)) {
         if let Some(last) = history.first_mut() {
             last.completion_time.get_or_insert(now.clone());
         }
@@ -82,6 +82,12 @@ fn record(history: &mut Vec<HistoryEntry>, target: &Version, overview: &Overview
         history[0].state = HistoryState::Completed;
         history[0].completion_time.get_or_insert(now);
     }
+}
+
+/// A version that was rolled back and is tried again is a new rollout, with an entry of its own.
+fn is_current(entry: &HistoryEntry, target: &Version, rollout: &RolloutState<'_>) -> bool {
+    let goes_forward = rollout.target.rollback.is_none() && rollout.upgrade.undecodable.is_none();
+    entry.version.parse().as_ref() == Ok(target) && !(entry.rolled_back.is_some() && goes_forward)
 }
 
 /// The versions are recorded once, as soon as any is known. Later on, nodes may run a hop.

@@ -1,5 +1,6 @@
 //! The way back: by itself, on request, and from a recalled version.
 
+use osupgrade_api::HistoryState;
 use osupgrade_api::UpgradePhase::{Completed, Halted, Paused, Waiting};
 use osupgrade_planner::snapshot::{CatalogState, Health};
 use osupgrade_planner::{WayBack, ways_back};
@@ -438,4 +439,61 @@ fn the_preview_knows_versions_and_hops_before_any_progress_exists() {
         (preview.groups[0].nodes[0].version.as_deref(), preview.path.join(" ")),
         (Some("v1"), "v2 v3".into())
     );
+}
+
+#[test]
+fn another_try_is_a_new_rollout_that_can_be_rolled_back_in_turn() {
+    let mut cluster = rolling_back(&["a", "b"], json!({}));
+    cluster.roll();
+    cluster.edit(json!({"rollbackFrom": "v2"}));
+    cluster.roll();
+    cluster.edit(json!({"rollbackFrom": "", "retryNonce": "1"}));
+    cluster.run();
+    let history = cluster.status().version.history.iter();
+    let history = history.map(|entry| (entry.state, entry.rolled_back.is_some()));
+    assert_eq!(
+        Vec::from_iter(history),
+        [(HistoryState::Partial, false), (HistoryState::Completed, true)]
+    );
+
+    roll_until_failure_of(&mut cluster, "b");
+    cluster.roll();
+    assert_eq!(
+        (&*versions(&cluster), &*cluster.condition("Stalled")),
+        ("v1 v1", "True/RolledBack")
+    );
+}
+
+#[test]
+fn the_preview_of_a_rollback_names_what_a_new_target_would_get_wrong() {
+    let mut cluster = Cluster::new(&["a", "b"], json!({}));
+    cluster.label(&["a"], CONTROL_PLANE);
+    cluster.run();
+    let ways = |cluster: &Cluster| ways_back(&cluster.snapshot, "fleet", None, cluster.now);
+    let in_doubt = ways(&cluster).into_iter().map(|node| node.may_cross_a_minor_release);
+    assert_eq!(Vec::from_iter(in_doubt), [true, false]);
+
+    cluster.roll();
+    cluster.label(&["a"], SKIP);
+    assert_eq!(ways(&cluster)[0].way, WayBack::NotMoved, "a skipped control-plane node is listed");
+
+    cluster.snapshot.inventories.get_mut("b").unwrap().obstacle = Some("no panic=".into());
+    assert_eq!(
+        ways(&cluster)[1].way,
+        WayBack::Refused { why: "cannot boot another system: no panic=".into() }
+    );
+}
+
+#[test]
+fn the_preview_does_not_count_nodes_that_need_no_upgrade() {
+    let mut cluster = Cluster::new(&["a"], json!({}));
+    cluster.add_node("b", "v2");
+    cluster.add_node("c", "v3");
+    cluster.pass();
+    cluster.snapshot.progresses.clear();
+
+    let preview = cluster.preview();
+    let states = preview.groups[0].nodes.iter().map(|node| (&*node.name, node.state));
+    assert_eq!(Vec::from_iter(states), [("a", "pending"), ("b", "done")]);
+    assert!(preview.skipped[0].reason.starts_with("runs a later version"));
 }
