@@ -30,5 +30,5 @@ pub use path::{MAX_KUBELET_LAG, NoPath, Obstacle, Route, Skew, Standing};
 pub use platform::{Hardware, InvalidVariant, Platform, UnknownArch, parse_arch, parse_variant};
 pub use problem::Problem;
 pub use risk::Risk;
-pub use text::{decode_pem, decode_text, looks_like_html};
+pub use text::{IniSections, decode_ini, decode_pem, decode_text, looks_like_html};
 pub use version::{InvalidVersion, Version};

@@ -6,7 +6,7 @@ use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
 
 use crate::members::Members;
-use crate::{Error, sniff, superblock};
+use crate::{Error, bundle, sniff, superblock};
 
 /// A decoder may keep 128 MiB of history: enough for `zstd --long` and `xz -9`.
 const WINDOW_LOG: u32 = 27;
@@ -97,8 +97,8 @@ impl Decoder {
                 Err(error) => return Err(self.compression.explain(error)),
             }
         }
-        self.tail.extend_from_slice(&buffer[length.saturating_sub(sniff::TAIL)..length]);
-        self.tail.drain(..self.tail.len().saturating_sub(sniff::TAIL));
+        self.tail.extend_from_slice(&buffer[length.saturating_sub(bundle::TAIL)..length]);
+        self.tail.drain(..self.tail.len().saturating_sub(bundle::TAIL));
         self.decoded += length as u64;
         if length < buffer.len() {
             sniff::check_tail(&self.tail)?;
@@ -106,6 +106,11 @@ impl Decoder {
         }
         Ok(length)
     }
+}
+
+/// The bytes of a file in any of the compressions, or in none, whatever they hold.
+pub fn decompressed(mut input: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    Compression::of(input.fill_buf()?).reader(input)
 }
 
 impl Compression {

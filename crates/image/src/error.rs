@@ -34,6 +34,11 @@ pub enum Error {
     #[error("the image is {0}")]
     Unsupported(&'static str),
     #[error(
+        "the image is {0}; publish what `kubectl osupgrade catalog add CATALOG FILE --url URL \
+         --out-dir DIR` makes of it"
+    )]
+    Bundle(crate::Bundle),
+    #[error(
         "slot {} holds {}, but the image needs {}{}",
         .slot.display(), size(*.capacity), if *.exact { "" } else { "at least " }, size(*.needed)
     )]
@@ -73,7 +78,7 @@ impl Error {
                 IndexError::NotAnIndex | IndexError::Damaged(_) | IndexError::OtherImage(_),
             ) => "IndexInvalid",
             Self::Index(_) => "ChecksumMismatch",
-            Self::Unsupported(_) => "ImageFormatUnsupported",
+            Self::Unsupported(_) | Self::Bundle(_) => "ImageFormatUnsupported",
             Self::TooLarge { .. } => "ImageTooLarge",
             Self::SlotBusy { .. } => "SlotBusy",
             Self::SlotUnusable { .. } => "SlotUnknown",

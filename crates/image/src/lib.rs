@@ -4,6 +4,7 @@
 //! Internal to osupgrade.
 
 mod blocking;
+mod bundle;
 mod decode;
 mod delta;
 mod error;
@@ -25,12 +26,15 @@ mod superblock;
 mod verify;
 mod write;
 
+pub use bundle::Bundle;
+pub use decode::decompressed;
 pub use error::{Error, IndexError, KEY_KINDS, SetupError, SignatureError, StageError};
+pub use format::MAX_IMAGE;
 #[cfg(any(test, fuzzing))]
 pub use format::fuzz::{fuzz_index, fuzz_patch};
-pub use measure::{MeasuredIndex, checksum_of, decoded_size, measure_index};
+pub use measure::{MeasuredIndex, checksum_of, checksum_of_bytes, decoded_size, measure_index};
 pub use osupgrade_fetch::Settings as DownloadSettings;
-pub use pack::{PackError, Packed, PackedFile, Unsaved, pack};
+pub use pack::{ImageFile, PackError, Packed, PackedFile, Unsaved, pack};
 pub use progress::{Phase, Progress};
 pub use retry::RETRY_DELAYS;
 pub use signature::{Trust, TrustedKeys, is_signature};

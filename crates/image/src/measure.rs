@@ -52,3 +52,9 @@ pub fn checksum_of(file: &mut File) -> Result<Checksum, Error> {
     file.rewind().map_err(Error::Read)?;
     Ok(hasher.finish())
 }
+
+pub fn checksum_of_bytes(bytes: &[u8]) -> Checksum {
+    let mut hasher = Hasher::new();
+    hasher.update(bytes);
+    hasher.finish()
+}

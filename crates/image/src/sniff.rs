@@ -4,12 +4,10 @@
 
 use osupgrade_catalog::looks_like_html;
 
-use crate::Error;
+use crate::{Bundle, Error};
 
 /// The start of an image that holds the superblock of any common file system.
 pub(crate) const HEAD: usize = 128 << 10;
-/// The end of an image that would hold a RAUC signature.
-pub(crate) const TAIL: usize = (64 << 10) + 8;
 
 macro_rules! not_a_partition {
     ($what:literal) => {
@@ -49,9 +47,11 @@ const MISTAKES: &[(usize, &[u8], &str)] = &[
 
 /// Looks at the first [`HEAD`] decoded bytes, or all if there are fewer.
 pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
+    if let Some(bundle) = Bundle::by_head(head) {
+        return Err(Error::Bundle(bundle));
+    }
     let known = MISTAKES.iter().find(|(offset, magic, _)| has(head, *offset, magic));
     Err(Error::Unsupported(match known {
-        _ if is_mender(head) => not_a_partition!("a Mender artifact"),
         Some((.., what)) => what,
         None if has_partition_table(head) => DISK,
         None if looks_like_html(head) => {
@@ -61,32 +61,13 @@ pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
     }))
 }
 
-/// Looks at the last [`TAIL`] decoded bytes.
-///
-/// A RAUC bundle starts as any SquashFS does. It ends in a CMS signature and that one's length.
+/// Looks at the last [`TAIL`](crate::bundle::TAIL) decoded bytes.
 pub(crate) fn check_tail(tail: &[u8]) -> Result<(), Error> {
-    const PKCS7: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07";
-    let signature = tail.split_last_chunk().and_then(|(rest, length)| {
-        let length = usize::try_from(u64::from_be_bytes(*length)).ok()?;
-        rest.get(rest.len().checked_sub(length)?..)
-    });
-    match signature {
-        Some(der @ [0x30, ..]) if (2..=5).any(|offset| has(der, offset, PKCS7)) => {
-            Err(Error::Unsupported(not_a_partition!("a RAUC bundle")))
-        }
-        _ => Ok(()),
-    }
+    Bundle::by_tail(tail).map_or(Ok(()), |bundle| Err(Error::Bundle(bundle)))
 }
 
 fn has(bytes: &[u8], offset: usize, magic: &[u8]) -> bool {
     bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic))
-}
-
-/// A tar archive whose first file is `version` and names the format.
-fn is_mender(head: &[u8]) -> bool {
-    has(head, 257, b"ustar")
-        && head.starts_with(b"version\0")
-        && head.windows(8).take(1024).any(|word| word == b"\"mender\"")
 }
 
 /// An MBR. The boot sector of a FAT partition has the same mark, but no sane entries.

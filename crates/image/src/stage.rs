@@ -68,7 +68,7 @@ impl Stager {
             decoder.is_raw() && FileSystem::of(decoder.head()) == Some(FileSystem::SquashFs);
         if let (true, Some(length)) = (may_be_bundle && remote.seekable, remote.length) {
             let Feed { mut download, .. } = self.feed(source, Retry::WhileAdvancing, &progress)?;
-            let tail = length.saturating_sub(sniff::TAIL as u64)..length;
+            let tail = length.saturating_sub(crate::bundle::TAIL as u64)..length;
             sniff::check_tail(&download.piece(tail).await?)?;
         }
         Ok(())

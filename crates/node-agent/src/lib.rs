@@ -9,7 +9,7 @@
 //! | [`daemon`] | `run`: watches the cluster and the host, and takes the steps that were decided |
 //! | [`commands`] | The commands for the host itself, which need no cluster |
 //!
-//! Each imports only those above it, and `config` and `failure`.
+//! Each imports only those above it, and `config`, `failure` and `suggestion`.
 
 pub mod commands;
 mod config;
@@ -17,5 +17,6 @@ pub mod daemon;
 pub mod decide;
 mod failure;
 mod host;
+mod suggestion;
 
 pub use config::DEFAULT_CONFIG;

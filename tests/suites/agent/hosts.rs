@@ -169,3 +169,25 @@ async fn a_first_file_that_does_not_parse_leaves_every_host_unread() {
     assert_eq!(says(&bed, "ConfigInvalid").await.boot_id, "");
     assert_has(&machine.host_command(&["status"]).await.failure(), "soon");
 }
+
+#[tokio::test]
+async fn doctor_suggests_a_configuration_from_raucs_and_does_not_act_on_it() {
+    let bed = Bed::new().await;
+    let machine = bed.machine(NODE).assemble().await;
+    machine.edit_config(json!({"slots": null, "bootloader": null}));
+    let system_conf = "\u{feff}[system]\r\nbootloader=grub\r\n\r\n\
+        [slot.rootfs.0]\r\ndevice=/dev/slot-a\r\nbootname=A\r\n\
+        [slot.rootfs.1]\r\ndevice=/dev/slot-b\r\nbootname=B\r\n";
+    machine.write_host_file("etc/rauc/system.conf", system_conf);
+    machine.power_on();
+
+    let said = machine.host_command(&["doctor"]).await;
+    let (_, suggested) = said.stdout.split_once("\n\n").expect("a suggestion");
+    assert_has(&said.stderr, "cannot be upgraded");
+
+    machine.write_host_file("etc/osupgrade/agent.yaml", suggested);
+    assert_has(
+        &machine.host_command(&["doctor"]).await.success(),
+        "slot a (/dev/slot-a) is running",
+    );
+}

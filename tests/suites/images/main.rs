@@ -1,6 +1,7 @@
 //! Catalogs, transports, signatures and upgrade paths, with the real tools that publish images.
 #![cfg(test)]
 
+mod bundles;
 mod delta;
 mod formats;
 mod paths;

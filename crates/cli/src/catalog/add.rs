@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use osupgrade_catalog::{Catalog, Checksum, Image, IndexLink, KubernetesVersion};
 use osupgrade_catalog::{Version, beside, parse_url, redact_url};
-use osupgrade_image::{checksum_of, decoded_size, measure_index};
+use osupgrade_image::{ImageFile, checksum_of, decoded_size, measure_index};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -14,18 +14,21 @@ use super::edit::{self, BY_HAND, Entry};
 use super::keys::Keys;
 use super::{file, gaps, signature};
 use crate::files;
-use crate::image::{IdentityArgs, inspect, variant_field};
+use crate::image::{IdentityArgs, bundle, directory_url, inspect, pack, variant_field};
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The catalog file; it is created if need be
     catalog: PathBuf,
-    /// The image file, exactly as nodes will download it
+    /// The image file, exactly as nodes will download it, unless you give --out-dir
     image: PathBuf,
     /// Where nodes find the file. If it ends in a slash, the file's name is added
     #[arg(long)]
     url: String,
+    /// First pack the image, RAUC bundle or Mender artifact into DIR. --url is then that of DIR
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["signature", "index"])]
+    out_dir: Option<PathBuf>,
     #[command(flatten)]
     identity: IdentityArgs,
     /// The oldest version that can take this image directly
@@ -52,7 +55,16 @@ fn kubernetes_version(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-pub(super) fn run(args: Args, output: Output) -> Result<()> {
+pub(super) fn run(mut args: Args, output: Output) -> Result<()> {
+    match (args.out_dir.take(), bundle::kind_of(&args.image)?) {
+        (Some(directory), _) => args.pack_into(&directory)?,
+        (None, Some(kind)) => bail!(
+            "{} is {kind}, which nodes cannot install as it is; give --out-dir DIR, and publish \
+             what is written there",
+            args.image.display()
+        ),
+        (None, None) => {}
+    }
     let image = args.describe()?;
     let entry = entry(&image, args.kubernetes_version.as_deref());
     let name = args.catalog.display();
@@ -74,6 +86,16 @@ pub(super) fn run(args: Args, output: Output) -> Result<()> {
 }
 
 impl Args {
+    /// Packs the image, and makes the arguments name the packed files.
+    fn pack_into(&mut self, directory: &Path) -> Result<()> {
+        let base = directory_url(&self.url).context("--url")?;
+        let (_, _, packed) = pack(&self.image, &self.identity, &[], directory)?;
+        self.url = beside(&base, &packed.image.name).into();
+        self.image = directory.join(packed.image.name);
+        self.index = Some(directory.join(packed.index.name));
+        Ok(())
+    }
+
     fn describe(&self) -> Result<Image> {
         let mut url = parse_url(&self.url).context("--url")?;
         if let Some(name) = self.image.file_name().filter(|_| url.path().ends_with('/')) {
@@ -83,7 +105,8 @@ impl Args {
             url.set_path(&url.path().replace('+', "%2B"));
         }
         let keys = self.keys.load()?;
-        let found = inspect(&self.image)?;
+        let found =
+            inspect(&ImageFile { name: self.image.clone(), file: File::open(&self.image)? })?;
         let (checksum, size) =
             self.measure(found.size).with_context(|| self.image.display().to_string())?;
         let (version, hardware) = self.identity.resolve(found)?;

@@ -20,7 +20,7 @@ pub(crate) struct IdentityArgs {
     arch: Option<String>,
     /// The nodes' osupgrade.dev/variant; can be repeated [default: nodes that have none]
     #[arg(long, value_parser = parse_variant, value_delimiter = ',')]
-    variant: Vec<String>,
+    pub(super) variant: Vec<String>,
 }
 
 impl IdentityArgs {

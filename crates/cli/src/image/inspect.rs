@@ -1,15 +1,15 @@
 //! What an image file says of itself.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::io::{self, Read, Write};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use osupgrade_catalog::decode_text;
-use osupgrade_image::{FileSystem, check_length, decoded_size};
+use osupgrade_image::{FileSystem, ImageFile, check_length, decoded_size};
 
 use super::root::Root;
+use super::sparse::SparseCopy;
+use super::squashfs::RAUC_MANIFEST;
 use crate::interrupts::uninterrupted;
 
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
@@ -38,9 +38,8 @@ pub(crate) struct Inspected {
     pub(super) arch: Option<&'static str>,
 }
 
-pub(crate) fn inspect(image: &Path) -> Result<Inspected> {
-    let file = File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
-    inspect_file(file).with_context(|| image.display().to_string())
+pub(crate) fn inspect(image: &ImageFile) -> Result<Inspected> {
+    inspect_file(image.reader()?).with_context(|| image.name.display().to_string())
 }
 
 fn inspect_file(file: File) -> Result<Inspected> {
@@ -65,6 +64,10 @@ fn inspect_file(file: File) -> Result<Inspected> {
 
 fn read(root: &Root, size: Option<u64>) -> Result<Inspected> {
     let os_release = first_of(root, &OS_RELEASE, |bytes| Some(decode_text(bytes)))?;
+    ensure!(
+        os_release.is_some() || root.head_of(RAUC_MANIFEST)?.is_empty(),
+        "it is a RAUC bundle that has lost its end, with the signature; copy or build it again"
+    );
     let arch = first_of(root, &PROGRAMS, elf_arch)?;
     Ok(Inspected { size, os_release: os_release.context("it has no os-release"), arch })
 }
@@ -76,22 +79,15 @@ fn head_of(mut file: &File) -> io::Result<Vec<u8>> {
     io::Seek::rewind(&mut file).map(|()| head)
 }
 
-/// A file system is read at random, so a compressed one needs a decoded copy. The copy is sparse,
-/// and has no name, so it goes with the process however that ends.
+/// A file system is read at random, so a compressed one needs a decoded copy.
 fn decoded_copy(file: File) -> Result<(File, u64)> {
-    const FAILED: &str =
-        "cannot decode it into the temporary directory; set TMPDIR to one with room";
-    let copy = tempfile::tempfile().context(FAILED)?;
-    let (zeros, mut written) = ([0; 64 << 10], Ok(()));
-    let size = decoded_size(file, |block, offset| {
-        for (part, offset) in block.chunks(zeros.len()).zip((offset..).step_by(zeros.len())) {
-            if written.is_ok() && *part != zeros {
-                written = copy.write_all_at(part, offset);
-            }
+    let (mut copy, mut written) = (SparseCopy::new()?, Ok(()));
+    let size = decoded_size(file, |block, _| {
+        if written.is_ok() {
+            written = copy.write_all(block);
         }
     })?;
-    written.and_then(|()| copy.set_len(size)).context(FAILED)?;
-    Ok((copy, size))
+    Ok((written.and_then(|()| copy.finish())?, size))
 }
 
 /// What `read` makes of the first of these files that it can make anything of.

@@ -1,14 +1,18 @@
 //! `image`: preparing image files. These commands need no cluster.
 
+pub(crate) mod bundle;
 mod identity;
 mod inspect;
 mod pack;
 mod root;
+mod sparse;
+mod squashfs;
 
 use anyhow::Result;
 
 pub(crate) use self::identity::{IdentityArgs, variant_field};
 pub(crate) use self::inspect::inspect;
+pub(crate) use self::pack::{directory_url, pack};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]

@@ -1,14 +1,15 @@
 //! `image pack`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use osupgrade_catalog::{Checksum, Version, beside, parse_url};
+use osupgrade_catalog::{Checksum, Hardware, Version, beside, parse_url};
 use osupgrade_image::{Packed, PackedFile};
 use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
+use super::bundle;
 use super::identity::{IdentityArgs, variant_field};
 use super::inspect::inspect;
 use crate::interrupts::uninterrupted;
@@ -16,7 +17,7 @@ use crate::output::{Output, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The image file: raw, or in zstd, gzip, xz or bzip2
+    /// The image file: raw, in zstd, gzip, xz or bzip2, or in a RAUC bundle or Mender artifact
     image: PathBuf,
     #[command(flatten)]
     identity: IdentityArgs,
@@ -52,10 +53,7 @@ struct Link {
 
 pub(super) fn run(args: &Args, output: Output) -> Result<()> {
     let base = directory_url(&args.base_url).context("--base-url")?;
-    let (version, hardware) = args.identity.resolve(inspect(&args.image)?)?;
-    let unsaved = osupgrade_image::pack(&args.image, &version, &args.from, &args.out_dir)?;
-    let packed = uninterrupted(|| unsaved.save())?;
-    list(args, &packed);
+    let (version, hardware, packed) = pack(&args.image, &args.identity, &args.from, &args.out_dir)?;
 
     let link =
         |file: &PackedFile| Link { url: beside(&base, &file.name).into(), checksum: file.checksum };
@@ -71,7 +69,24 @@ pub(super) fn run(args: &Args, output: Output) -> Result<()> {
     output.print(&entry, serde_saphyr::to_string(&entry)?.trim_end())
 }
 
-fn directory_url(text: &str) -> Result<Url> {
+/// Writes the packed files, and lists them.
+pub(crate) fn pack(
+    image: &Path,
+    identity: &IdentityArgs,
+    old_images: &[PathBuf],
+    directory: &Path,
+) -> Result<(Version, Hardware, Packed)> {
+    let image = bundle::open(image, &identity.variant)?;
+    let (version, hardware) = identity.resolve(inspect(&image)?)?;
+    let old = old_images.iter().map(|path| bundle::open_old(path, &identity.variant));
+    let old = old.collect::<Result<Vec<_>>>()?;
+    let unsaved = osupgrade_image::pack(&image, &version, &old, directory)?;
+    let packed = uninterrupted(|| unsaved.save())?;
+    list(&packed, old_images, directory);
+    Ok((version, hardware, packed))
+}
+
+pub(crate) fn directory_url(text: &str) -> Result<Url> {
     let mut url = parse_url(text)?;
     if url.scheme() != "oci" && !url.path().ends_with('/') {
         url.set_path(&format!("{}/", url.path()));
@@ -80,13 +95,13 @@ fn directory_url(text: &str) -> Result<Url> {
 }
 
 /// On standard error, so that the entry can be piped.
-fn list(args: &Args, packed: &Packed) {
+fn list(packed: &Packed, old_images: &[PathBuf], directory: &Path) {
     let show = |file: &PackedFile, what: &str| {
-        let (path, mib) = (args.out_dir.join(&file.name), file.length as f64 / f64::from(1 << 20));
+        let (path, mib) = (directory.join(&file.name), file.length as f64 / f64::from(1 << 20));
         eprintln!("{}", printable(format!("wrote {}: {what}, {mib:.1} MiB", path.display())));
     };
     show(&packed.image, "the image");
-    for (patch, old) in packed.patches.iter().zip(&args.from) {
+    for (patch, old) in packed.patches.iter().zip(old_images) {
         show(patch, &format!("the patch from {}", old.display()));
     }
     show(&packed.index, "the index");

@@ -4,11 +4,13 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ext4_view::Ext4;
 use tempfile::TempDir;
+
+use super::squashfs;
 
 /// All of an os-release, and more than the header of a program.
 const MAX_BYTES: u64 = 64 << 10;
@@ -52,21 +54,7 @@ impl Root {
                     path.filter(|path| path.is_file()).and_then(|path| File::open(path).ok());
                 Ok(file.map(head).unwrap_or_default())
             }
-            Self::SquashFs(image) => {
-                // The decoded copy of an image has no name, so it is handed over as a descriptor.
-                let mut unsquashfs = Command::new("unsquashfs")
-                    .args(["-cat", "/dev/stdin", path])
-                    .stdin(image.try_clone()?)
-                    .stdout(Stdio::piped())
-                    .stderr(Stdio::null())
-                    .spawn()
-                    .context(
-                        "reading SquashFS needs unsquashfs; install squashfs-tools 4.5 or later",
-                    )?;
-                let bytes = unsquashfs.stdout.take().map(head).unwrap_or_default();
-                unsquashfs.wait()?;
-                Ok(bytes)
-            }
+            Self::SquashFs(image) => squashfs::read(image, path, head),
         }
     }
 }

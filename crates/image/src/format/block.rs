@@ -6,7 +6,7 @@ use twox_hash::XxHash3_64;
 pub(crate) const BLOCK: usize = 4096;
 pub(crate) const ZEROS: [u8; BLOCK] = [0; BLOCK];
 /// The largest image that has an index, which takes an agent 3 MiB of memory for each GiB.
-pub(crate) const MAX_IMAGE: u64 = 32 << 30;
+pub const MAX_IMAGE: u64 = 32 << 30;
 pub(crate) const MAX_FRAME_BLOCKS: u32 = 256;
 
 /// Finds and checks blocks quickly, but is no defence against forgery: the image's digest is.

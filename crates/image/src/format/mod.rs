@@ -9,7 +9,8 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::block::{BLOCK, MAX_FRAME_BLOCKS, MAX_IMAGE, ZEROS, fingerprint, offset_of};
+pub use self::block::MAX_IMAGE;
+pub(crate) use self::block::{BLOCK, MAX_FRAME_BLOCKS, ZEROS, fingerprint, offset_of};
 pub(crate) use self::index::{
     Frame, HEADER, Header, Index, MAX_PATCHES, Patch, Sample, SegmentEntry,
 };

@@ -1,12 +1,11 @@
 //! The packed file: small zstd frames, each of which can be fetched and decoded alone.
 
 use std::io;
-use std::path::Path;
 
 use osupgrade_catalog::Checksum;
 
 use super::error::PackError;
-use super::input::Input;
+use super::input::{ImageFile, Input};
 use super::output::Draft;
 use super::parallel::in_parallel;
 use crate::format::{BLOCK, Frame, MAX_FRAME_BLOCKS, fingerprint};
@@ -43,7 +42,7 @@ impl Framed {
     }
 }
 
-pub(super) fn write(image: &Path, out: &mut Draft) -> Result<Framed, PackError> {
+pub(super) fn write(image: &ImageFile, out: &mut Draft) -> Result<Framed, PackError> {
     let (mut input, mut hasher) = (Input::open(image)?, Hasher::new());
     let (mut fingerprints, mut frames) = (Vec::new(), Vec::new());
     let next = || {

@@ -1,13 +1,29 @@
 //! Reading an image to pack it.
 
 use std::fs::File;
-use std::io::BufReader;
-use std::path::Path;
+use std::io::{self, BufReader, Seek};
+use std::path::{Path, PathBuf};
 
 use super::error::PackError;
 use crate::Error;
 use crate::decode::Decoder;
 use crate::format::MAX_IMAGE;
+
+/// An image to read from its start, as often as need be.
+#[derive(Debug)]
+pub struct ImageFile {
+    /// What messages call it. The file may be a temporary one, with no name of its own.
+    pub name: PathBuf,
+    pub file: File,
+}
+
+impl ImageFile {
+    /// It shares its position with every other reader of this file.
+    pub fn reader(&self) -> io::Result<File> {
+        let mut file = self.file.try_clone()?;
+        file.rewind().map(|()| file)
+    }
+}
 
 /// An image file, decoded.
 pub(super) struct Input<'a> {
@@ -20,9 +36,10 @@ impl<'a> Input<'a> {
     /// What is read at once: a whole number of frames.
     pub(super) const STRIDE: usize = 1 << 20;
 
-    pub(super) fn open(path: &'a Path) -> Result<Self, PackError> {
+    pub(super) fn open(image: &'a ImageFile) -> Result<Self, PackError> {
+        let path = &image.name;
         let failed = |cause| PackError::Input { path: path.to_owned(), cause };
-        let file = File::open(path).map_err(Error::Read).map_err(failed)?;
+        let file = image.reader().map_err(Error::Read).map_err(failed)?;
         if file.metadata().is_ok_and(|about| about.len() > MAX_IMAGE) {
             return Err(PackError::TooLarge(path.to_owned()));
         }

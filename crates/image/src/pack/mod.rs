@@ -8,11 +8,12 @@ mod parallel;
 mod patch;
 mod pool;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use osupgrade_catalog::Version;
 
 pub use self::error::PackError;
+pub use self::input::ImageFile;
 use self::input::Input;
 pub use self::output::PackedFile;
 use self::output::{Directory, Finished};
@@ -52,17 +53,17 @@ impl Unsaved {
 
 /// The images may be in any format that an agent reads. The same inputs give the same files.
 pub fn pack(
-    image: &Path,
+    image: &ImageFile,
     version: &Version,
-    old_images: &[PathBuf],
+    old_images: &[ImageFile],
     directory: &Path,
 ) -> Result<Unsaved, PackError> {
     if old_images.len() > MAX_PATCHES {
         return Err(PackError::TooManyPatches(old_images.len()));
     }
-    // A mistyped name should not show only after minutes of work.
-    for path in old_images.iter().map(PathBuf::as_path).chain([image]) {
-        Input::open(path)?;
+    // A wrong file should not show only after minutes of work.
+    for file in old_images.iter().chain([image]) {
+        Input::open(file)?;
     }
     let directory = Directory::create(directory, version)?;
     let mut draft = directory.draft()?;

@@ -4,11 +4,10 @@
 //! It says nothing of the blocks that both have. An agent finds those by the index.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 
 use super::error::PackError;
 use super::frames::Framed;
-use super::input::Input;
+use super::input::{ImageFile, Input};
 use super::output::{Draft, Finished};
 use super::parallel::in_parallel;
 use super::pool::{Blocks, Pool};
@@ -20,8 +19,8 @@ const SAMPLES: usize = 32;
 
 /// `framed` is what `new` was packed into.
 pub(super) fn write(
-    old: &Path,
-    new: &Path,
+    old: &ImageFile,
+    new: &ImageFile,
     framed: &Framed,
     mut out: Draft,
 ) -> Result<(Patch, Finished), PackError> {
@@ -67,10 +66,10 @@ pub(super) fn write(
 
 /// Removes the old image's blocks from `lacking`, and returns those of its blocks that the new
 /// image does not have.
-fn read_old(path: &Path, lacking: &mut HashSet<u64>) -> Result<Pool, PackError> {
+fn read_old(image: &ImageFile, lacking: &mut HashSet<u64>) -> Result<Pool, PackError> {
     let mut shared = HashSet::from([fingerprint(&ZEROS)]);
     lacking.remove(&fingerprint(&ZEROS));
-    let (mut old, mut spare) = (Reader::open(path)?, Blocks::default());
+    let (mut old, mut spare) = (Reader::open(image)?, Blocks::default());
     while let Some((number, block)) = old.next()? {
         let print = fingerprint(block);
         if lacking.remove(&print) {
@@ -90,8 +89,8 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn open(path: &'a Path) -> Result<Self, PackError> {
-        Ok(Self { input: Input::open(path)?, stride: Vec::new(), number: 0 })
+    fn open(image: &'a ImageFile) -> Result<Self, PackError> {
+        Ok(Self { input: Input::open(image)?, stride: Vec::new(), number: 0 })
     }
 
     fn next(&mut self) -> Result<Option<(u32, &[u8])>, PackError> {

@@ -8,8 +8,8 @@ use osupgrade_boot::{Finding, Severity};
 use crate::host::System;
 
 pub fn doctor(config: &Path) -> Result<()> {
-    let findings =
-        System::load(config).map_or_else(|failure| vec![failure.into()], |system| examine(&system));
+    let system = System::load(config);
+    let findings = system.clone().map_or_else(|failure| vec![failure.into()], |s| examine(&s));
     for Finding { severity, message } in &findings {
         let mark = match severity {
             Severity::Ok => "ok",
@@ -18,6 +18,9 @@ pub fn doctor(config: &Path) -> Result<()> {
             Severity::Error(_) => "error",
         };
         println!("{mark:<8} {message}");
+    }
+    if let Some(system) = system.ok().filter(|system| system.config.slots.is_none()) {
+        super::suggest::print(&system.host)?;
     }
     match findings.iter().filter(|finding| finding.reason().is_some()).count() {
         0 => Ok(()),

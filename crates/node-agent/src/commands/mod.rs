@@ -5,6 +5,7 @@ mod doctor;
 mod guard;
 mod rollback;
 mod status;
+mod suggest;
 mod write;
 
 pub use confirm::confirm;

@@ -42,8 +42,9 @@ impl Site {
     async fn new(image: &[u8], old: &[&[u8]]) -> Self {
         let directory = TempDir::new().unwrap();
         let file = |name: String, bytes: &[u8]| {
-            fs::write(directory.path().join(&name), bytes).unwrap();
-            directory.path().join(name)
+            let name = directory.path().join(name);
+            fs::write(&name, bytes).unwrap();
+            osupgrade_image::ImageFile { file: fs::File::open(&name).unwrap(), name }
         };
         let old_files: Vec<_> = (0..).zip(old).map(|(n, old)| file(format!("{n}"), old)).collect();
         let (version, www) = ("v2+site".parse().unwrap(), directory.path().join("www"));
