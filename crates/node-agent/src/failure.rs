@@ -5,7 +5,7 @@ use std::fmt;
 use osupgrade_boot::Hazard;
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 
-/// The `reason` of a status. `docs/troubleshooting.md` explains each.
+/// The `reason` of a status. `docs/guides/troubleshooting.md` explains each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reason {
     // Work in progress, and waits.

@@ -19,7 +19,8 @@ fn kstatus(upgrade: &OSUpgrade) -> &'static str {
 
 /// Runs the Argo CD health check that the manual prints.
 fn argo_health(upgrade: &OSUpgrade) -> String {
-    let manual = std::fs::read_to_string(tools::repository().join("docs/gitops.md")).expect("docs");
+    let manual =
+        std::fs::read_to_string(tools::repository().join("docs/guides/gitops.md")).expect("docs");
     let check = manual.split("osupgrade.dev_OSUpgrade: |\n").nth(1).expect("a health check");
     let check = check.split("```").next().unwrap_or_default();
     let object = lua_table(&serde_json::to_value(upgrade).expect("JSON"));

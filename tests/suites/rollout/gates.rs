@@ -60,7 +60,7 @@ async fn a_gate_with_no_prometheus_blocks_and_says_so() {
 
 #[tokio::test]
 async fn the_manuals_gate_on_alerts_needs_data_for_all_of_its_time() {
-    let manual = std::fs::read_to_string(tools::repository().join("docs/gates.md")).unwrap();
+    let manual = std::fs::read_to_string(tools::repository().join("docs/guides/gates.md")).unwrap();
     let query = manual.split_once("promQL: '").unwrap().1.split_once('\'').unwrap().0;
     let (bed, prometheus) = (Bed::new().await, Prometheus::start().await);
     let [_node] = bed.machines().await;

@@ -1,4 +1,4 @@
-//! The index and the patches, as docs/index-format.md specifies them. No I/O of their own.
+//! The index and the patches, as docs/reference/index-format.md specifies them. No I/O of their own.
 
 mod block;
 mod fields;
