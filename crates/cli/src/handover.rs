@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
-use osupgrade_api::{Gate, OSUpgradeSpec};
+use osupgrade_api::{Gate, Hooks, OSUpgradeSpec, OnFailure};
 
 use crate::cluster::Cluster;
 use crate::output::count;
@@ -122,6 +122,11 @@ fn lost_guards(old: &OSUpgradeSpec, new: &OSUpgradeSpec, now: Timestamp) -> Vec<
         (had.delay_between_nodes > has.delay_between_nodes, "its delayBetweenNodes"),
         (!had.topology_key.is_empty() && had.topology_key != has.topology_key, "its topologyKey"),
         (old.drain != new.drain, "its drain settings"),
+        (old.hooks != Hooks::default() && old.hooks != new.hooks, "its hooks"),
+        (
+            had.on_failure == OnFailure::Rollback && has.on_failure != had.on_failure,
+            "its automatic rollback",
+        ),
     ];
     lost.extend(
         others.into_iter().filter(|(is_lost, _)| *is_lost).map(|(_, what)| what.to_owned()),
@@ -155,6 +160,14 @@ mod tests {
         let before = stored.iter().map(|(name, spec)| (name.to_string(), read(spec))).collect();
         let nodes = serde_saphyr::from_str("{a: {site: edge}, b: {site: edge}, c: {}}").unwrap();
         describe(&before, name, &read(spec), &nodes, "2026-12-24T00:00:00Z".parse().unwrap())
+    }
+
+    #[test]
+    fn hooks_and_the_automatic_rollback_are_guards_too() {
+        let fleet = "rollout: {onFailure: Rollback},
+            hooks: {beforeDrain: [{name: noout, cronJobRef: {namespace: ceph, name: noout}}]}";
+        let said = warnings(&[("fleet", fleet)], "hotfix", "priority: 1");
+        assert!(said[0].ends_with("They lose its hooks, its automatic rollback"), "{said:?}");
     }
 
     #[test]

@@ -208,8 +208,10 @@ impl Blocker {
     /// How to get a rollback past this, where its own message does not say.
     pub(crate) fn way_out_of_rollback(&self) -> &'static str {
         match self {
-            Self::Budget { .. } | Self::ControlPlane { .. } => {
-                "; bring a dead node back, or label it osupgrade.dev/skip"
+            Self::Budget { .. } => "; bring a dead node back, or label it osupgrade.dev/skip",
+            // A skipped control-plane node still counts as down, since etcd lacks its vote.
+            Self::ControlPlane { .. } => {
+                "; bring a dead node back, or remove it from etcd and delete its Node"
             }
             Self::Gate { .. } | Self::GateError { .. } | Self::GateFalse { .. } => {
                 "; to go back in spite of it, give it skipOnRollback"
