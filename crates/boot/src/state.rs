@@ -37,10 +37,6 @@ pub struct Attempt {
 impl Attempt {
     /// How the id of a slot switch begins. Its slot was good when it was armed.
     pub const SWITCH_PREFIX: &str = "switch-";
-
-    fn is_switch(&self) -> bool {
-        self.id.starts_with(Self::SWITCH_PREFIX)
-    }
 }
 
 /// How far an attempt has come. It leaves `Pending` once.
@@ -182,7 +178,8 @@ impl BootState {
     pub fn abandoned_switch(&self, slot: Slot) -> Option<&Attempt> {
         let Marker { attempt, outcome } = self.marker.as_ref()?;
         let is_abandoned = matches!(outcome, TrialOutcome::Abandoned { .. });
-        (is_abandoned && attempt.slot == slot && attempt.is_switch()).then_some(attempt)
+        let is_switch = attempt.id.starts_with(Attempt::SWITCH_PREFIX);
+        (is_abandoned && is_switch && attempt.slot == slot).then_some(attempt)
     }
 
     pub(crate) fn on_trial(&self, slot: Slot) -> bool {
@@ -213,8 +210,13 @@ impl BootState {
         self.no_open_trial(boot)?;
         self.slots[slot] = SlotState::Disabled;
         self.first = boot.slot;
-        // The marker of a switch vouches for the slot's content, which is about to go.
-        self.marker.take_if(|marker| marker.attempt.slot == slot && marker.attempt.is_switch());
+        // The marker of a switch vouches for the slot's content, which is about to go. The marker
+        // itself has to stay, since firmware may still be armed to start the slot.
+        if let Some(Marker { attempt, .. }) =
+            self.marker.as_mut().filter(|m| m.attempt.slot == slot)
+        {
+            attempt.id = attempt.id.trim_start_matches(Attempt::SWITCH_PREFIX).to_owned();
+        }
         Ok(())
     }
 

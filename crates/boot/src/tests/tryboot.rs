@@ -114,6 +114,18 @@ fn a_second_trial_can_be_called_off_before_its_reboot() {
 }
 
 #[test]
+fn a_slot_that_is_overwritten_after_a_switch_was_called_off_does_not_become_the_default() {
+    for kind in ["stateless", "stateful"] {
+        let mut pi = Pi::new(kind);
+        pi.upgrade("first");
+        let attempt = pi.arm("switch-1");
+        pi.apply(BootChange::Abandon { attempt, cause: "no reboot".into() });
+        pi.apply(BootChange::Disable(Slot::A));
+        assert_eq!([pi.reboot(), pi.reboot()], [Slot::A, Slot::B], "{kind}");
+    }
+}
+
+#[test]
 fn a_primary_slot_of_another_name_is_refused_before_any_write() {
     let pi = Pi::new("stateless");
     pi.scratch.write("default", "system0\n");
