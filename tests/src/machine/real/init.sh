@@ -67,5 +67,8 @@ for image in import/*; do
     ctr --namespace k8s.io images import "$image"
     rm "$image"
 done
-"$KUBELET" --config kubelet.json --kubeconfig kubeconfig --node-ip "$NODE_ADDRESS" &
+# The kubelet exits if containerd's CRI plugin is not ready yet, so it is restarted as systemd would.
+until "$KUBELET" --config kubelet.json --kubeconfig kubeconfig --node-ip "$NODE_ADDRESS"; do
+    sleep 1
+done &
 wait
