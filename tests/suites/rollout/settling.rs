@@ -34,11 +34,17 @@ async fn a_node_whose_daemon_set_pods_do_not_recover_halts_the_rollout_until_the
 
     let nodes = bed.record::<Node>().await;
     bed.patch_upgrade("fleet", deadline("30m")).await;
-    let mut rollback = bed.command(&bed.binary("kubectl-osupgrade").await);
-    rollback.arg("rollback");
-    Output::of(rollback, "").await.success();
+    let rollback = async || {
+        let mut plugin = bed.command(&bed.binary("kubectl-osupgrade").await);
+        plugin.arg("rollback");
+        Output::of(plugin, "").await.success();
+    };
+    rollback().await;
     node.wait_for_reboots(2).await;
     node.set_daemon_sets_ready(true);
+    // The target stays while a control-plane node is in its turn. It can change once that is back.
+    bed.wait_for_message("fleet", "rolled back from v2.0.0").await;
+    rollback().await;
     bed.wait_for_phase("fleet", "Completed").await;
 
     assert_eq!((node.version(), other.reboots()), ("v1.0.0".into(), 0));
