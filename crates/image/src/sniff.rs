@@ -33,6 +33,9 @@ const MISTAKES: &[(usize, &[u8], &str)] = &[
     (0, b"Rar!\x1a\x07", not_a_partition!("a RAR archive")),
     (110, b"sw-description\0", not_a_partition!("an SWUpdate archive")),
     (0, b"07070", not_a_partition!("a cpio archive")),
+    (0, b"verity\0\0", not_a_partition!("a dm-verity hash tree")),
+    (0, b"\x31\x18\x10\x06", "a UBIFS image, for raw flash; a slot must be a block device"),
+    (0, b"UBI#", "a UBI image, for raw flash; a slot must be a block device"),
     (0, b"\x3a\xff\x26\xed", "an Android sparse image; convert it with simg2img"),
     (0, b"\x04\x22\x4d\x18", "compressed with LZ4; use zstd, gzip, xz or bzip2"),
     (0, b"\x02\x21\x4c\x18", "compressed with LZ4, as `lz4 -l` does; use zstd, gzip, xz or bzip2"),
@@ -54,6 +57,9 @@ pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
     Err(Error::Unsupported(match known {
         Some((.., what)) => what,
         None if has_partition_table(head) => DISK,
+        None if is_efi_program(head) => {
+            "an EFI program, such as a unified kernel image; the kernel must be in the root partition"
+        }
         None if looks_like_html(head) => {
             "an HTML page; it may be a login page, so check the URL and the credentials"
         }
@@ -68,6 +74,11 @@ pub(crate) fn check_tail(tail: &[u8]) -> Result<(), Error> {
 
 fn has(bytes: &[u8], offset: usize, magic: &[u8]) -> bool {
     bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic))
+}
+
+fn is_efi_program(head: &[u8]) -> bool {
+    let header = head.get(0x3c..).and_then(<[u8]>::first_chunk).map(|at| u32::from_le_bytes(*at));
+    head.starts_with(b"MZ") && header.is_some_and(|offset| has(head, offset as usize, b"PE\0\0"))
 }
 
 /// An MBR. The boot sector of a FAT partition has the same mark, but no sane entries.

@@ -6,6 +6,9 @@ use std::{collections::BTreeMap, path::Path};
 use osupgrade_catalog::{IniSections, decode_ini};
 use serde_json::{Value, json};
 
+/// RAUC's types of slot that are on raw flash.
+const RAW_FLASH: [&str; 5] = ["nand", "nor", "ubivol", "ubifs", "jffs2"];
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Suggestion {
     /// The keys `slots` and, if it can be told, `bootloader`.
@@ -21,6 +24,12 @@ pub(crate) fn from_rauc(system_conf: &str, directory: &Path) -> Result<Suggestio
     let path = |section: &str, name: &str| key(section, name).map(|path| directory.join(path));
     let [a, b] = root_slots(&sections)?;
     let slot = |section: &str, usual_name: &str| {
+        if key(section, "readonly").is_some_and(|value| value == "true") {
+            return Err(format!("its [{section}] is read-only"));
+        }
+        if let Some(kind) = key(section, "type").filter(|kind| RAW_FLASH.contains(&kind.as_str())) {
+            return Err(format!("its [{section}] is of the type {kind}, and not a block device"));
+        }
         let root = path(section, "device").ok_or(format!("its [{section}] has no device"))?;
         Ok::<_, String>(match key(section, "bootname").filter(|name| *name != usual_name) {
             Some(name) => json!({"root": root, "bootName": name}),
@@ -44,6 +53,9 @@ pub(crate) fn from_rauc(system_conf: &str, directory: &Path) -> Result<Suggestio
             caveats.push("stateDir must be on a partition that both slots mount".into());
         }
         other => caveats.push(no_back_end(&format!("RAUC's bootloader {other:?}"))),
+    }
+    for handler in ["pre-install", "post-install"] {
+        caveats.extend(key("handlers", handler).map(|_| format!("{handler} would not be run")));
     }
     for (section, _) in sections.iter().filter(|(_, keys)| keys.contains_key("parent")) {
         caveats.push(format!("[{section}] would not be upgraded, since only the root is written"));
@@ -153,7 +165,13 @@ bootname = system1
         );
 
         let three = format!("{SLOTS}[slot.rootfs.2]\ndevice=/dev/sda4\nbootname=C");
-        assert!(from_rauc(&three, Path::new("/")).unwrap_err().contains("exactly one pair"));
+        for (text, says) in [
+            (three, "exactly one pair"),
+            (format!("{SLOTS}readonly=true"), "[slot.rootfs.1] is read-only"),
+            (format!("{SLOTS}type=ubifs"), "not a block device"),
+        ] {
+            assert!(from_rauc(&text, Path::new("/")).unwrap_err().contains(says), "{says}");
+        }
     }
 
     #[test]

@@ -356,7 +356,7 @@ async fn pack_names_what_is_wrong_with_its_input_and_leaves_nothing_behind() {
     for (rest, words) in [
         ("images.example.com/os", "--base-url: expected a URL"),
         ("https://example.com --version v3", "IMAGE_VERSION is v2, not v3"),
-        ("https://example.com --from v0.img", "v0.img: cannot read the image: No such file"),
+        ("https://example.com --from v0.img", "cannot read v0.img: No such file"),
     ] {
         assert_says(&desk.plugin(&format!("{pack} {rest}")).await.failure(), words);
         assert!(!desk.0.path().join("out").exists());

@@ -151,7 +151,7 @@ async fn what_is_damaged_or_would_not_be_honoured_is_refused_and_nothing_is_writ
         ("wordy.mender", "over the limit of 1 MiB"),
         ("crypt.raucb", "an encrypted RAUC bundle"),
         ("hook.raucb", "it has [hooks]"),
-        ("cut.raucb", "cut"),
+        ("cut.raucb", "is truncated"),
         ("unsigned.raucb", "has lost its end"),
         ("flipped.raucb", "the file is damaged"),
     ] {

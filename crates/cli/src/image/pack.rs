@@ -13,7 +13,7 @@ use super::bundle;
 use super::identity::{IdentityArgs, variant_field};
 use super::inspect::inspect;
 use crate::interrupts::uninterrupted;
-use crate::output::{Output, printable};
+use crate::output::{Output, printable, warn};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -76,9 +76,10 @@ pub(crate) fn pack(
     old_images: &[PathBuf],
     directory: &Path,
 ) -> Result<(Version, Hardware, Packed)> {
-    let image = bundle::open(image, &identity.variant)?;
+    let (image, notice) = bundle::open(image, &identity.variant)?;
+    notice.into_iter().for_each(warn);
     let (version, hardware) = identity.resolve(inspect(&image)?)?;
-    let old = old_images.iter().map(|path| bundle::open_old(path, &identity.variant));
+    let old = old_images.iter().map(|path| Ok(bundle::open(path, &identity.variant)?.0));
     let old = old.collect::<Result<Vec<_>>>()?;
     let unsaved = osupgrade_image::pack(&image, &version, &old, directory)?;
     let packed = uninterrupted(|| unsaved.save())?;

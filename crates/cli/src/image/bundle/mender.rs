@@ -66,7 +66,7 @@ pub(super) fn unpack(artifact: &File) -> Result<Unpacked> {
     let (name, size) = (name_of(&file)?, file.size());
     let image = copy_payload(file, &name, size, listed(&format!("data/0000/{name}"))?)?;
     ensure!(files.next().is_none(), "its payload has more files than the root file system");
-    Ok(Unpacked { image, boards })
+    Ok(Unpacked { image, source: name, boards })
 }
 
 fn members(artifact: &File) -> Result<Vec<Member>> {

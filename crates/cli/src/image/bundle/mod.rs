@@ -16,7 +16,6 @@ use osupgrade_catalog::Checksum;
 use osupgrade_image::{Bundle, ImageFile, MAX_IMAGE, checksum_of};
 
 use super::sparse::SparseCopy;
-use crate::output::warn;
 
 /// The most that a manifest or a header may hold.
 const MAX_METADATA: u64 = 1 << 20;
@@ -24,6 +23,8 @@ const MAX_METADATA: u64 = 1 << 20;
 /// What came out of a bundle.
 struct Unpacked {
     image: File,
+    /// The bundle's name for the image.
+    source: String,
     /// What the bundle says of the boards that it is for, such as `compatible=demo`.
     boards: String,
 }
@@ -35,26 +36,8 @@ pub(crate) fn kind_of(path: &Path) -> Result<Option<Bundle>> {
 }
 
 /// The image that is published from `path`: the file itself, or the one in it. `variants` chooses
-/// among the images of a RAUC bundle.
-pub(super) fn open(path: &Path, variants: &[String]) -> Result<ImageFile> {
-    let (image, unpacked) = unpack(path, variants)?;
-    if let Some((kind, boards)) = unpacked {
-        warn(format!(
-            "{} is {kind}. Its own signature is not checked, and nodes never see it: sign the \
-             packed index in its place. Nor do nodes check its {boards}: give --variant if the \
-             image is for only some of them",
-            path.display()
-        ));
-    }
-    Ok(image)
-}
-
-/// As [`open`], for an image that only serves as the base of a patch.
-pub(super) fn open_old(path: &Path, variants: &[String]) -> Result<ImageFile> {
-    Ok(unpack(path, variants)?.0)
-}
-
-fn unpack(path: &Path, variants: &[String]) -> Result<(ImageFile, Option<(Bundle, String)>)> {
+/// among the images of a RAUC bundle. For a bundle it also returns what the publisher should know.
+pub(super) fn open(path: &Path, variants: &[String]) -> Result<(ImageFile, Option<String>)> {
     let (kind, name) = (kind_of(path)?, path.to_owned());
     let file = File::open(path)?;
     let Some(kind) = kind else { return Ok((ImageFile { name, file }, None)) };
@@ -62,8 +45,15 @@ fn unpack(path: &Path, variants: &[String]) -> Result<(ImageFile, Option<(Bundle
         Bundle::Rauc => rauc::unpack(&file, variants),
         Bundle::Mender => mender::unpack(&file),
     };
-    let Unpacked { image, boards } = unpacked.with_context(|| path.display().to_string())?;
-    Ok((ImageFile { name, file: image }, Some((kind, boards))))
+    let Unpacked { image, source, boards } =
+        unpacked.with_context(|| path.display().to_string())?;
+    let notice = format!(
+        "{} is {kind}, and its {source} is published. Its own signature is not checked, and nodes \
+         never see it: sign the packed index in its place. Nor do nodes check its {boards}: give \
+         --variant if the image is for only some of them",
+        path.display()
+    );
+    Ok((ImageFile { name, file: image }, Some(notice)))
 }
 
 /// Copies a payload to a temporary file, and checks it against what the bundle's manifest says.

@@ -24,10 +24,14 @@ pub(super) fn unpack(bundle: &File, variants: &[String]) -> Result<Unpacked> {
         read_metadata(file, "manifest.raucm")
     })??;
     ensure!(!manifest.is_empty(), "its manifest.raucm cannot be read: {DAMAGED}");
-    let Manifest { compatible, file_name, size, checksum } =
+    let Manifest { compatible, section, file_name, size, checksum } =
         Manifest::parse(&decode_text(&manifest), variants)?;
     let image = squashfs::read(bundle, &format!("/{file_name}"), |file| {
         copy_payload(file, &file_name, size, checksum)
     })??;
-    Ok(Unpacked { image, boards: format!("compatible={compatible}") })
+    Ok(Unpacked {
+        image,
+        source: format!("[{section}]"),
+        boards: format!("compatible={compatible}"),
+    })
 }

@@ -10,11 +10,13 @@ use super::require_inside;
 /// The keys of an image that we honour, or that change nothing in what is installed.
 const IMAGE_KEYS: [&str; 5] = ["filename", "type", "size", "sha256", "adaptive"];
 /// The values of `type` for an image that is copied to its slot as it is.
-const COPIED_TYPES: [&str; 4] = ["ext4", "squashfs", "vfat", "raw"];
+const COPIED_TYPES: [&str; 3] = ["ext4", "squashfs", "raw"];
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Manifest {
     pub(super) compatible: String,
+    /// The section that was chosen, such as `image.rootfs`.
+    pub(super) section: String,
     pub(super) file_name: String,
     pub(super) size: u64,
     pub(super) checksum: Checksum,
@@ -34,7 +36,7 @@ impl Manifest {
         let kind = key("type").unwrap_or_else(|_| type_by_extension(file_name));
         ensure!(
             COPIED_TYPES.contains(&kind),
-            "its {file_name} is of the type {kind}, which is not copied to a partition as it is; \
+            "its {file_name} is of the type {kind}, which cannot be written as a root partition; \
              bundle an ext4 or SquashFS image"
         );
         let compatible = sections.get("update").and_then(|keys| keys.get("compatible"));
@@ -43,6 +45,7 @@ impl Manifest {
             file_name: file_name.into(),
             size: key("size")?.parse().with_context(|| format!("the size in its [{section}]"))?,
             checksum: key("sha256")?.parse().with_context(|| format!("its [{section}]"))?,
+            section,
         })
     }
 }
@@ -72,7 +75,8 @@ fn refuse_what_is_not_honoured(sections: &IniSections) -> Result<()> {
     Ok(())
 }
 
-/// As RAUC does on a board, it takes the variant's own image, or else the one with no variant.
+/// Where the bundle has variants, a name that matches none is refused: it may be a typing error, and
+/// the common image may not boot on that board.
 fn choose_image(sections: &IniSections, variants: &[String]) -> Result<String> {
     let images = Vec::from_iter(sections.keys().filter_map(|name| name.strip_prefix("image.")));
     let classes = BTreeSet::from_iter(images.iter().filter_map(|name| name.split('.').next()));
@@ -85,27 +89,42 @@ fn choose_image(sections: &IniSections, variants: &[String]) -> Result<String> {
             several.join(", ")
         ),
     };
+    ensure!(
+        class.to_ascii_lowercase().contains("root") || ["system", "os"].contains(&class),
+        "its one image is for the slot class {class}, which does not seem to be the root; if it \
+         is, take the file out with `rauc extract`, and give that"
+    );
+    if let [only] = images[..]
+        && only == class
+    {
+        return Ok(format!("image.{class}"));
+    }
+    // A device tree's `fsl,imx6dl` has a comma, which a label cannot have.
+    let offered = || images.join(", ").replace(&format!("{class}."), "");
     let image_for = |variant: &String| {
         let own = format!("{class}.{variant}");
-        images.iter().copied().find(|name| name.eq_ignore_ascii_case(&own)).unwrap_or(class)
+        let found = images.iter().find(|name| name.replace(',', "-").eq_ignore_ascii_case(&own));
+        found.copied().with_context(|| {
+            format!(
+                "it has no image of its own for {variant}, only {}; write a comma as a hyphen, or \
+                 leave --variant out for the common image",
+                offered()
+            )
+        })
     };
-    let chosen = match Vec::from_iter(BTreeSet::from_iter(variants.iter().map(image_for)))[..] {
-        [] => class,
-        [one] => one,
+    let chosen = variants.iter().map(image_for).collect::<Result<BTreeSet<_>>>()?;
+    match Vec::from_iter(chosen)[..] {
+        [] if images.contains(&class) => Ok(format!("image.{class}")),
+        [] => bail!("it has only images for variants ({}); choose one with --variant", offered()),
+        [one] => Ok(format!("image.{one}")),
         _ => bail!("it has different images for those variants; publish each by itself"),
-    };
-    ensure!(
-        images.contains(&chosen),
-        "it has only images for variants ({}); choose one with --variant",
-        images.join(", ")
-    );
-    Ok(format!("image.{chosen}"))
+    }
 }
 
 /// What RAUC takes a file for if the manifest gives no `type`.
 fn type_by_extension(file_name: &str) -> &str {
     match file_name.rsplit('.').next().unwrap_or_default() {
-        extension @ ("caibx" | "caidx" | "catar" | "ubifs") => extension,
+        extension @ ("caibx" | "caidx" | "catar" | "ubifs" | "vfat") => extension,
         extension if extension == "tgz" || file_name.contains(".tar") => "tar",
         _ => "raw",
     }
@@ -128,12 +147,17 @@ mod tests {
     }
 
     #[test]
-    fn a_variant_gets_its_own_image_or_else_the_common_one() {
-        let both = image("rootfs", "all.ext4") + &image("rootfs.gpu", "gpu.ext4");
+    fn a_variant_gets_its_own_image_and_never_another_by_mistake() {
+        let common = image("rootfs", "all.ext4");
+        assert_eq!(parse(&common, &["gpu"]).unwrap(), "all.ext4");
+
+        let both =
+            common + &image("rootfs.gpu", "gpu.ext4") + &image("rootfs.fsl,imx6", "fsl.ext4");
         assert_eq!(parse(&both, &[]).unwrap(), "all.ext4");
         assert_eq!(parse(&both, &["gpu"]).unwrap(), "gpu.ext4");
-        assert_eq!(parse(&both, &["nic", "arm"]).unwrap(), "all.ext4");
-        assert!(parse(&both, &["nic", "gpu"]).unwrap_err().contains("each by itself"));
+        assert_eq!(parse(&both, &["fsl-imx6"]).unwrap(), "fsl.ext4");
+        assert!(parse(&both, &["imx6"]).unwrap_err().contains("rootfs, fsl,imx6, gpu"));
+        assert!(parse(&both, &["fsl-imx6", "gpu"]).unwrap_err().contains("each by itself"));
         assert!(parse(&image("rootfs.gpu", "gpu.ext4"), &[]).unwrap_err().contains("--variant"));
     }
 
@@ -155,6 +179,7 @@ mod tests {
             (format!("{root}[future]\nkey=1"), "has [future]"),
             (root.clone() + &image("boot", "boot.vfat"), "several partitions (boot, rootfs)"),
             (root.clone() + &image("add-ons/web", "web.tar"), "artifact repository"),
+            (image("appfs", "app.ext4"), "slot class appfs"),
             (image("rootfs", "os.tar.xz"), "type tar"),
             (image("rootfs", "os.ext4.caibx"), "type caibx"),
             (format!("{root}type=emptyfs"), "type emptyfs"),

@@ -81,6 +81,9 @@ async fn what_is_not_a_partition_is_named_even_when_compressed() {
     for (file, words) in [
         (with(&[(512, b"EFI PART")]), "whole-disk"),
         (with(&[(446, mbr_entry), (510, b"\x55\xaa")]), "whole-disk"),
+        (with(&[(0, b"MZ"), (0x3c, b"\x80\0\0\0"), (0x80, b"PE\0\0")]), "unified kernel"),
+        (with(&[(0, b"verity\0\0")]), "hash tree"),
+        (with(&[(0, b"\x31\x18\x10\x06")]), "UBIFS"),
         (with(&[(0, b"QFI\xfb")]), "qcow2"),
         (with(&[(0, b"PK\x03\x04")]), "zip archive"),
         (with(&[(0, b"rootfs.img"), (257, b"ustar")]), "tar archive"),
