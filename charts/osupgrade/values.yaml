@@ -4,6 +4,8 @@ image:
   registry: localhost
   # -- Default: the chart's appVersion.
   tag: ""
+  # -- Pins each image by its digest, such as sha256:9f86….
+  digest: {controller: "", agent: ""}
   pullPolicy: IfNotPresent
 # -- Such as [{name: my-registry}].
 imagePullSecrets: []
@@ -56,6 +58,8 @@ controller:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
@@ -92,6 +96,8 @@ agent:
   tolerations:
     - {operator: Exists}
   podAnnotations: {}
+  podLabels: {}
+  extraArgs: []
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []

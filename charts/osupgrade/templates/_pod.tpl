@@ -4,6 +4,9 @@
 labels:
   {{- include "osupgrade.labels" .root | nindent 2 }}
   app.kubernetes.io/component: {{ .component }}
+  {{- with (get .root.Values .component).podLabels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 annotations:
   {{- /* A change of these files restarts the pods, so that it is in force once Helm is done. */}}
   checksum/files: {{ list .root.Values.caBundle (get .root.Values .component).config | toJson | sha256sum }}
@@ -29,8 +32,10 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- define "osupgrade.container" -}}
 {{- $values := .root.Values -}}
 {{- $own := get $values .component -}}
+{{- $image := printf "%s/osupgrade-%s:%s" (trimSuffix "/" $values.image.registry) .component ($values.image.tag | default .root.Chart.AppVersion) -}}
+{{- with dig "digest" .component "" $values.image }}{{ $image = print $image "@" . }}{{ end -}}
 name: {{ .component }}
-image: {{ printf "%s/osupgrade-%s:%s" (trimSuffix "/" $values.image.registry) .component ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+image: {{ $image | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 env:
@@ -91,6 +96,9 @@ exec: {command: [/usr/bin/osupgrade-agent, probe, "{{ $host }}:{{ .root.Values.a
 - --namespace={{ .root.Release.Namespace }}
 - --listen={{ include "osupgrade.listenHost" . }}:{{ (get .root.Values .component).port }}
 - --log-format={{ .root.Values.logFormat }}
+{{- range (get .root.Values .component).extraArgs }}
+- {{ . | quote }}
+{{- end }}
 {{- end }}
 
 {{- define "osupgrade.volumeMounts" -}}

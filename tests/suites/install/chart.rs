@@ -11,6 +11,7 @@ const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICA
 pub(crate) fn every_option() -> Value {
     let extras = json!({
         "podAnnotations": {"example.com/owner": "a: \"b\""},
+        "podLabels": {"example.com/team": "1"},
         "affinity": {"podAntiAffinity": {}},
         "extraEnv": [{"name": "TZ", "value": "UTC"}],
         "extraVolumes": [{"name": "extra", "emptyDir": {}}],
@@ -34,7 +35,7 @@ pub(crate) fn every_option() -> Value {
     })
 }
 
-async fn helm(args: &[&str], values: &Value) -> Output {
+pub(crate) async fn helm(args: &[&str], values: &Value) -> Output {
     let mut helm = tools::HELM.command("helm").expect("helm installs");
     helm.args(args).args([&chart(""), "--namespace", NAMESPACE, "--values=-"]);
     Output::of(helm, &values.to_string()).await
@@ -70,6 +71,18 @@ async fn a_mistaken_value_is_refused_by_name() {
         (json!({"agent": {"config": {"bootloader": {"grub": {}, "uboot": {}}}}}), "bootloader"),
         (json!({"agent": {"config": {"rebootCommand": "reboot now"}}}), "rebootCommand"),
         (json!({"agent": {"config": {"acceptHazards": ["All"]}}}), "acceptHazards"),
+        (json!({"agent": {"config": {"download": {"cafile": "/ca.pem"}}}}), "cafile"),
+        (json!({"agent": {"config": {"bootloader": {"grub": {"grubenv": "/e"}}}}}), "grubenv"),
+        (json!({"agent": {"config": {"bootloader": {"custom": {"command": ["c"]}}}}}), "stateDir"),
+        (
+            json!({"agent": {"config": {"slots": {"a": {"device": "/a"}, "b": {"root": "/b"}}}}}),
+            "device",
+        ),
+        (
+            json!({"agent": {"podLabels": {"app.kubernetes.io/name": "mine"}}}),
+            "app.kubernetes.io/name",
+        ),
+        (json!({"image": {"digest": {"agent": "1234"}}}), "digest"),
         (json!({"controller": {"replica": 1}}), "replica"),
         (json!({"caBundle": "/etc/ssl/ca.pem"}), "caBundle"),
         (json!({"image": {"tag": 1.1}}), "tag"),
@@ -99,6 +112,33 @@ async fn the_registry_the_proxy_and_the_ca_reach_both_daemons() {
             assert!(container["env"].as_array().unwrap().contains(&variable), "{container}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_digest_labels_and_arguments_reach_only_their_own_daemon() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let controller = json!({"podLabels": {"team": "1"}, "extraArgs": ["--lease-duration=30s"]});
+    let image = json!({"tag": "1.10", "digest": {"controller": digest}});
+    let objects = render(json!({"image": image, "controller": controller})).await;
+
+    let extras = |kind, name| {
+        let pod = &find(&objects, kind, name)["spec"]["template"];
+        let container = &pod["spec"]["containers"][0];
+        let last_argument = container["args"].as_array().unwrap().last();
+        json!([container["image"], pod["metadata"]["labels"]["team"], last_argument])
+    };
+    assert_eq!(
+        extras("Deployment", "osupgrade-controller"),
+        json!([
+            format!("localhost/osupgrade-controller:1.10@{digest}"),
+            "1",
+            "--lease-duration=30s"
+        ])
+    );
+    assert_eq!(
+        extras("DaemonSet", "osupgrade-agent"),
+        json!(["localhost/osupgrade-agent:1.10", null, "--log-format=text"])
+    );
 }
 
 #[tokio::test]
