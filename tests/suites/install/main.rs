@@ -4,6 +4,7 @@ mod admission;
 mod chart;
 mod gitops;
 mod helm;
+mod manual;
 mod monitoring;
 mod permissions;
 mod real_node;
