@@ -1,4 +1,5 @@
 //! Installing, permissions and monitoring.
+#![cfg(test)]
 
 mod admission;
 mod chart;
