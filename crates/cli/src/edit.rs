@@ -180,10 +180,8 @@ pub(crate) fn is_approved(upgrade: &OSUpgrade, group: &str, version: &Version) -
 /// Whether nodes were taken back from the target, so that only a new `retryNonce` lets it go on.
 fn was_rolled_back(upgrade: &OSUpgrade) -> bool {
     let (Some(status), Ok(target)) = (&upgrade.status, target(upgrade)) else { return false };
-    let entries =
-        status.version.history.iter().filter(|e| e.version.parse().as_ref() == Ok(&target));
-    let mut nonces = entries.flat_map(|entry| &entry.rolled_back).flat_map(|r| &r.retry_nonces);
-    status.rollback.is_some() || nonces.any(|nonce| *nonce == upgrade.spec.retry_nonce)
+    status.rollback.is_some()
+        || osupgrade_planner::awaits_retry(status, &target, &upgrade.spec.retry_nonce)
 }
 
 /// A new `retryNonce` does not end this kind of rollback. `start` does.

@@ -22,7 +22,7 @@ impl Hasher {
     }
 }
 
-pub(crate) fn sha256(bytes: &[u8]) -> Checksum {
+pub fn sha256(bytes: &[u8]) -> Checksum {
     let mut hasher = Hasher::new();
     hasher.update(bytes);
     hasher.finish()

@@ -32,7 +32,8 @@ pub use error::{Error, IndexError, KEY_KINDS, SetupError, SignatureError, StageE
 pub use format::MAX_IMAGE;
 #[cfg(any(test, fuzzing))]
 pub use format::fuzz::{fuzz_index, fuzz_patch};
-pub use measure::{MeasuredIndex, checksum_of, checksum_of_bytes, decoded_size, measure_index};
+pub use hash::sha256;
+pub use measure::{MeasuredIndex, checksum_of, decoded_size, measure_index};
 pub use osupgrade_fetch::Settings as DownloadSettings;
 pub use pack::{ImageFile, PackError, Packed, PackedFile, Unsaved, pack};
 pub use progress::{Phase, Progress};

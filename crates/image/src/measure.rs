@@ -11,14 +11,14 @@ use crate::format::{Header, Index};
 use crate::hash::Hasher;
 use crate::slot::TRANSFER;
 
-/// Decodes a file as an agent would, with the same refusals, and hands each block and its
-/// offset to `each`. Returns the decoded size.
-pub fn decoded_size(file: File, mut each: impl FnMut(&[u8], u64)) -> Result<u64, Error> {
+/// Decodes a file as an agent would, with the same refusals, and hands each block to `each`.
+/// Returns the decoded size.
+pub fn decoded_size(file: File, mut each: impl FnMut(&[u8])) -> Result<u64, Error> {
     let mut buffer = vec![0; TRANSFER];
     let mut decoder = Decoder::new(BufReader::with_capacity(TRANSFER, file))?;
     let mut size = 0;
     while let length @ 1.. = decoder.fill(&mut buffer)? {
-        each(&buffer[..length], size);
+        each(&buffer[..length]);
         size += length as u64;
     }
     Ok(size)
@@ -51,10 +51,4 @@ pub fn checksum_of(file: &mut File) -> Result<Checksum, Error> {
     }
     file.rewind().map_err(Error::Read)?;
     Ok(hasher.finish())
-}
-
-pub fn checksum_of_bytes(bytes: &[u8]) -> Checksum {
-    let mut hasher = Hasher::new();
-    hasher.update(bytes);
-    hasher.finish()
 }

@@ -117,7 +117,7 @@ impl Host {
     }
 
     /// A text file of the host, whichever editor saved it: the result has `\n` and no BOM.
-    pub(crate) fn read_text(&self, path: impl AsRef<Path>) -> io::Result<String> {
+    pub fn read_text(&self, path: impl AsRef<Path>) -> io::Result<String> {
         let mut bytes = Vec::new();
         if File::open(self.resolve(path)?)?.take(MAX_TEXT).read_to_end(&mut bytes)? as u64
             == MAX_TEXT

@@ -139,7 +139,7 @@ impl Args {
     fn measure(&self, known_size: Option<u64>) -> Result<(Checksum, u64)> {
         let mut file = File::open(&self.image)?;
         let checksum = checksum_of(&mut file)?;
-        Ok((checksum, known_size.map_or_else(|| decoded_size(file, |_, _| {}), Ok)?))
+        Ok((checksum, known_size.map_or_else(|| decoded_size(file, |_| {}), Ok)?))
     }
 
     /// The entry for the index at `path`, which must be that of the image at `url`.

@@ -82,7 +82,7 @@ fn head_of(mut file: &File) -> io::Result<Vec<u8>> {
 /// A file system is read at random, so a compressed one needs a decoded copy.
 fn decoded_copy(file: File) -> Result<(File, u64)> {
     let (mut copy, mut written) = (SparseCopy::new()?, Ok(()));
-    let size = decoded_size(file, |block, _| {
+    let size = decoded_size(file, |block| {
         if written.is_ok() {
             written = copy.write_all(block);
         }

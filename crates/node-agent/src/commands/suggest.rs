@@ -1,10 +1,9 @@
 //! The part of `doctor` for a host with no configuration: it looks for that of RAUC or Mender.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use osupgrade_boot::Host;
-use osupgrade_catalog::decode_text;
 
 use crate::{
     config::DEFAULT_CONFIG,
@@ -32,19 +31,16 @@ pub(super) fn print(host: &Host) -> Result<()> {
 fn from_rauc(host: &Host) -> Option<(String, Result<Suggestion, String>)> {
     RAUC_DIRECTORIES.into_iter().find_map(|directory| {
         let path = format!("{directory}/system.conf");
-        let suggestion = suggestion::from_rauc(&read(host, &path)?, Path::new(directory));
+        let suggestion = suggestion::from_rauc(&host.read_text(&path).ok()?, Path::new(directory));
         Some((path, suggestion))
     })
 }
 
 fn from_mender(host: &Host) -> Option<(String, Result<Suggestion, String>)> {
-    let found = MENDER_FILES.into_iter().filter_map(|path| Some((path, read(host, path)?)));
+    let found =
+        MENDER_FILES.into_iter().filter_map(|path| Some((path, host.read_text(path).ok()?)));
     let (paths, texts): (Vec<&str>, Vec<String>) = found.unzip();
     let texts = Vec::from_iter(texts.iter().map(String::as_str));
-    let has_uboot = read(host, "/etc/fw_env.config").is_some();
+    let has_uboot = host.read_text("/etc/fw_env.config").is_ok();
     (!paths.is_empty()).then(|| (paths.join(" and "), suggestion::from_mender(&texts, has_uboot)))
-}
-
-fn read(host: &Host, path: &str) -> Option<String> {
-    host.resolve(path).and_then(fs::read).ok().map(|bytes| decode_text(&bytes))
 }

@@ -75,6 +75,7 @@ pub fn os_node_status(
     let mut conditions = last.conditions;
     condition::set(&mut conditions, UPGRADEABLE, upgradeable(inspection), None, now.wall);
 
+    let objects = objects_after(seen, steps);
     let last_shown = last.version.parse().ok();
     let in_idle_slot = inspection.idle_version.as_ref();
     let previous = in_idle_slot.filter(|_| slots.is_some_and(SlotsView::can_switch));
@@ -82,13 +83,12 @@ pub fn os_node_status(
     OSNodeStatus {
         version: shorten(running.map_or("", Version::as_str), OSNodeStatus::MAX_WORD),
         slot: slots.map(|slots| slots.boot.slot.to_string()).unwrap_or_default(),
-        idle_slot: slots.map(|slots| {
-            idle_slot(slots, &objects_after(seen, steps), in_idle_slot, last.idle_slot.as_ref())
-        }),
+        idle_slot: slots
+            .map(|slots| idle_slot(slots, &objects, in_idle_slot, last.idle_slot.as_ref())),
         bootloader: inspection.bootloader.into(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         conditions,
-        history: history::with_attempts(&last.history, &objects_after(seen, steps), &versions),
+        history: history::with_attempts(&last.history, &objects, &versions),
     }
 }
 

@@ -35,4 +35,5 @@ pub(crate) use path::{Hop, open_risks};
 pub(crate) use skew::KubeletVersions;
 pub(crate) use state::RolloutState;
 pub use target::VERSION_BLOCKED;
+pub use way_back::awaits_retry;
 pub(crate) use way_back::{Rollback, Stays};

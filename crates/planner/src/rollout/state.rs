@@ -8,6 +8,7 @@ use super::node::{self, RolloutNode};
 use super::node_state::NodeState;
 use super::path::UpgradePath;
 use super::target::Target;
+use super::way_back::awaits_retry;
 use crate::snapshot::{LockStep, Needs, Node, NodeLock, Upgrade};
 
 /// One OSUpgrade and its nodes, at one instant.
@@ -87,11 +88,7 @@ impl<'a> RolloutState<'a> {
             return Some(Blocker::Approval { group, version });
         }
         // Git may still have the manifest that was rolled back, approval and all.
-        let history = self.upgrade.status.version.history.iter();
-        let entries = history.filter(|entry| entry.version.parse().as_ref() == Ok(&version));
-        let mut nonces = entries.flat_map(|entry| &entry.rolled_back).flat_map(|r| &r.retry_nonces);
-        nonces
-            .any(|nonce| *nonce == self.spec.retry_nonce)
+        awaits_retry(&self.upgrade.status, &version, &self.spec.retry_nonce)
             .then_some(Blocker::OldApproval { group, version })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use osupgrade_api::RollbackStatus;
+use osupgrade_api::{OSUpgradeStatus, RollbackStatus};
 use osupgrade_catalog::{Catalog, Version};
 
 use crate::snapshot::{Inventory, Node, NodeProgress, Upgrade};
@@ -25,6 +25,14 @@ impl<'a> Rollback<'a> {
         let requested = is_target(&upgrade.spec.rollback_from).then_some(Self::Requested);
         stored.map(Self::Automatic).or(requested).filter(|_| upgrade.undecodable.is_none())
     }
+}
+
+/// Whether nodes were taken back from `version` while `retryNonce` had the value that it has now.
+pub fn awaits_retry(status: &OSUpgradeStatus, version: &Version, retry_nonce: &str) -> bool {
+    let history = status.version.history.iter();
+    let entries = history.filter(|entry| entry.version.parse().as_ref() == Ok(version));
+    let mut nonces = entries.flat_map(|entry| &entry.rolled_back).flat_map(|r| &r.retry_nonces);
+    nonces.any(|nonce| nonce == retry_nonce)
 }
 
 /// Why a node does not go back.

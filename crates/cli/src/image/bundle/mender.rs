@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail, ensure};
 use osupgrade_catalog::{Checksum, decode_text};
-use osupgrade_image::{checksum_of_bytes, decompressed};
+use osupgrade_image::{decompressed, sha256};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -54,7 +54,7 @@ pub(super) fn unpack(artifact: &File) -> Result<Unpacked> {
     let header_member = member("header.tar")?;
     let header = read(header_member)?;
     for (name, bytes) in [("version", &version), (&header_member.name, &header)] {
-        let matches = checksum_of_bytes(bytes) == listed(name)?;
+        let matches = sha256(bytes) == listed(name)?;
         ensure!(matches, "its {name} does not match its manifest: {DAMAGED}");
     }
     let boards = check_header(&read_metadata(decompressed(Cursor::new(header))?, "header")?)?;

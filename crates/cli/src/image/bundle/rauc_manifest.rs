@@ -99,10 +99,10 @@ fn choose_image(sections: &IniSections, variants: &[String]) -> Result<String> {
     {
         return Ok(format!("image.{class}"));
     }
-    // A device tree's `fsl,imx6dl` has a comma, which a label cannot have.
     let offered = || images.join(", ").replace(&format!("{class}."), "");
     let image_for = |variant: &String| {
         let own = format!("{class}.{variant}");
+        // A device tree's `fsl,imx6dl` has a comma, which a label cannot have.
         let found = images.iter().find(|name| name.replace(',', "-").eq_ignore_ascii_case(&own));
         found.copied().with_context(|| {
             format!(
