@@ -23,6 +23,7 @@ mod amount;
 pub mod condition;
 mod crd;
 mod duration;
+mod image;
 pub mod label;
 mod node;
 mod progress;
@@ -33,12 +34,13 @@ mod upgrade;
 pub use amount::Amount;
 pub use crd::crds;
 pub use duration::Duration;
+pub use image::{FileRef, IMAGE_URLS_SECRET, ImageRef, IndexRef, PartRef, Staged, StagedPartRef};
 pub use node::{
     AttemptOutcome, IdleSlot, IdleSlotState, NodeAttempt, OSNode, OSNodeSpec, OSNodeStatus,
 };
 pub use progress::{
-    Abort, Attempt, Hold, IMAGE_URLS_SECRET, ImageRef, IndexRef, OSUpgradeProgress,
-    OSUpgradeProgressSpec, OSUpgradeProgressStatus, Phase, SourceRef, Staged,
+    Abort, Attempt, Hold, OSUpgradeProgress, OSUpgradeProgressSpec, OSUpgradeProgressStatus, Phase,
+    SourceRef,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use upgrade::check::Check;

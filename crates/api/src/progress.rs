@@ -5,11 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::label;
-
-/// The Secret, in the operator's namespace, in which the controller keeps the URLs that have a
-/// password or a query. [`ImageRef::url_key`] and [`IndexRef::url_key`] name its keys.
-pub const IMAGE_URLS_SECRET: &str = "osupgrade-image-urls";
+use crate::{ImageRef, Staged, label};
 
 /// What one node should install, and how far it may go. The controller writes it; so can you, to
 /// upgrade one node with no drain and no budget.
@@ -100,53 +96,6 @@ pub struct SourceRef {
     #[serde(default)]
     #[schemars(length(max = 253))]
     pub name: String,
-}
-
-/// What the agent needs of a catalog's entry.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct ImageRef {
-    /// Where the image is: an http, https, oci or file URL.
-    #[schemars(length(min = 1))]
-    pub url: String,
-    /// If set, url is shown without its password and query. The whole URL is under this key of
-    /// the Secret osupgrade-image-urls, in the operator's namespace.
-    #[serde(default, rename = "urlKey", skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 253))]
-    pub url_key: String,
-    /// The SHA-256 of the file as downloaded: "sha256:" and 64 hex digits.
-    #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
-    pub checksum: String,
-    /// The image's size in bytes, once decompressed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub size: Option<u64>,
-    /// An ECDSA or RSA signature over the file's SHA-256, in base64.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub signature: String,
-    /// Features that the agent must know to install this image.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub requires: Vec<String>,
-    /// With an index, the agent downloads only what neither slot holds.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub index: Option<IndexRef>,
-}
-
-/// The index of an image, as `kubectl osupgrade image pack` writes it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct IndexRef {
-    /// Where the index is: an http, https, oci or file URL.
-    #[schemars(length(min = 1))]
-    pub url: String,
-    /// If set, url is shown without its password and query. The whole URL is under this key of
-    /// the Secret osupgrade-image-urls, in the operator's namespace.
-    #[serde(default, rename = "urlKey", skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 253))]
-    pub url_key: String,
-    /// The SHA-256 of the index: "sha256:" and 64 hex digits.
-    #[schemars(length(max = 71), pattern("^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$"))]
-    pub checksum: String,
-    /// An ECDSA or RSA signature over the index's SHA-256, in base64. It vouches for the image too.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub signature: String,
 }
 
 /// The step before which the agent waits.
@@ -264,17 +213,6 @@ impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
-}
-
-/// An image in the idle slot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Staged {
-    /// The slot: a or b.
-    pub slot: String,
-    /// The SHA-256 of the image as it is in the slot, decompressed.
-    pub digest: String,
-    /// How many bytes of the slot it fills.
-    pub size: u64,
 }
 
 /// One trial boot.

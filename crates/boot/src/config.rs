@@ -1,4 +1,4 @@
-//! The `slots` and `bootloader` keys of the agent's configuration.
+//! The `bootloader` key of the agent's configuration, and what it calls the slots.
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
@@ -48,22 +48,16 @@ impl<T> IndexMut<Slot> for PerSlot<T> {
     }
 }
 
-/// The `slots` key.
-pub type SlotsConfig = PerSlot<SlotConfig>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct SlotConfig {
-    /// A block device, or a plain file of fixed size.
-    pub root: PathBuf,
-    /// What the boot script calls the slot, if not `A` or `B`.
-    pub boot_name: Option<BootName>,
-}
-
 /// A slot's name in the boot order. It is also a part of the names of the slot's variables.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct BootName(String);
+
+impl BootName {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl TryFrom<String> for BootName {
     type Error = String;
@@ -97,20 +91,27 @@ impl BootNames {
     }
 }
 
-impl SlotsConfig {
-    pub fn boot_names(&self) -> BootNames {
-        let configured = |slot: Slot| self[slot].boot_name.as_ref().map(|name| name.0.as_str());
-        BootNames::from_fn(|slot| configured(slot).unwrap_or(slot.letter()).to_owned())
-    }
-}
-
 /// The `bootloader` key.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "BootloaderKeys")]
 pub enum BootloaderConfig {
     Grub(GrubConfig),
     Uboot(UbootConfig),
+    SystemdBoot(SystemdBootConfig),
     Custom(CustomConfig),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SystemdBootConfig {
+    /// Where the partition with `EFI/Linux` is mounted.
+    pub esp: PathBuf,
+}
+
+impl Default for SystemdBootConfig {
+    fn default() -> Self {
+        Self { esp: "/efi".into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -159,10 +160,11 @@ fn custom_command<'de, D: Deserializer<'de>>(value: D) -> Result<Argv, D::Error>
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct BootloaderKeys {
     grub: Option<GrubConfig>,
     uboot: Option<UbootConfig>,
+    systemd_boot: Option<SystemdBootConfig>,
     custom: Option<CustomConfig>,
 }
 
@@ -170,11 +172,13 @@ impl TryFrom<BootloaderKeys> for BootloaderConfig {
     type Error = &'static str;
 
     fn try_from(keys: BootloaderKeys) -> Result<Self, Self::Error> {
-        match (keys.grub, keys.uboot, keys.custom) {
-            (Some(grub), None, None) => Ok(Self::Grub(grub)),
-            (None, Some(uboot), None) => Ok(Self::Uboot(uboot)),
-            (None, None, Some(custom)) => Ok(Self::Custom(custom)),
-            _ => Err("bootloader needs exactly one of grub, uboot and custom, as in `grub: {}`"),
+        match (keys.grub, keys.uboot, keys.systemd_boot, keys.custom) {
+            (Some(grub), None, None, None) => Ok(Self::Grub(grub)),
+            (None, Some(uboot), None, None) => Ok(Self::Uboot(uboot)),
+            (None, None, Some(systemd_boot), None) => Ok(Self::SystemdBoot(systemd_boot)),
+            (None, None, None, Some(custom)) => Ok(Self::Custom(custom)),
+            _ => Err("bootloader needs exactly one of grub, uboot, systemdBoot and custom, as in \
+                      `grub: {}`"),
         }
     }
 }

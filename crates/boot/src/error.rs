@@ -18,6 +18,15 @@ pub enum Error {
     /// The bootloader's variables cannot be read or written.
     #[error("{0}")]
     Bootloader(String),
+    /// The release and the slots do not go together.
+    #[error("{0}")]
+    LayoutMismatch(String),
+    /// What was staged cannot be booted on this machine.
+    #[error("{0}")]
+    Image(String),
+    /// The partition table cannot be written.
+    #[error("{0}")]
+    PartitionTable(String),
     /// The change would not be safe, so nothing was written.
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -36,6 +45,9 @@ impl Error {
             Self::SlotBusy(_) | Self::Refused(Refusal::TrialInProgress(_)) => "SlotBusy",
             Self::VersionUnknown(_) => "VersionUnknown",
             Self::Bootloader(_) | Self::Refused(_) => "BootloaderFailed",
+            Self::LayoutMismatch(_) => "LayoutMismatch",
+            Self::Image(_) => "ImageFormatUnsupported",
+            Self::PartitionTable(_) => "WriteFailed",
             Self::Reboot(_) => "RebootFailed",
             Self::Host(_) => "HostUnavailable",
         }

@@ -12,6 +12,7 @@ mod config;
 mod durable;
 mod error;
 mod finding;
+mod gpt;
 mod host;
 mod inspect;
 mod reboot;
@@ -20,18 +21,19 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use bootloader::Bootloader;
+pub use bootloader::{BootFile, Bootloader};
 #[cfg(any(test, fuzzing))]
 pub use bootloader::{fuzz_grub_block, fuzz_uboot_environment};
 pub use command::{Argv, CommandFailure};
 pub use config::{
-    BootName, BootNames, BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme, SlotConfig,
-    SlotsConfig, UbootConfig,
+    BootName, BootNames, BootloaderConfig, CustomConfig, GrubConfig, PerSlot, Scheme,
+    SystemdBootConfig, UbootConfig,
 };
 pub use error::Error;
 pub use finding::{Finding, Hazard, Severity};
-pub use host::{Host, Lock, StagedRecord};
+pub use gpt::{Entry as GptEntry, system_partitions};
+pub use host::{Host, Lock};
 pub use inspect::{idle_version, inspect, inspect_idle_content};
 pub use reboot::{Inhibitors, check_reboot, reboot};
-pub use slots::{Slot, SlotDevices};
+pub use slots::{Place, Slot, SlotConfig, SlotDevices, SlotsConfig};
 pub use state::{Attempt, Boot, BootChange, BootState, Marker, Refusal, SlotState, TrialOutcome};

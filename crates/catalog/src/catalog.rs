@@ -11,7 +11,7 @@ const LISTED: usize = 10;
 pub struct Catalog {
     pub(crate) channels: BTreeMap<String, Version>,
     pub(crate) blocked: HashSet<Version>,
-    pub(crate) releases: HashMap<Version, Release>,
+    pub(crate) releases: HashMap<Version, Entries>,
     /// The keys of `releases`, newest first.
     pub(crate) versions: Vec<Version>,
     pub(crate) warnings: Vec<Problem>,
@@ -19,7 +19,7 @@ pub struct Catalog {
 
 /// The entries of one version.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Release {
+pub(crate) struct Entries {
     pub(crate) entries: Vec<Entry>,
     /// Indexes into `entries`. An entry that names several variants is here once for each.
     pub(crate) platforms: BTreeMap<Platform, usize>,
@@ -140,7 +140,7 @@ impl Catalog {
         release.entries[*index].as_ref().map_err(|feature| unknown_feature(version, feature))
     }
 
-    fn release(&self, version: &Version) -> Result<&Release, LookupError> {
+    fn release(&self, version: &Version) -> Result<&Entries, LookupError> {
         if self.is_blocked(version) {
             return Err(LookupError::Blocked { version: version.clone() });
         }

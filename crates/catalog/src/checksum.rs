@@ -15,6 +15,11 @@ pub struct Checksum([u8; 32]);
 pub struct InvalidChecksum;
 
 impl Checksum {
+    pub fn of(bytes: &[u8]) -> Self {
+        let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+        Self(std::array::from_fn(|index| digest.as_ref()[index]))
+    }
+
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }

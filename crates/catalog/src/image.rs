@@ -2,55 +2,31 @@
 
 use std::fmt;
 
-use crate::{Checksum, Hardware, KubernetesVersion, Risk, Version, redact_url};
+use crate::{Hardware, KubernetesVersion, PARTS_FEATURE, Release, Risk, Version};
 
 /// The names in `requires` that this release understands.
-const FEATURES: &[&str] = &[];
+const FEATURES: &[&str] = &[PARTS_FEATURE];
 
-#[derive(Clone, PartialEq, Eq)]
+/// A release, and the nodes that may install it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
-    pub version: Version,
-    /// It may hold secrets: show it through [`redact_url`].
-    pub url: String,
-    /// The SHA-256 of the file as downloaded, before it is decompressed.
-    pub checksum: Checksum,
+    pub release: Release,
     pub hardware: Hardware,
     pub requires: Vec<String>,
-    /// Bytes once decoded.
-    pub size: Option<u64>,
-    /// A signature over `checksum`, in base64.
-    pub signature: Option<String>,
-    pub index: Option<IndexLink>,
     pub min_version: Option<Version>,
     pub kubernetes_version: Option<KubernetesVersion>,
     pub risks: Vec<Risk>,
 }
 
-impl fmt::Debug for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self} at {} ({})", redact_url(&self.url), self.checksum)
+impl Image {
+    pub fn version(&self) -> &Version {
+        &self.release.version
     }
 }
 
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} for {}", self.version, self.hardware)
-    }
-}
-
-/// Where an image's index is, for delta downloads.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct IndexLink {
-    /// It may hold secrets: show it through [`redact_url`].
-    pub url: String,
-    pub checksum: Checksum,
-    /// A signature over `checksum`, in base64.
-    pub signature: Option<String>,
-}
-
-impl fmt::Debug for IndexLink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", redact_url(&self.url), self.checksum)
+        write!(f, "{} for {}", self.version(), self.hardware)
     }
 }
 

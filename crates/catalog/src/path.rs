@@ -82,9 +82,9 @@ impl Catalog {
         let mut route = Route { hops: Vec::new(), paths: HashMap::new() };
         for node in fleet {
             let path = self.path(node, target, skew, &shared);
-            for image in path.iter().flatten().filter(|image| image.version != *target) {
-                shared.insert(image.version.clone());
-                route.hops.push(image.version.clone());
+            for image in path.iter().flatten().filter(|image| image.version() != target) {
+                shared.insert(image.version().clone());
+                route.hops.push(image.version().clone());
             }
             route.paths.insert(node.clone(), path);
         }
@@ -121,7 +121,7 @@ impl Catalog {
             first_hop(node, at, skew).map_err(|obstacle| NoPath::Unreachable {
                 from: node.version.clone(),
                 target: target.clone(),
-                at: at.version.clone(),
+                at: at.version().clone(),
                 obstacle,
             })?;
         }
@@ -161,9 +161,9 @@ fn stops<'a>(
     let stop = |image: &'a Image| Stop {
         image,
         drawbacks: [
-            !shared.contains(&image.version),
+            !shared.contains(image.version()),
             !image.risks.is_empty(),
-            image.version.is_prerelease(),
+            image.version().is_prerelease(),
         ],
         hops_left: None,
         next: None,
@@ -175,7 +175,7 @@ fn stops<'a>(
         // The stops only get older from here, so one that needs a newer source is of no more use.
         let is_out_of_reach = |to: &Preference| {
             let min = image_of(to).min_version.as_ref();
-            min.is_some_and(|min| from.version.total_cmp(min).is_lt())
+            min.is_some_and(|min| from.version().total_cmp(min).is_lt())
         };
         leading.retain(|_, set| {
             while set.first().is_some_and(is_out_of_reach) {
@@ -189,7 +189,7 @@ fn stops<'a>(
         let allowed = leading
             .values()
             .filter(|set| set.first().is_some_and(|to| skew.check(kubelet, image_of(to)).is_ok()));
-        let meets = |to: &&Preference| meets_minimum(&from.version, image_of(to));
+        let meets = |to: &&Preference| meets_minimum(from.version(), image_of(to));
         let stop = &mut stops[index];
         match allowed.filter_map(|set| set.iter().find(meets)).min() {
             Some(&(hops, _, Reverse(next))) => {

@@ -55,7 +55,8 @@ impl Version {
         self.0.rank.as_ref().is_some_and(Rank::is_prerelease)
     }
 
-    fn bare(&self) -> &str {
+    /// The spelling that equal versions share.
+    pub(crate) fn bare(&self) -> &str {
         without_v(self.as_str())
     }
 }

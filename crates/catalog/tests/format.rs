@@ -31,13 +31,14 @@ fn every_field_is_read() {
     assert_eq!(catalog.channel("stable").unwrap().as_str(), "1.10");
     assert!(catalog.is_blocked(&v("v1.9")));
     let image = catalog.image(&v("v1.10"), &Platform::new(Some("arm64"), Some("rock5b"))).unwrap();
-    assert_eq!(image.url, "oci://registry.example.com/os:1.10");
-    assert_eq!(image.checksum.as_bytes(), &[0xcd; 32]);
-    assert_eq!(image.size, Some(1 << 30));
-    assert_eq!(image.signature.as_deref(), Some("MEUCIQ=="));
+    let root = image.release.single().unwrap();
+    assert_eq!(root.url, "oci://registry.example.com/os:1.10");
+    assert_eq!(root.checksum.as_bytes(), &[0xcd; 32]);
+    assert_eq!(root.size, Some(1 << 30));
+    assert_eq!(image.release.signature.as_deref(), Some("MEUCIQ=="));
     assert_eq!(image.min_version, Some(v("1.1")));
     assert_eq!(image.kubernetes_version.unwrap().to_string(), "1.35");
-    let index = image.index.as_ref().unwrap();
+    let index = root.index.as_ref().unwrap();
     assert_eq!(index.url, "https://images.example.com/1.10.index");
     assert_eq!(index.checksum.as_bytes(), &[0xef; 32]);
     assert_eq!(index.signature.as_deref(), Some("MEQCIA=="));
@@ -87,7 +88,10 @@ fn json_reads_like_yaml() {
 fn entries_can_share_fields_through_anchors() {
     let text = listing(&["version: 1"]).replace("- {", "- &one {") + "- {<<: *one, version: 2}";
     let catalog = Catalog::parse(&text).unwrap();
-    assert_eq!(catalog.image(&v("2"), &Platform::default()).unwrap().url, "https://example.com/0");
+    assert_eq!(
+        catalog.image(&v("2"), &Platform::default()).unwrap().release.single().unwrap().url,
+        "https://example.com/0"
+    );
 }
 
 #[test]
@@ -169,7 +173,7 @@ fn a_node_gets_the_image_that_fits_it_best() {
         let image = catalog.image(&v(version), &Platform::new(Some(arch), variant));
         image.map_or_else(
             |error| error.to_string(),
-            |image| image.url.replace("https://example.com/", ""),
+            |image| image.release.single().unwrap().url.replace("https://example.com/", ""),
         )
     };
     assert_eq!(pick("1", "amd64", None), "0");
@@ -212,7 +216,7 @@ fn an_entry_may_name_several_variants() {
     let catalog = Catalog::parse(&listing(&entries)).unwrap();
     for (variant, entry) in [(None, '0'), (Some("gpu"), '1'), (Some("nic"), '1')] {
         let image = catalog.image(&v("2"), &Platform::new(Some("amd64"), variant)).unwrap();
-        assert!(image.url.ends_with(entry), "{variant:?}");
+        assert!(image.release.single().unwrap().url.ends_with(entry), "{variant:?}");
     }
     assert_eq!(catalog.images(&v("2")).count(), 2);
     let twice = listing(&["version: 2, variant: nic", "version: 2, variant: [gpu, nic]"]);
@@ -243,7 +247,7 @@ fn a_near_miss_of_a_known_key_is_refused_with_its_line() {
         ("variant: rock5b", "blocked: true", "line 12: images[1].blocked: this has no effect"),
         ("signature: MEQCIA==", "requires: [a]", "line 27: images[1].index.requires: this has no"),
     ]);
-    let others = "version: 1, osVersion: 1, revision: 2, date: today, notes: none, parts: []";
+    let others = "version: 1, osVersion: 1, revision: 2, date: today, notes: none, bundles: []";
     assert_eq!(Catalog::parse(&listing(&[others])).unwrap().warnings().len(), 5);
 }
 

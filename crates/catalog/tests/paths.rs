@@ -23,7 +23,7 @@ fn paths(catalog: &Catalog, fleet: &[&str], target: &str, skew: Skew) -> Vec<Str
     let fleet: Vec<_> = fleet.iter().map(|version| node(version)).collect();
     let route = catalog.route(&fleet, &target.parse().unwrap(), skew);
     let show = |node| match &route.paths[node] {
-        Ok(path) => path.iter().map(|image| image.version.as_str()).collect::<Vec<_>>().join(" "),
+        Ok(path) => path.iter().map(|image| image.version().as_str()).collect::<Vec<_>>().join(" "),
         Err(error) => error.to_string(),
     };
     fleet.iter().map(show).collect()

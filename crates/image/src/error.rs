@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, PartName};
 use osupgrade_fetch::Cause;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,20 @@ pub enum Error {
         .slot.display(), size(*.capacity), if *.exact { "" } else { "at least " }, size(*.needed)
     )]
     TooLarge { slot: PathBuf, capacity: u64, needed: u64, exact: bool },
+    #[error(
+        "there is room for {} as {}, but it needs {}; make room on that partition",
+        size(*.room), .file.display(), size(*.needed)
+    )]
+    NoRoom { file: PathBuf, room: u64, needed: u64 },
+    #[error(
+        "the release has the parts [{release}], but this node's slots have [{slot}]; they must be \
+         the same, so correct the catalog's entry or the agent's `slots`"
+    )]
+    OtherParts { release: String, slot: String },
+    #[error("the part {0} goes to a file, so it needs its `size` in the catalog")]
+    SizeUnknown(PartName),
+    #[error("part {0}: {1}")]
+    InPart(PartName, Box<Error>),
     #[error("slot {} is mounted or in use; unmount it, or stop what holds it", .slot.display())]
     SlotBusy { slot: PathBuf },
     #[error("cannot open slot {}: {cause}", .slot.display())]
@@ -79,7 +93,9 @@ impl Error {
             ) => "IndexInvalid",
             Self::Index(_) => "ChecksumMismatch",
             Self::Unsupported(_) | Self::Bundle(_) => "ImageFormatUnsupported",
-            Self::TooLarge { .. } => "ImageTooLarge",
+            Self::TooLarge { .. } | Self::NoRoom { .. } => "ImageTooLarge",
+            Self::OtherParts { .. } | Self::SizeUnknown(_) => "LayoutMismatch",
+            Self::InPart(_, error) => error.reason(),
             Self::SlotBusy { .. } => "SlotBusy",
             Self::SlotUnusable { .. } => "SlotUnknown",
             Self::Write { .. } => "WriteFailed",
@@ -90,13 +106,18 @@ impl Error {
 
     /// Whether the same attempt may well succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Download(error) if error.is_transient())
+        self.download().is_some_and(osupgrade_fetch::Error::is_transient)
     }
 
     /// How long the server asked us to wait before the next attempt.
     pub fn retry_after(&self) -> Option<Duration> {
+        self.download()?.retry_after()
+    }
+
+    fn download(&self) -> Option<&osupgrade_fetch::Error> {
         match self {
-            Self::Download(error) => error.retry_after(),
+            Self::Download(error) => Some(error),
+            Self::InPart(_, error) => error.download(),
             _ => None,
         }
     }

@@ -23,7 +23,5 @@ impl Hasher {
 }
 
 pub fn sha256(bytes: &[u8]) -> Checksum {
-    let mut hasher = Hasher::new();
-    hasher.update(bytes);
-    hasher.finish()
+    Checksum::of(bytes)
 }

@@ -1,7 +1,14 @@
 //! How far staging has come.
 
+use osupgrade_catalog::PartName;
+
+/// The counts are those of the part in progress, unless they say otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
+    /// `None` if the release has only one.
+    pub part: Option<PartName>,
+    /// Of the parts before this one.
+    pub earlier: Totals,
     pub phase: Phase,
     /// It goes back to zero if the file changes on the server.
     pub downloaded: u64,
@@ -18,7 +25,23 @@ pub struct Progress {
     pub retrying: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub downloaded: u64,
+    pub written: u64,
+}
+
 impl Progress {
+    /// Of all parts so far.
+    pub fn totals(&self) -> Totals {
+        let Totals { downloaded, written } = self.earlier;
+        Totals { downloaded: downloaded + self.downloaded, written: written + self.written }
+    }
+
+    pub(crate) fn begin_part(&mut self, part: Option<PartName>) {
+        *self = Self { part, earlier: self.totals(), ..Self::default() };
+    }
+
     /// How many bytes of the current step are done, and how many it has. The first moves as long
     /// as the work does, since a node that shows no progress is given up.
     pub fn step(&self) -> (u64, Option<u64>) {

@@ -1,10 +1,11 @@
 //! Signatures as `cosign sign-blob` and `openssl dgst -sha256 -sign` make them.
 //!
-//! They sign the file's SHA-256, which the catalog gives, so they are checked before any download.
+//! They sign a SHA-256 that follows from the catalog alone, so they are checked before any download.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use osupgrade_catalog::{Checksum, IndexLink, decode_pem};
+use osupgrade_catalog::{Checksum, DigestSource, PartName, Release, StagedPart};
+use osupgrade_catalog::{StagedRelease, decode_pem};
 
 use crate::key::{Key, could_be_signature};
 use crate::{SetupError, SignatureError};
@@ -34,14 +35,18 @@ impl TrustedKeys {
         self.0.is_empty()
     }
 
-    /// An index holds its image's checksum, so its signature covers both. The reverse does not
-    /// hold: an index that nobody signed could describe any content.
-    pub fn trust(
-        &self,
-        checksum: Checksum,
-        signature: Option<&str>,
-        index: Option<&IndexLink>,
-    ) -> Result<Trust, SignatureError> {
+    /// A signature of the manifest covers every part and index.
+    ///
+    /// A single root image may have its file or its index signed instead. An index holds its
+    /// image's checksum, so its signature covers both. The reverse does not hold: an index that
+    /// nobody signed could describe any content.
+    pub fn trust(&self, release: &Release) -> Result<Trust, SignatureError> {
+        let signature = release.signature.as_deref();
+        let (checksum, index) =
+            match (self.check(release.manifest_checksum(), signature), release.single()) {
+                (Err(_), Some(root)) => (root.checksum, root.index.as_ref()),
+                (signed, _) => return signed.map(|()| Trust { file: true, index: true }),
+            };
         let by_index = index.map(|index| self.check(index.checksum, index.signature.as_deref()));
         match (self.check(checksum, signature), by_index) {
             (file, Some(Ok(()))) => Ok(Trust { file: file.is_ok(), index: true }),
@@ -50,8 +55,26 @@ impl TrustedKeys {
         }
     }
 
+    /// Whether a trusted key signed the very files from which the digests of `staged` came.
+    ///
+    /// An index can claim to describe any image. So if a part was verified against an index, a
+    /// signature of the image, or of another index, proves nothing about it.
+    pub fn vouch_for(&self, staged: &StagedRelease, release: &Release) -> bool {
+        let Ok(trust) = self.trust(release) else { return false };
+        let is_covered = |(name, part): (&PartName, &StagedPart)| match part.source {
+            DigestSource::File => trust.file,
+            DigestSource::Index(checksum) => {
+                let index = release.parts.get(name).and_then(|part| part.index.as_ref());
+                trust.index && index.is_some_and(|index| index.checksum == checksum)
+            }
+            DigestSource::Status => false,
+        };
+        staged.checksum == release.checksum()
+            && (self.is_empty() || staged.parts.iter().all(is_covered))
+    }
+
     /// With no keys, every image passes.
-    pub fn check(&self, checksum: Checksum, signature: Option<&str>) -> Result<(), SignatureError> {
+    fn check(&self, checksum: Checksum, signature: Option<&str>) -> Result<(), SignatureError> {
         if self.0.is_empty() {
             return Ok(());
         }

@@ -5,7 +5,6 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use osupgrade_catalog::Checksum;
 use rustix::fs::OFlags;
 
 use crate::{Error, sniff};
@@ -14,14 +13,20 @@ pub(crate) const TRANSFER: usize = 2 << 20;
 /// What direct I/O asks of addresses, offsets and lengths.
 const ALIGNMENT: usize = 4096;
 
-/// What a slot holds: the digest and length of the decoded image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SlotContent {
-    pub digest: Checksum,
-    pub length: u64,
-    /// The checksum of the index that the digest came from. With none, the digest was computed
-    /// from the downloaded file. This decides which signature must cover it.
-    pub index: Option<Checksum>,
+/// How much a partition or a file can take.
+pub(crate) struct Room {
+    pub path: PathBuf,
+    pub capacity: u64,
+}
+
+impl Room {
+    /// `exact` says whether `needed` is the image's whole length, or only a part of it.
+    pub(crate) fn check_fit(&self, needed: u64, exact: bool) -> Result<(), Error> {
+        if needed <= self.capacity {
+            return Ok(());
+        }
+        Err(Error::TooLarge { slot: self.path.clone(), capacity: self.capacity, needed, exact })
+    }
 }
 
 /// Memory for one transfer, aligned for direct I/O.
@@ -90,12 +95,12 @@ impl Slot {
         }
     }
 
-    /// `exact` says whether `needed` is the image's whole length, or only a part of it.
+    pub(crate) fn room(&self) -> Room {
+        Room { path: self.path.clone(), capacity: self.capacity }
+    }
+
     pub(crate) fn check_fit(&self, needed: u64, exact: bool) -> Result<(), Error> {
-        if needed <= self.capacity {
-            return Ok(());
-        }
-        Err(Error::TooLarge { slot: self.path.clone(), capacity: self.capacity, needed, exact })
+        self.room().check_fit(needed, exact)
     }
 
     pub(crate) fn differs(&self) -> Error {

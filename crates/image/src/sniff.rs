@@ -2,7 +2,7 @@
 //!
 //! Whatever is not recognised passes: a slot may hold any file system, or an encrypted one.
 
-use osupgrade_catalog::looks_like_html;
+use osupgrade_catalog::{PartName, looks_like_html};
 
 use crate::{Bundle, Error};
 
@@ -11,7 +11,7 @@ pub(crate) const HEAD: usize = 128 << 10;
 
 macro_rules! not_a_partition {
     ($what:literal) => {
-        concat!($what, "; publish the image of the root partition alone")
+        concat!($what, "; publish the image of each partition by itself")
     };
 }
 
@@ -33,7 +33,6 @@ const MISTAKES: &[(usize, &[u8], &str)] = &[
     (0, b"Rar!\x1a\x07", not_a_partition!("a RAR archive")),
     (110, b"sw-description\0", not_a_partition!("an SWUpdate archive")),
     (0, b"07070", not_a_partition!("a cpio archive")),
-    (0, b"verity\0\0", not_a_partition!("a dm-verity hash tree")),
     (0, b"\x31\x18\x10\x06", "a UBIFS image, for raw flash; a slot must be a block device"),
     (0, b"UBI#", "a UBI image, for raw flash; a slot must be a block device"),
     (0, b"\x3a\xff\x26\xed", "an Android sparse image; convert it with simg2img"),
@@ -45,6 +44,7 @@ const MISTAKES: &[(usize, &[u8], &str)] = &[
     (0, b"\x89LZO\0", "compressed with LZO; use zstd, gzip, xz or bzip2"),
     (0, b"\x5d\0\0", "compressed with LZMA; use zstd, gzip, xz or bzip2"),
     (0, b"OSUPINDX", "an index; give the .img.zst as `url`, and this file under `index`"),
+    (0, b"osupgrade manifest", "the manifest of a release, which is only there to be signed"),
     (0, b"version https://git-lfs", "a Git LFS pointer; use the URL of the file's content"),
 ];
 
@@ -57,13 +57,22 @@ pub(crate) fn check_head(head: &[u8]) -> Result<(), Error> {
     Err(Error::Unsupported(match known {
         Some((.., what)) => what,
         None if has_partition_table(head) => DISK,
-        None if is_efi_program(head) => {
-            "an EFI program, such as a unified kernel image; the kernel must be in the root partition"
-        }
         None if looks_like_html(head) => {
             "an HTML page; it may be a login page, so check the URL and the credentials"
         }
         None => return Ok(()),
+    }))
+}
+
+/// Refuses a part whose first decoded bytes show that it was given the name of another.
+pub fn check_kind(name: &PartName, head: &[u8]) -> Result<(), Error> {
+    Err(Error::Unsupported(match (name.is_system(), is_efi_program(head)) {
+        (true, true) => "an EFI program; publish a unified kernel image as the part uki",
+        (true, _) if head.starts_with(b"verity\0\0") => {
+            "a dm-verity hash tree; publish it as a part of its own, such as usr-verity"
+        }
+        (_, false) if name.as_str() == PartName::UKI => "not a unified kernel image",
+        _ => return Ok(()),
     }))
 }
 

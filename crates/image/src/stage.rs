@@ -1,8 +1,9 @@
-//! The preflight, and staging from start to end.
+//! One part of a release: its preflight, and its staging from start to end.
 
 use std::path::Path;
 use std::sync::Arc;
 
+use osupgrade_catalog::{Part, PartName, StagedPart};
 use osupgrade_fetch::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -12,91 +13,82 @@ use crate::decode::Decoder;
 use crate::delta::{self, Delta};
 use crate::feed::{Feed, Input, Running};
 use crate::retry::{Persistent, Retry};
-use crate::slot::{Access, Slot};
+use crate::slot::{Access, Room, Slot};
 use crate::verify::seal;
 use crate::write::write;
-use crate::{
-    DownloadSettings, Error, Phase, Progress, SetupError, SlotContent, Source, StageError,
-};
-use crate::{FileSystem, IndexError, Trust, TrustedKeys, sniff, superblock};
+use crate::{Destination, Error, FileSystem, IndexError, Phase, Progress, StageError, Trust};
+use crate::{sniff, superblock};
 
 /// How often a download starts over because its file changed on the server.
 const MAX_RESTARTS: usize = 2;
 
-#[derive(Clone, Copy, Debug)]
-pub struct SlotPaths<'a> {
-    pub idle: &'a Path,
-    /// It is only ever read.
-    pub running: &'a Path,
+pub(crate) struct PartStager<'a> {
+    pub client: &'a Client,
+    pub name: &'a PartName,
+    pub part: &'a Part,
+    pub destination: &'a Destination,
+    pub trust: Trust,
 }
 
-/// Stages images with one configuration. Cheap to clone.
-#[derive(Clone, Debug)]
-pub struct Stager {
-    client: Client,
-    keys: TrustedKeys,
-}
-
-impl Stager {
-    pub fn new(
-        settings: &DownloadSettings,
-        host_root: &Path,
-        trusted_keys: &[String],
-    ) -> Result<Self, SetupError> {
-        let client = Client::new(settings)?.with_host_root(host_root);
-        Ok(Self { client, keys: TrustedKeys::parse(trusted_keys)? })
-    }
-
-    /// Finds what can be found wrong from the first bytes of the image, or of its index. It writes
-    /// nothing, may be dropped at any time, and does not wait for a server that is down.
-    pub async fn probe(&self, source: &Source, slot: &Path) -> Result<(), Error> {
-        let (trust, slot) = self.admit(source, slot, Access::Read)?;
+impl PartStager<'_> {
+    pub(crate) async fn probe(&self) -> Result<(), Error> {
+        let Self { part: source, trust, .. } = *self;
+        let slot = self.destination.room(source)?;
+        slot.check_fit(source.size.unwrap_or(0), true)?;
         if let Some(link) = source.index.as_ref().filter(|_| trust.index) {
-            match delta::probe(&self.client, source, link, &slot).await {
+            match delta::probe(self.client, source, link, &slot).await {
                 Err(error) if can_do_without_index(&error, trust) => {}
                 outcome => return outcome,
             }
         }
         let progress = watch::Sender::default();
-        let feed = self.feed(source, Retry::WhileAdvancing, &progress)?;
+        let feed = self.feed(Retry::WhileAdvancing, &progress)?;
         let (input, running) = feed.start(&CancellationToken::new());
-        let decoder = identify(input, &running, &slot).await?;
+        let decoder = self.identify(input, &running, &slot).await?;
         let remote = running.remote();
         drop(running);
 
         let may_be_bundle =
             decoder.is_raw() && FileSystem::of(decoder.head()) == Some(FileSystem::SquashFs);
         if let (true, Some(length)) = (may_be_bundle && remote.seekable, remote.length) {
-            let Feed { mut download, .. } = self.feed(source, Retry::WhileAdvancing, &progress)?;
+            let Feed { mut download, .. } = self.feed(Retry::WhileAdvancing, &progress)?;
             let tail = length.saturating_sub(crate::bundle::TAIL as u64)..length;
             sniff::check_tail(&download.piece(tail).await?)?;
         }
         Ok(())
     }
 
-    /// Gets an image into the idle slot, syncs it, and reads it back. Transient faults are
-    /// retried until `cancel`.
-    ///
-    /// `before_write` runs once, when the image looks right and before any of it is written. To
-    /// stop, cancel and go on awaiting: once this returns, nothing writes any more.
-    pub async fn stage<E>(
+    pub(crate) async fn stage<E>(
         &self,
-        source: &Source,
-        slots: SlotPaths<'_>,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
-        before_write: impl Future<Output = Result<(), E>>,
-    ) -> Result<SlotContent, StageError<E>> {
-        let (trust, idle) = self.admit(source, slots.idle, Access::Write)?;
-        let idle = &Arc::new(idle);
-        progress.send_replace(Progress::default());
+        before_write: impl Future<Output = Result<(), StageError<E>>>,
+    ) -> Result<StagedPart, StageError<E>> {
+        let (destination, part) = (self.destination.clone(), self.part.clone());
+        let idle = Arc::new(spawn(move || destination.open(&part)).await?);
+        idle.check_fit(self.part.size.unwrap_or(0), true)?;
+        let staged = self.fill(&idle, progress, cancel, before_write).await?;
+        if self.destination.is_file() && staged.size < idle.capacity {
+            self.destination.set_length(staged.size)?;
+        }
+        Ok(staged)
+    }
+
+    async fn fill<E>(
+        &self,
+        idle: &Arc<Slot>,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+        before_write: impl Future<Output = Result<(), StageError<E>>>,
+    ) -> Result<StagedPart, StageError<E>> {
+        let Self { client, part: source, trust, .. } = *self;
         match &source.index {
             Some(link) if trust.index => {
-                let (client, running) = (&self.client, peek(slots.running));
+                let running = peek(&self.destination.running);
                 let delta = Delta { client, source, link, idle, running, progress, cancel };
                 match delta.survey().await {
                     Ok(survey) => {
-                        before_write.await.map_err(StageError::Hook)?;
+                        before_write.await?;
                         return Ok(delta.finish(survey).await?);
                     }
                     Err(error) if can_do_without_index(&error, trust) => {
@@ -110,30 +102,29 @@ impl Stager {
             }
             None => {}
         }
-        self.stream(source, idle, progress, cancel, before_write).await
+        self.stream(idle, progress, cancel, before_write).await
     }
 
     /// Stages the whole file.
     async fn stream<E>(
         &self,
-        source: &Source,
         slot: &Arc<Slot>,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
-        before_write: impl Future<Output = Result<(), E>>,
-    ) -> Result<SlotContent, StageError<E>> {
+        before_write: impl Future<Output = Result<(), StageError<E>>>,
+    ) -> Result<StagedPart, StageError<E>> {
         let mut before_write = Some(before_write);
         let mut restarts = 0;
         let (staged, head) = loop {
-            let (input, running) = self.feed(source, Retry::Always, progress)?.start(cancel);
-            let outcome = match identify(input, &running, slot).await {
+            let (input, running) = self.feed(Retry::Always, progress)?.start(cancel);
+            let outcome = match self.identify(input, &running, &slot.room()).await {
                 _ if cancel.is_cancelled() => Err(Error::Cancelled),
                 Ok(decoder) => {
                     if let Some(hook) = before_write.take() {
-                        hook.await.map_err(StageError::Hook)?;
+                        hook.await?;
                     }
                     progress.send_modify(|progress| progress.phase = Phase::Writing);
-                    write(decoder, source.checksum, slot, progress, cancel).await
+                    write(decoder, self.part.checksum, slot, progress, cancel).await
                 }
                 Err(error) => Err(error),
             };
@@ -154,24 +145,30 @@ impl Stager {
         Ok(staged)
     }
 
-    /// The checks that need no download.
-    fn admit(&self, source: &Source, slot: &Path, access: Access) -> Result<(Trust, Slot), Error> {
-        let Source { checksum, signature, index, .. } = source;
-        let trust = self.keys.trust(*checksum, signature.as_deref(), index.as_ref())?;
-        let slot = Slot::open(slot, access)?;
-        slot.check_fit(source.size.unwrap_or(0), true)?;
-        Ok((trust, slot))
+    fn feed(&self, retry: Retry, progress: &watch::Sender<Progress>) -> Result<Feed, Error> {
+        let Part { url, checksum, .. } = self.part;
+        let download =
+            Persistent::new(self.client.download(url, *checksum)?, retry, progress.clone());
+        Ok(Feed { download, checksum: *checksum })
     }
 
-    fn feed(
+    /// Reads the image's head, and refuses one that is of the wrong kind, or known to be cut short
+    /// or not to fit.
+    async fn identify(
         &self,
-        source: &Source,
-        retry: Retry,
-        progress: &watch::Sender<Progress>,
-    ) -> Result<Feed, Error> {
-        let download = self.client.download(&source.url, source.checksum)?;
-        let download = Persistent::new(download, retry, progress.clone());
-        Ok(Feed { download, checksum: source.checksum })
+        input: Input,
+        running: &Running,
+        slot: &Room,
+    ) -> Result<Decoder, Error> {
+        let decoder = spawn(|| Decoder::new(input)).await?;
+        sniff::check_kind(self.name, decoder.head())?;
+        let known =
+            if decoder.is_raw() { running.remote().length } else { decoder.declared_length() };
+        slot.check_fit(known.unwrap_or(0), decoder.is_raw())?;
+        if let (true, Some(length)) = (decoder.is_raw(), known) {
+            superblock::check_length(decoder.head(), length)?;
+        }
+        Ok(decoder)
     }
 }
 
@@ -187,16 +184,4 @@ fn peek(running: &Path) -> Option<Arc<Slot>> {
         .inspect_err(|error| tracing::warn!("{error}; its blocks are not reused"))
         .ok()
         .map(Arc::new)
-}
-
-/// Reads the image's head, and refuses one that is of the wrong kind, or known to be cut short
-/// or not to fit.
-async fn identify(input: Input, running: &Running, slot: &Slot) -> Result<Decoder, Error> {
-    let decoder = spawn(|| Decoder::new(input)).await?;
-    let known = if decoder.is_raw() { running.remote().length } else { decoder.declared_length() };
-    slot.check_fit(known.unwrap_or(0), decoder.is_raw())?;
-    if let (true, Some(length)) = (decoder.is_raw(), known) {
-        superblock::check_length(decoder.head(), length)?;
-    }
-    Ok(decoder)
 }

@@ -1,39 +1,29 @@
 //! Reading a slot back.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use osupgrade_catalog::StagedPart;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::blocking::spawn;
 use crate::hash::Hasher;
-use crate::slot::{Access, Buffer, Slot, TRANSFER};
-use crate::{Error, Phase, Progress, SlotContent};
-
-/// Checks that a slot still holds what was staged there.
-pub async fn verify(
-    slot: &Path,
-    staged: &SlotContent,
-    progress: &watch::Sender<Progress>,
-    cancel: &CancellationToken,
-) -> Result<(), Error> {
-    read_back(&Arc::new(Slot::open(slot, Access::Read)?), &[], staged, progress, cancel).await
-}
+use crate::slot::{Buffer, Slot, TRANSFER};
+use crate::{Error, Phase, Progress};
 
 /// `head` stands in for the slot's first bytes, which are yet to be written.
 pub(crate) async fn read_back(
     slot: &Arc<Slot>,
     head: &[u8],
-    staged: &SlotContent,
+    staged: &StagedPart,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {
-    if staged.length > slot.capacity {
+    if staged.size > slot.capacity {
         return Err(slot.differs());
     }
     progress.send_modify(|progress| {
-        (progress.phase, progress.read, progress.read_total) = (Phase::Verifying, 0, staged.length);
+        (progress.phase, progress.read, progress.read_total) = (Phase::Verifying, 0, staged.size);
         progress.reusing = false;
     });
     let mut hasher = Hasher::new();
@@ -41,11 +31,11 @@ pub(crate) async fn read_back(
     let (mut full, mut spare) = (Buffer::new(TRANSFER), Buffer::new(TRANSFER));
     let mut offset = head.len() as u64;
     // One transfer is read while the one before is hashed.
-    while offset < staged.length || full.length > 0 {
+    while offset < staged.size || full.length > 0 {
         if cancel.is_cancelled() {
             return Err(Error::Cancelled);
         }
-        let length = (staged.length - offset).min(TRANSFER as u64);
+        let length = (staged.size - offset).min(TRANSFER as u64);
         let hashing = spawn(move || {
             hasher.update(full.bytes());
             Ok((hasher, full))
@@ -65,7 +55,7 @@ pub(crate) async fn read_back(
 pub(crate) async fn seal(
     slot: &Arc<Slot>,
     head: Buffer,
-    staged: &SlotContent,
+    staged: &StagedPart,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
 ) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, DigestSource, StagedPart};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +11,7 @@ use crate::blocking::spawn;
 use crate::decode::Decoder;
 use crate::hash::Hasher;
 use crate::slot::{Buffer, Slot, TRANSFER};
-use crate::{Error, Progress, SlotContent, sniff};
+use crate::{Error, Progress, sniff};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
@@ -46,7 +46,7 @@ pub(crate) async fn write(
     slot: &Arc<Slot>,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
-) -> Result<(SlotContent, Buffer), Error> {
+) -> Result<(StagedPart, Buffer), Error> {
     // The digest of a raw image is its checksum.
     let mut hasher = (!decoder.is_raw()).then(Hasher::new);
     let image = Transfers { decoder, length: 0, ended: false };
@@ -77,7 +77,7 @@ pub(crate) async fn write(
     slot.check_fit(image.length, true)?;
     on(slot, Slot::sync).await?;
     let digest = hasher.map_or(checksum, Hasher::finish);
-    Ok((SlotContent { digest, length: image.length, index: None }, head))
+    Ok((StagedPart { digest, size: image.length, source: DigestSource::File }, head))
 }
 
 /// Writes and hashes a buffer on two threads at once. Gives back the hasher and the buffer.

@@ -25,6 +25,7 @@ pub(crate) struct Config {
     pub(crate) host_root: PathBuf,
     pub(crate) slots: Option<SlotsConfig>,
     pub(crate) bootloader: Option<BootloaderConfig>,
+    pub(crate) state_dir: Option<PathBuf>,
     pub(crate) version_key: String,
     pub(crate) reboot_command: Option<Argv>,
     pub(crate) trial_reboot_command: Option<Argv>,
@@ -42,6 +43,7 @@ struct Keys {
     host_root: Option<PathBuf>,
     slots: Option<SlotsConfig>,
     bootloader: Option<BootloaderConfig>,
+    state_dir: Option<PathBuf>,
     version_key: Option<String>,
     #[serde(deserialize_with = "reboot_command")]
     reboot_command: Option<Argv>,
@@ -130,6 +132,10 @@ impl Config {
             host_root: given.host_root.unwrap_or(default.host_root),
             slots: own.slots.or(given.slots),
             bootloader: own.bootloader.or(given.bootloader),
+            state_dir: [own.state_dir, given.state_dir]
+                .into_iter()
+                .flatten()
+                .find(|dir| dir != Path::new("")),
             version_key: version_key.unwrap_or(default.version_key),
             reboot_command: own.reboot_command.or(given.reboot_command),
             trial_reboot_command: own.trial_reboot_command.or(given.trial_reboot_command),
@@ -148,6 +154,7 @@ impl Default for Config {
             host_root: "/".into(),
             slots: None,
             bootloader: None,
+            state_dir: None,
             version_key: "IMAGE_VERSION".into(),
             reboot_command: None,
             trial_reboot_command: None,
@@ -218,7 +225,7 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
         assert!(matches!(config.bootloader, Some(BootloaderConfig::Uboot(_))));
         assert_eq!(config.trusted_keys, ["own"]);
         assert_eq!(config.confirm_timeout, Duration::from_secs(300));
-        assert_eq!(config.slots.unwrap().b.root, Path::new("/dev/b"));
+        assert_eq!(config.slots.unwrap().b.parts["root"].to_string(), "/dev/b");
     }
 
     #[test]
@@ -281,6 +288,11 @@ download: {maxBytesPerSecond: 1000, localDirectories: [/srv]}
             ("versionKey: X\ntrialRebootCommand: reboot\n", "trialRebootCommand is text"),
             ("versionKey: X\nrebootCommand: true\n", "a list for rebootCommand"),
             ("versionKey: X\nslots: {a: {root: /a, bootName: a b}}\n", "bootName is \"a b\""),
+            (
+                "versionKey: X\nslots: {a: {usr: {disk: /dev/sda}}}\n",
+                "{disk: PATH, partition: NUMBER}",
+            ),
+            ("versionKey: X\nslots: {a: {boot: {file: /boot/a}}}\n", "needs a partition"),
             ("versionKey: X\nbootloader: {}\n", "exactly one"),
             ("versionKey: X\nrebootCommand: []\n", "starts with a program"),
         ] {

@@ -40,6 +40,7 @@ pub enum Reason {
     ConfigInvalid,
     SlotUnknown,
     SlotBusy,
+    LayoutMismatch,
     SignatureInvalid,
     DownloadFailed,
     VerificationFailed,

@@ -6,8 +6,6 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use osupgrade_agent::{DEFAULT_CONFIG, commands, daemon};
-use osupgrade_catalog::{Checksum, IndexLink};
-use osupgrade_image::Source;
 use osupgrade_service::{Flags, LogFormat};
 
 /// Time for a write of the bootloader's variables to end. A hung command is not waited for.
@@ -55,32 +53,10 @@ enum Command {
     },
     /// Reboot into the other slot, if it is known to be good
     Rollback,
-    /// Write an image to the idle slot and verify it, without making it bootable
-    Write {
-        /// Where the image is: an http, https, oci or file URL
-        #[arg(long)]
-        url: String,
-
-        /// The SHA-256 of the file as downloaded
-        #[arg(long, value_name = "SUM")]
-        checksum: Checksum,
-
-        /// The image's signature in base64, as in a catalog; needed with trustedKeys
-        #[arg(long, value_name = "BASE64")]
-        signature: Option<String>,
-
-        /// Where the image's index is. With one, only what neither slot holds is downloaded
-        #[arg(long, value_name = "URL", requires = "index_checksum")]
-        index_url: Option<String>,
-
-        /// The SHA-256 of the index
-        #[arg(long, value_name = "SUM", requires = "index_url")]
-        index_checksum: Option<Checksum>,
-
-        /// The index's signature in base64, which does for the image too
-        #[arg(long, value_name = "BASE64", requires = "index_url")]
-        index_signature: Option<String>,
-    },
+    /// Write a release to the idle slot and verify it, without making it bootable
+    Write(Box<commands::Wanted>),
+    /// Reboot into what `write` has staged, on trial
+    Try,
 }
 
 fn main() -> ExitCode {
@@ -107,12 +83,8 @@ fn run(Cli { config, command }: Cli) -> anyhow::Result<()> {
         Command::Guard => commands::guard(&config),
         Command::Confirm { fallback_fixed } => commands::confirm(&config, fallback_fixed),
         Command::Rollback => commands::rollback(&config),
-        Command::Write { url, checksum, signature, index_url, index_checksum, index_signature } => {
-            let link = |(url, checksum)| IndexLink { url, checksum, signature: index_signature };
-            let index = index_url.zip(index_checksum).map(link);
-            let source = Source { url, checksum, size: None, signature, index };
-            block_on(commands::write(&config, source))?
-        }
+        Command::Write(wanted) => block_on(commands::write(&config, *wanted))?,
+        Command::Try => block_on(commands::try_staged(&config))?,
     }
 }
 

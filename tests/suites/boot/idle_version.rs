@@ -31,7 +31,7 @@ fn version_in(root: &Path, slot: &str) -> Result<String, String> {
 
     let version = idle_version(&slots, "IMAGE_VERSION").map_err(|error| error.to_string());
 
-    slots.open_idle(Slot::B).expect("the slot is not left mounted");
+    slots.check_idle(Slot::B).expect("the slot is not left mounted");
     assert!(fs::read(root.join("b")).unwrap() == before, "the slot was written");
     version
 }

@@ -31,7 +31,8 @@ fn attempt() -> Attempt {
 fn bootloader(root: &Path, config: Value) -> Bootloader {
     fs::create_dir_all(root.join("proc/sys/kernel/random")).unwrap();
     fs::write(root.join("proc/sys/kernel/random/boot_id"), "old").unwrap();
-    Bootloader::new(&Host::new(root), &serde_json::from_value(config).unwrap(), Default::default())
+    let slots = osupgrade_boot::PerSlot::from_fn(|_| Default::default());
+    Bootloader::new(&Host::new(root), &serde_json::from_value(config).unwrap(), &slots)
 }
 
 fn apply(root: &Path, loader: &Bootloader, change: &BootChange) {

@@ -75,7 +75,7 @@ async fn a_mistaken_value_is_refused_by_name() {
         (json!({"agent": {"config": {"bootloader": {"grub": {"grubenv": "/e"}}}}}), "grubenv"),
         (json!({"agent": {"config": {"bootloader": {"custom": {"command": ["c"]}}}}}), "stateDir"),
         (
-            json!({"agent": {"config": {"slots": {"a": {"device": "/a"}, "b": {"root": "/b"}}}}}),
+            json!({"agent": {"config": {"slots": {"a": {"root": {"device": "/a"}}, "b": {"root": "/b"}}}}}),
             "device",
         ),
         (

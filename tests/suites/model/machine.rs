@@ -9,11 +9,11 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use osupgrade_agent::decide::{
     Activity, Failure, HostView, JobResult, Memory, NodeProgress, NodeView, Now, Reason, SlotsView,
-    Snapshot, Step, Target, Task, VerifiedImage, decide,
+    Snapshot, Step, Target, Task, decide,
 };
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::{Boot, BootChange, BootState, PerSlot, Slot};
-use osupgrade_catalog::{Checksum, Version};
+use osupgrade_catalog::{Checksum, StagedPart, StagedRelease, Version};
 use osupgrade_planner::snapshot::Health;
 
 use crate::{
@@ -53,7 +53,7 @@ pub(crate) struct Ailments {
 struct Running {
     boot: Boot,
     since: Timestamp,
-    staged: Option<VerifiedImage>,
+    staged: Option<StagedRelease>,
     memory: Memory,
 }
 
@@ -196,21 +196,18 @@ impl Machine {
         let failed = |why| Err(Failure::new(why, "the image is bad"));
         let result = match job.task {
             Task::Probe(_) => Ok(None),
-            Task::Stage(Target { checksum, version, .. }) => {
+            Task::Stage(target) => {
+                let (checksum, version) = (target.checksum(), target.release.version);
                 self.change(&BootChange::Disable(idle));
                 self.running.iter_mut().for_each(|running| running.staged = None);
                 let whole = !std::mem::take(&mut self.ailments.bad_download);
                 self.slots[idle] = whole.then_some((checksum, version));
-                let record = VerifiedImage {
-                    checksum,
-                    digest: checksum,
-                    size: 1,
-                    digest_source: Default::default(),
-                };
+                let root = StagedPart { digest: checksum, size: 1, source: Default::default() };
+                let record = StagedRelease::of_root(checksum, root);
                 if whole { Ok(Some(record)) } else { failed(Reason::DownloadFailed) }
             }
             Task::Verify(record) => match &self.slots[idle] {
-                Some((digest, _)) if *digest == record.digest => Ok(Some(record)),
+                Some((digest, _)) if *digest == record.parts["root"].digest => Ok(Some(record)),
                 _ => failed(Reason::VerificationFailed),
             },
             Task::CheckSwitch(wanted) => match &self.slots[idle] {
@@ -245,6 +242,7 @@ impl Machine {
                     boot: boot.clone(),
                     state: self.variables.clone(),
                     staged: staged.clone(),
+                    recorded: None,
                 }),
                 try_is_spent: false,
                 keys: Ok(Default::default()),

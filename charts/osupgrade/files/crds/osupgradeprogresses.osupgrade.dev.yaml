@@ -78,7 +78,7 @@ spec:
                   catalog.
                 properties:
                   checksum:
-                    description: "The SHA-256 of the file as downloaded: \"sha256:\" and 64 hex digits."
+                    description: "The SHA-256 of the file as downloaded: \"sha256:\" and 64 hex digits. With parts, it is that of the release's manifest."
                     maxLength: 71
                     pattern: ^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$
                     type: string
@@ -109,13 +109,90 @@ spec:
                     - checksum
                     - url
                     type: object
+                  parts:
+                    description: >-
+                      The parts of a release that is more than a root image, in place of url, size
+                      and index.
+                    items:
+                      description: The content of one partition of a slot, or of one file on a boot partition.
+                      properties:
+                        checksum:
+                          description: "The SHA-256 of the file as downloaded: \"sha256:\" and 64 hex digits."
+                          maxLength: 71
+                          pattern: ^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$
+                          type: string
+                        index:
+                          description: With an index, the agent downloads only what neither slot holds.
+                          properties:
+                            checksum:
+                              description: "The SHA-256 of the index: \"sha256:\" and 64 hex digits."
+                              maxLength: 71
+                              pattern: ^([Ss][Hh][Aa]256:)?[0-9A-Fa-f]{64}$
+                              type: string
+                            signature:
+                              description: >-
+                                An ECDSA or RSA signature over the index's SHA-256, in base64. It vouches for
+                                the image too.
+                              type: string
+                            url:
+                              description: "Where the index is: an http, https, oci or file URL."
+                              minLength: 1
+                              type: string
+                            urlKey:
+                              description: >-
+                                If set, url is shown without its password and query. The whole URL is under
+                                this key of the Secret osupgrade-image-urls, in the operator's namespace.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - checksum
+                          - url
+                          type: object
+                        name:
+                          description: Its name in the agent's slots, such as root, boot or uki.
+                          maxLength: 32
+                          minLength: 1
+                          type: string
+                        partLabel:
+                          description: The label that its partition gets in the partition table.
+                          maxLength: 36
+                          type: string
+                        partUUID:
+                          description: The UUID that its partition gets in the partition table.
+                          maxLength: 36
+                          type: string
+                        size:
+                          description: Its size in bytes, once decompressed. A part that goes to a file needs it.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        url:
+                          description: "Where its file is: an http, https, oci or file URL."
+                          minLength: 1
+                          type: string
+                        urlKey:
+                          description: >-
+                            If set, url is shown without its password and query. The whole URL is under
+                            this key of the Secret osupgrade-image-urls, in the operator's namespace.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - checksum
+                      - name
+                      - url
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   requires:
                     description: Features that the agent must know to install this image.
                     items:
                       type: string
                     type: array
                   signature:
-                    description: An ECDSA or RSA signature over the file's SHA-256, in base64.
+                    description: An ECDSA or RSA signature over that checksum, in base64.
                     type: string
                   size:
                     description: The image's size in bytes, once decompressed.
@@ -123,8 +200,8 @@ spec:
                     minimum: 0.0
                     type: integer
                   url:
-                    description: "Where the image is: an http, https, oci or file URL."
-                    minLength: 1
+                    default: ""
+                    description: "Where the image is: an http, https, oci or file URL. It is empty if there are parts."
                     type: string
                   urlKey:
                     description: >-
@@ -134,8 +211,10 @@ spec:
                     type: string
                 required:
                 - checksum
-                - url
                 type: object
+                x-kubernetes-validations:
+                - message: give either url or parts
+                  rule: (has(self.url) && self.url != '') != (has(self.parts) && size(self.parts) > 0)
               nodeName:
                 description: The node to upgrade. It cannot be changed.
                 maxLength: 253
@@ -325,10 +404,35 @@ spec:
                 description: What was written to the idle slot and verified.
                 properties:
                   digest:
-                    description: The SHA-256 of the image as it is in the slot, decompressed.
+                    description: >-
+                      The SHA-256 of the root image as it is in the slot, decompressed. It is empty
+                      if the release has no part named root.
                     type: string
+                  parts:
+                    description: The same for each part other than root.
+                    items:
+                      description: A part of a release in the idle slot.
+                      properties:
+                        digest:
+                          description: The SHA-256 of the part as it is in the slot, decompressed.
+                          type: string
+                        name:
+                          description: The part's name.
+                          type: string
+                        size:
+                          description: How many bytes it has.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - digest
+                      - name
+                      - size
+                      type: object
+                    maxItems: 16
+                    type: array
                   size:
-                    description: How many bytes of the slot it fills.
+                    description: How many bytes of the slot the root image fills.
                     format: int64
                     minimum: 0.0
                     type: integer

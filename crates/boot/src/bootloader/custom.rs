@@ -4,12 +4,9 @@ use std::io::ErrorKind;
 use std::time::Duration;
 use std::{fmt, fs};
 
-use rustix::fs::{Access, access};
-
 use super::variables::Variables;
 use super::{Backend, Storage};
 use crate::error::cannot;
-use crate::host::mounts::Mounts;
 use crate::{
     Boot, BootNames, BootState, CustomConfig, Error, Finding, Host, Marker, PerSlot, Slot,
     SlotState, command, durable,
@@ -94,21 +91,8 @@ impl Backend for Custom {
     }
 
     fn inspect(&self) -> Result<Vec<Finding>, Error> {
-        let directory = &self.config.state_dir;
-        let writable = self.host.resolve(directory).and_then(|path| {
-            let existing = path.ancestors().find(|path| path.exists()).unwrap_or(&path);
-            Ok(access(existing, Access::WRITE_OK)?)
-        });
-        writable.map_err(cannot(Error::Bootloader, "write in stateDir", directory))?;
-        match Mounts::of(&self.host).holding(&self.host, directory) {
-            Some(mount) if mount.point.parent().is_none() || mount.fs_type == "tmpfs" => {
-                Err(Error::Bootloader(format!(
-                    "the other slot will not see stateDir {}: put it on the data partition",
-                    directory.display()
-                )))
-            }
-            _ => Ok(Vec::new()),
-        }
+        let checked = self.host.check_lasting(&self.config.state_dir);
+        checked.map(|()| Vec::new()).map_err(|error| Error::Bootloader(error.to_string()))
     }
 }
 
@@ -146,7 +130,7 @@ impl Custom {
     fn marker(&self) -> Result<Option<Marker>, Error> {
         let path = self.config.state_dir.join("marker");
         match self.host.read_text(&path) {
-            Ok(text) => Ok(Variables(text.lines().map(Vec::from).collect()).marker()),
+            Ok(text) => Ok(Variables::from_lines(&text).marker()),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(cannot(Error::Bootloader, "read", &path)(cause)),
         }
@@ -158,14 +142,12 @@ impl Custom {
         }
         let mut variables = Variables::default();
         variables.set_marker(marker);
-        let text: Vec<u8> =
-            variables.0.iter().flat_map(|v| v.iter().chain(b"\n")).copied().collect();
         let write = self.host.resolve(&self.config.state_dir).and_then(|directory| {
             if !directory.exists() {
                 fs::create_dir_all(&directory)?;
                 rustix::fs::syncfs(fs::File::open(&directory)?)?;
             }
-            durable::replace(&directory.join("marker"), &text)
+            durable::replace(&directory.join("marker"), &variables.to_lines())
         });
         write.map_err(cannot(Error::Bootloader, "write the marker in", &self.config.state_dir))
     }

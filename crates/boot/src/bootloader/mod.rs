@@ -2,6 +2,7 @@
 
 mod custom;
 mod grub;
+mod systemd_boot;
 mod uboot;
 mod variables;
 
@@ -10,9 +11,13 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use osupgrade_catalog::PartName;
+
+pub(crate) use self::systemd_boot::is_trial_entry;
 #[cfg(any(test, fuzzing))]
 pub use self::{grub::fuzz::fuzz_grub_block, uboot::fuzz::fuzz_uboot_environment};
-use crate::{Boot, BootChange, BootNames, BootState, BootloaderConfig, Error, Finding, Host, Lock};
+use crate::{Boot, BootChange, BootState, BootloaderConfig, Error, Finding, Host, Lock};
+use crate::{Slot, SlotsConfig};
 
 /// A back end reads a [`BootState`] from its bootloader's variables, and stores one. It does not
 /// decide which changes are safe; [`BootState::apply`] does.
@@ -37,6 +42,25 @@ trait Backend: fmt::Display + fmt::Debug + Send + Sync {
     fn shows_spent_tries(&self) -> bool {
         true
     }
+
+    /// The part of a slot that this bootloader keeps among its own files, if it does.
+    fn file(&self, _: Slot) -> Result<Option<(PartName, BootFile)>, Error> {
+        Ok(None)
+    }
+
+    /// Refuses a staged slot that this bootloader could not start.
+    fn check_staged(&self, _: Slot) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// The host's paths of a part that is a file.
+#[derive(Clone, Debug)]
+pub struct BootFile {
+    /// Where it is while its slot is disabled.
+    pub staged: PathBuf,
+    /// Where it is now, if it exists.
+    pub current: PathBuf,
 }
 
 /// A place that holds a bootloader's variables.
@@ -54,11 +78,14 @@ pub(crate) struct Storage {
 pub struct Bootloader(Box<dyn Backend>);
 
 impl Bootloader {
-    pub fn new(host: &Host, config: &BootloaderConfig, names: BootNames) -> Self {
-        let host = host.clone();
+    pub fn new(host: &Host, config: &BootloaderConfig, slots: &SlotsConfig) -> Self {
+        let (host, names) = (host.clone(), slots.boot_names());
         Self(match config.clone() {
             BootloaderConfig::Grub(config) => Box::new(grub::Grub { host, config, names }),
             BootloaderConfig::Uboot(config) => Box::new(uboot::Uboot { host, config, names }),
+            BootloaderConfig::SystemdBoot(config) => {
+                Box::new(systemd_boot::SystemdBoot { host, config, slots: slots.clone() })
+            }
             BootloaderConfig::Custom(config) => Box::new(custom::Custom { host, config, names }),
         })
     }
@@ -84,6 +111,16 @@ impl Bootloader {
             tracing::debug!(bootloader = %self, ?change, "changed the boot state");
         }
         Ok(after)
+    }
+
+    /// The part of a slot that the bootloader keeps among its own files, if it does.
+    pub fn file(&self, slot: Slot) -> Result<Option<(PartName, BootFile)>, Error> {
+        self.0.file(slot)
+    }
+
+    /// Refuses a staged slot that the bootloader could not start.
+    pub fn check_staged(&self, slot: Slot) -> Result<(), Error> {
+        self.0.check_staged(slot)
     }
 
     pub(crate) fn inspect(&self) -> Result<Vec<Finding>, Error> {

@@ -21,6 +21,15 @@ pub(super) fn value_in<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
 }
 
 impl Variables {
+    /// From a file of our own, with one on each line.
+    pub(super) fn from_lines(text: &str) -> Self {
+        Self(text.lines().filter(|line| !line.is_empty()).map(Vec::from).collect())
+    }
+
+    pub(super) fn to_lines(&self) -> Vec<u8> {
+        self.0.iter().flat_map(|entry| entry.iter().chain(b"\n")).copied().collect()
+    }
+
     /// The last of several entries wins, as in both GRUB and U-Boot.
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.0.iter().rev().find_map(|entry| value_in(entry, name))?).ok()
@@ -83,8 +92,11 @@ impl Variables {
 
     /// The whole state, from what a back end has decoded and the variables that all share.
     pub(super) fn state(&self, first: Slot, slots: PerSlot<SlotState>) -> BootState {
-        let no_fallback = self.get(NO_FALLBACK) == Some("1");
-        BootState { first, slots, marker: self.marker(), no_fallback }
+        BootState { first, slots, marker: self.marker(), no_fallback: self.no_fallback() }
+    }
+
+    pub(super) fn no_fallback(&self) -> bool {
+        self.get(NO_FALLBACK) == Some("1")
     }
 
     /// Stores the part of `state` that is the same for every back end.

@@ -1,15 +1,11 @@
-//! What the agent, the guard and the host commands share under `/run/osupgrade`.
+//! The lock that the agent, the guard and the host commands share under `/run/osupgrade`.
 
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
 
 use crate::error::cannot;
-use crate::{Error, Host, Slot, durable};
+use crate::{Error, Host};
 
-const DIRECTORY: &str = "/run/osupgrade";
+pub(super) const DIRECTORY: &str = "/run/osupgrade";
 
 /// Whoever writes a slot or the bootloader's variables holds this, from the read that the write
 /// depends on. Dropping it unlocks.
@@ -18,31 +14,6 @@ const DIRECTORY: &str = "/run/osupgrade";
 #[derive(Debug)]
 pub struct Lock {
     file: File,
-    record: PathBuf,
-    boot_id: String,
-}
-
-/// An image that was written to a slot and verified during this boot.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct StagedRecord {
-    pub slot: Slot,
-    /// Of the file as downloaded.
-    pub checksum: String,
-    /// Of the first `size` bytes of the slot.
-    pub digest: String,
-    pub size: u64,
-    /// Where the expected digest came from: the checksum of an index, or `status`. `None` means the
-    /// downloaded file itself.
-    #[serde(rename = "witness", default, skip_serializing_if = "Option::is_none")]
-    pub digest_source: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct RecordFile {
-    #[serde(rename = "bootID")]
-    boot_id: String,
-    #[serde(flatten)]
-    staged: StagedRecord,
 }
 
 impl Host {
@@ -56,41 +27,16 @@ impl Host {
         }
     }
 
-    /// What is staged. A record that is damaged, or left from another boot, counts as none.
-    ///
-    /// To act on the answer, hold the lock.
-    pub fn staged(&self) -> Option<StagedRecord> {
-        let text = self.read_text(format!("{DIRECTORY}/staged.json")).ok()?;
-        let record: RecordFile = serde_json::from_str(&text).ok()?;
-        (record.boot_id == self.boot_id().ok()?).then_some(record.staged)
-    }
-
     fn open_lock(&self) -> Result<Lock, Error> {
-        let boot_id = self.boot_id()?;
+        // With a wrong hostRoot, this fails before anything is created.
+        self.boot_id()?;
         let open = || {
             let directory = self.resolve(DIRECTORY)?;
             fs::create_dir_all(&directory)?;
             let file = File::options().create(true).append(true).open(directory.join("lock"))?;
-            Ok(Lock { file, record: directory.join("staged.json"), boot_id })
+            Ok(Lock { file })
         };
         open().map_err(cannot(Error::Host, "create a lock in", DIRECTORY.as_ref()))
-    }
-}
-
-impl Lock {
-    /// Forgets what is staged. Every writer of a slot does this first.
-    pub fn erase_staged(&self) -> Result<(), Error> {
-        match fs::remove_file(&self.record) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-            other => other.map_err(cannot(Error::Host, "remove", &self.record)),
-        }
-    }
-
-    /// Records an image, once it has been read back from the slot.
-    pub fn record_staged(&self, staged: &StagedRecord) -> Result<(), Error> {
-        let record = RecordFile { boot_id: self.boot_id.clone(), staged: staged.clone() };
-        let write = || durable::replace(&self.record, &serde_json::to_vec(&record)?);
-        write().map_err(cannot(Error::Host, "write", &self.record))
     }
 }
 

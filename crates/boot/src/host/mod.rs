@@ -1,7 +1,9 @@
 //! The machine, as seen through the directory where its root is mounted.
 
+pub(crate) mod efi;
 mod lock;
 pub(crate) mod mounts;
+mod record;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -9,11 +11,13 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use osupgrade_catalog::{decode_text, os_release_value};
+use osupgrade_catalog::{KernelCommandLine, decode_text, os_release_value};
+use rustix::fs::{Access, access};
 
-pub use lock::{Lock, StagedRecord};
-
+pub use self::lock::Lock;
+use self::mounts::Mounts;
 use crate::Error;
+use crate::bootloader::is_trial_entry;
 use crate::error::cannot;
 
 /// As many as Linux follows.
@@ -90,21 +94,44 @@ impl Host {
             .map_err(|problem| Error::VersionUnknown(format!("{} {problem}", path.display())))
     }
 
-    /// Whether the boot script says that it spent a try on this boot, so that a plain reboot
-    /// leads to the other slot.
+    /// Whether the bootloader says that it spent a try on this boot, so that a plain reboot leads
+    /// to the other slot. A unified kernel image has a fixed command line, so there its name says so.
     pub fn booted_on_trial(&self) -> bool {
-        self.kernel_parameters().is_ok_and(|words| words.iter().any(|w| w == "osupgrade.trial=1"))
+        let entry = || self.loader_variable("LoaderEntrySelected").ok().flatten();
+        self.command_line().is_ok_and(|line| line.value("osupgrade.trial") == Some("1"))
+            || entry().is_some_and(|id| is_trial_entry(&id))
     }
 
-    /// The words of the kernel command line. Double quotes keep spaces within a word, and what
-    /// follows `--` is for init, so it is left out.
-    pub(crate) fn kernel_parameters(&self) -> io::Result<Vec<String>> {
-        let (line, mut quoted) = (self.read_text("/proc/cmdline")?, false);
-        let words = line.split(|c: char| {
-            quoted ^= c == '"';
-            c.is_whitespace() && !quoted
+    pub(crate) fn command_line(&self) -> io::Result<KernelCommandLine> {
+        Ok(KernelCommandLine::parse(&self.read_text("/proc/cmdline")?))
+    }
+
+    /// Checks that a `stateDir` can be written, and that the other slot sees it after a reboot.
+    pub fn check_lasting(&self, directory: &Path) -> Result<(), Error> {
+        let writable = self.resolve(directory).and_then(|path| {
+            let existing = path.ancestors().find(|path| path.exists()).unwrap_or(&path);
+            Ok(access(existing, Access::WRITE_OK)?)
         });
-        Ok(words.take_while(|word| *word != "--").map(|word| word.replace('"', "")).collect())
+        writable.map_err(cannot(Error::Host, "write in stateDir", directory))?;
+        // Where `/usr` has a mount of its own, that is the slot, and the root outlasts an upgrade.
+        let mounts = Mounts::of(self);
+        let system = mounts.holding(self, Path::new("/usr")).map(|mount| &mount.point);
+        match mounts.holding(self, directory) {
+            Some(mount) if Some(&mount.point) == system || mount.fs_type == "tmpfs" => {
+                Err(Error::Host(format!(
+                    "the other slot will not see stateDir {}: put it on the data partition",
+                    directory.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// On the file system of the host's `directory`.
+    pub fn free_bytes(&self, directory: &Path) -> Result<u64, Error> {
+        let about = self.resolve(directory).and_then(|path| Ok(rustix::fs::statvfs(path)?));
+        let about = about.map_err(cannot(Error::SlotUnknown, "read", directory))?;
+        Ok(about.f_bavail.saturating_mul(about.f_frsize))
     }
 
     /// The same test as `sd_booted(3)`.

@@ -42,8 +42,31 @@ impl Mounts {
         self.0.iter().find(|mount| mount.device == device)
     }
 
-    /// The devices from which the host's `/` reads its system.
-    pub(crate) fn under_root(&self, host: &Host) -> Vec<Dev> {
+    /// The devices from which the host reads `/` and `/usr`, and all that those are mapped onto.
+    pub(crate) fn under_system(&self, host: &Host) -> Vec<Dev> {
+        let mut devices = self.under_usr(host);
+        devices.extend(self.under_root(host));
+        with_backing(host, devices)
+    }
+
+    /// The host's path of the disk with `/usr`, or else of that with `/`.
+    pub(crate) fn system_disk(&self, host: &Host) -> Option<PathBuf> {
+        let disk_under = |devices| {
+            with_backing(host, devices).into_iter().find_map(|device| place_on_disk(host, device))
+        };
+        Some(disk_under(self.under_usr(host)).or_else(|| disk_under(self.under_root(host)))?.0)
+    }
+
+    /// systemd-sysext lays an overlay over `/usr`, so every mount at that point counts.
+    fn under_usr(&self, host: &Host) -> Vec<Dev> {
+        let mounts = self.0.iter().filter(|mount| mount.point == Path::new("/usr"));
+        mounts
+            .flat_map(|mount| [Some(mount.device), block_device(host, &mount.source)])
+            .flatten()
+            .collect()
+    }
+
+    fn under_root(&self, host: &Host) -> Vec<Dev> {
         let mut devices: Vec<_> = fs::metadata(host.root()).map(|m| m.dev()).into_iter().collect();
         let Some(root) = self.holding(host, Path::new("/")) else { return devices };
         // If `/` is an overlay, the system is in its lower directories. One that was mounted in the
@@ -110,8 +133,17 @@ pub(crate) fn partition(host: &Host, device: Dev) -> Option<(Dev, u64)> {
 /// The path of the disk that `device` is, or is a partition of, or is mapped onto.
 pub(crate) fn disk_name(host: &Host, device: Dev) -> Option<String> {
     let lowest = with_backing(host, vec![device]).pop()?;
-    let disk = partition(host, lowest).map_or(lowest, |(disk, _)| disk);
-    let uevent = host.read_text(sysfs(disk, "uevent")).ok()?;
+    name_of(host, partition(host, lowest).map_or(lowest, |(disk, _)| disk))
+}
+
+/// If `device` is a partition: the host's path of its disk, and its number.
+pub(crate) fn place_on_disk(host: &Host, device: Dev) -> Option<(PathBuf, u32)> {
+    let number = host.read_text(sysfs(device, "partition")).ok()?.trim().parse().ok()?;
+    Some((name_of(host, partition(host, device)?.0)?.into(), number))
+}
+
+fn name_of(host: &Host, device: Dev) -> Option<String> {
+    let uevent = host.read_text(sysfs(device, "uevent")).ok()?;
     uevent.lines().find_map(|line| Some(format!("/dev/{}", line.strip_prefix("DEVNAME=")?)))
 }
 

@@ -11,7 +11,8 @@ use ext4_view::{Ext4, Ext4Error};
 
 use super::ext4;
 use crate::error::cannot;
-use crate::{Error, Finding, Hazard, SlotDevices};
+use crate::slots::Partition;
+use crate::{Error, Finding, Hazard, Host, SlotDevices};
 
 const HEAD: usize = 128 << 10;
 
@@ -61,12 +62,21 @@ const SIGNATURES: [(usize, &[u8], Format); 21] = [
     (1080, b"\x53\xef", Format::Ext4),
 ];
 
-/// The hazard `ForeignData`, if the idle slot holds something that is plainly not a system.
+/// The hazard `ForeignData`, if the idle slot holds something that is plainly no part of a system.
 pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Error> {
-    let running = slots.boot()?.slot;
-    let idle = running.other();
-    let head_of = |slot| {
-        let path = slots.path(slot);
+    let pairs = slots.pairs(slots.running()?.other());
+    pairs
+        .map(|(idle, running)| foreign_data(slots.host(), idle, running))
+        .find_map(Result::transpose)
+        .transpose()
+}
+
+fn foreign_data(
+    host: &Host,
+    idle: &Partition,
+    running: &Partition,
+) -> Result<Option<Finding>, Error> {
+    let head_of = |Partition { path, .. }: &Partition| {
         read_head(path).map_err(cannot(Error::SlotUnknown, "read", path))
     };
     let head = head_of(idle)?;
@@ -74,14 +84,16 @@ pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Erro
 
     // Where we cannot look for files, a slot counts as a system if it is the running slot's twin.
     // A data partition that was named by mistake hardly ever has the same format and size.
-    let is_twin = format_of(&head_of(running)?) == Some(format)
-        && slots.size(idle)? == slots.size(running)?;
+    let is_twin =
+        format_of(&head_of(running)?) == Some(format) && idle.size(host)? == running.size(host)?;
     let unless = |harmless: bool, content: &str| (!harmless).then(|| content.to_owned());
     let foreign = match format {
         Format::ReadOnly(_) => None,
-        Format::Ext4 => foreign_files(slots.path(idle)).unwrap_or_else(|_| {
+        // A partition with a kernel or an application has files, and no os-release.
+        Format::Ext4 | Format::Fat(_) if is_twin && !idle.part.is_system() => None,
+        Format::Ext4 => foreign_files(&idle.path).unwrap_or_else(|_| {
             // Files may be hidden in a journal that cannot be replayed, so only a system will do.
-            let files = ext4::open_without_journal(slots.path(idle));
+            let files = ext4::open_without_journal(&idle.path);
             let is_harmless = is_twin || files.is_ok_and(|files| has_a_system(&files));
             unless(is_harmless, "an ext4 file system that cannot be read")
         }),
@@ -95,9 +107,9 @@ pub fn inspect_idle_content(slots: &SlotDevices) -> Result<Option<Finding>, Erro
     };
     Ok(foreign.map(|content| {
         let message = format!(
-            "{} holds {content}, which an upgrade would destroy: correct slots.{idle}.root, or \
-             erase the slot with `wipefs --all`",
-            slots.describe(idle)
+            "{idle} holds {content}, which an upgrade would destroy: correct {}, or erase the \
+             slot with `wipefs --all`",
+            idle.key()
         );
         Finding::hazard(Hazard::ForeignData, message)
     }))

@@ -5,7 +5,7 @@ mod ext4;
 mod panic;
 mod placement;
 mod slot_paths;
-mod units;
+pub(crate) mod units;
 mod version;
 
 pub use content::inspect_idle_content;
@@ -19,7 +19,7 @@ use crate::{
 ///
 /// Hold the lock, or a slot that is being staged reads as busy.
 pub fn inspect(host: &Host, slots: &SlotsConfig, bootloader: &BootloaderConfig) -> Vec<Finding> {
-    let bootloader = Bootloader::new(host, bootloader, slots.boot_names());
+    let bootloader = Bootloader::new(host, bootloader, slots);
     let slots = slot_paths::check(host, slots).and_then(|()| SlotDevices::find(host, slots));
     let mut findings = Vec::new();
     if let Err(error) = slots.clone().and_then(|slots| inspect_slots(&slots, &mut findings)) {
@@ -41,11 +41,23 @@ fn inspect_slots(slots: &SlotDevices, found: &mut Vec<Finding>) -> Result<(), Er
     found.push(Finding::ok(format!("{} is running", slots.describe(running))));
 
     slots.check_unused(idle)?;
-    let (size, name) = (slots.size(idle)?, slots.describe(idle));
-    found.push(Finding::ok(format!("{name} is idle and holds {} MiB", size >> 20)));
-    if size < slots.size(running)? {
-        found.push(Finding::warning(format!(
-            "{name} is smaller than slot {running}, so an image may fit one and not the other"
+    for (partition, twin) in slots.pairs(idle) {
+        let size = partition.size(slots.host())?;
+        found.push(Finding::ok(format!("{partition} is idle and holds {} MiB", size >> 20)));
+        if size < twin.size(slots.host())? {
+            found.push(Finding::warning(format!(
+                "{partition} is smaller than slot {running}, so an image may fit one and not the other"
+            )));
+        }
+    }
+    // If the boot partition is not mounted, the new file would land where no bootloader looks.
+    if let Some((part, path)) =
+        slots.files(running).iter().find(|(_, path)| !slots.host().has(path))
+    {
+        return Err(Error::SlotUnknown(format!(
+            "slots.{running}.{part} is {}, but the running slot has no such file: correct it, or \
+             mount its partition",
+            path.display()
         )));
     }
     Ok(())

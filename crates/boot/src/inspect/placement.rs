@@ -1,20 +1,25 @@
-//! Where the bootloader keeps its variables. They must be outside both slots.
+//! Where the bootloader keeps its variables, and the files that it loads. They must be outside both slots.
 
-use std::fs;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
 
 use crate::bootloader::Storage;
 use crate::host::mounts::{self, Mounts};
-use crate::slots::Identity;
+use crate::slots::{Identity, Partition};
 use crate::{Bootloader, Error, Finding, Host, PerSlot, Slot, SlotDevices};
 
 pub(super) fn check(host: &Host, slots: &SlotDevices, bootloader: &Bootloader) -> Option<Finding> {
     let mounts = Mounts::of(host);
     let checked = bootloader.storage().and_then(|places| {
-        for place in &places {
+        let files = Slot::BOTH.into_iter().flat_map(|slot| slots.files(slot).values());
+        let file = |path: &PathBuf| Storage {
+            description: path.display().to_string(),
+            path: path.clone(),
+            bytes: None,
+        };
+        for place in places.iter().chain(&Vec::from_iter(files.map(file))) {
             check_overlap(host, slots, place)?;
             check_file_system(host, &mounts, slots, place)?;
         }
@@ -26,23 +31,23 @@ pub(super) fn check(host: &Host, slots: &SlotDevices, bootloader: &Bootloader) -
     };
     let path = &places.first()?.path;
     let device = device_at(host, path).or_else(|| Some(mounts.holding(host, path)?.device));
-    let slots = PerSlot { a: slots.device(Slot::A)?, b: slots.device(Slot::B)? };
+    let slots = PerSlot { a: slots.system(Slot::A).device()?, b: slots.system(Slot::B).device()? };
     two_disks(host, &slots, device?)
 }
 
 /// Variables at an offset of a disk must not reach into a slot.
 fn check_overlap(host: &Host, slots: &SlotDevices, place: &Storage) -> Result<(), Error> {
-    let Some((medium, bytes)) = identity_at(host, &place.path).zip(place.bytes.clone()) else {
+    let Some((medium, bytes)) = Identity::at(host, &place.path).zip(place.bytes.clone()) else {
         return Ok(());
     };
     let variables = Extent::new(host, medium, bytes);
-    for slot in Slot::BOTH {
-        if variables.overlaps(&Extent::new(host, slots.identity(slot), 0..slots.size(slot)?)) {
+    for partition in slots.all_partitions() {
+        if variables.overlaps(&Extent::new(host, partition.identity, 0..partition.size(host)?)) {
             return Err(Error::Bootloader(format!(
-                "{} lies inside {}, so an image would overwrite it: correct slots.{slot}.root, or \
-                 move the partition or the environment",
+                "{} lies inside {partition}, so an image would overwrite it: correct {}, or move \
+                 the partition or the environment",
                 place.description,
-                slots.describe(slot)
+                partition.key()
             )));
         }
     }
@@ -64,8 +69,9 @@ fn check_file_system(
     // A slot is mounted at `/`, or at `/usr` on a host whose root is kept across upgrades. Devices
     // are compared, and not paths, so that a bind mount or a symlink does not hide anything.
     let backing = mounts::with_backing(host, vec![device]);
-    let is_slot = |slot| slots.device(slot).is_some_and(|device| backing.contains(&device));
-    if mounted_at(Path::new("/usr")) == Some(device) || Slot::BOTH.into_iter().any(is_slot) {
+    let is_slot =
+        slots.all_partitions().filter_map(Partition::device).any(|d| backing.contains(&d));
+    if mounted_at(Path::new("/usr")) == Some(device) || is_slot {
         return Err(Error::Bootloader(format!(
             "{} is inside a slot, so the other slot would not see it, and an upgrade would \
              overwrite it: move it, with the boot script, to a partition outside both slots, and \
@@ -88,12 +94,8 @@ fn two_disks(host: &Host, slots: &PerSlot<Dev>, variables: Dev) -> Option<Findin
     })
 }
 
-fn identity_at(host: &Host, path: &Path) -> Option<Identity> {
-    Identity::of(&fs::metadata(host.resolve(path).ok()?).ok()?)
-}
-
 fn device_at(host: &Host, path: &Path) -> Option<Dev> {
-    identity_at(host, path)?.device()
+    Identity::at(host, path)?.device()
 }
 
 /// A range of bytes on a whole disk, or in a plain file.

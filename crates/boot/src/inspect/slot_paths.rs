@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Host, Slot, SlotsConfig};
+use crate::{Error, Host, Place, Slot, SlotsConfig};
 
 /// udev makes these links from what a file system says of itself, which an image overwrites.
 const UNSTABLE: [&str; 2] = ["/dev/disk/by-label", "/dev/disk/by-uuid"];
@@ -11,13 +11,15 @@ const UNSTABLE: [&str; 2] = ["/dev/disk/by-label", "/dev/disk/by-uuid"];
 const STABLE: [&str; 3] = ["/dev/disk/by-partlabel", "/dev/disk/by-partuuid", "/dev/disk/by-path"];
 
 pub(super) fn check(host: &Host, config: &SlotsConfig) -> Result<(), Error> {
-    for slot in Slot::BOTH {
-        let path = &config[slot].root;
+    let parts =
+        Slot::BOTH.into_iter().flat_map(|slot| config[slot].parts.iter().map(move |p| (slot, p)));
+    for (slot, (part, place)) in parts {
+        let Place::Device(path) = place else { continue };
         if UNSTABLE.iter().any(|directory| path.starts_with(directory)) {
             let better = stable_name(host, path)
                 .map_or("its link in /dev/disk/by-partuuid".into(), |p| p.display().to_string());
             return Err(Error::SlotUnknown(format!(
-                "slots.{slot}.root is {}, but a file system's label and UUID change with the image \
+                "slots.{slot}.{part} is {}, but a file system's label and UUID change with the image \
                  that is written there: use {better}",
                 path.display()
             )));

@@ -10,7 +10,8 @@ use crate::{Finding, Hazard, Host};
 
 /// In order of precedence. `/run/systemd/system` is left out: what is enabled there is gone after
 /// the reboot.
-const DIRECTORIES: [&str; 5] = [
+const DIRECTORIES: [&str; 6] = [
+    "/run/systemd/generator.early",
     "/etc/systemd/system",
     "/run/systemd/generator",
     "/usr/local/lib/systemd/system",
@@ -30,6 +31,8 @@ const OTHER_UPDATERS: [Invocation; 5] = [
     ("mender-update", "commit"),
 ];
 
+const SYSUPDATE: &str = "systemd-sysupdate.timer";
+
 pub(super) fn check(host: &Host) -> Vec<Finding> {
     if !host.runs_systemd() {
         return Vec::new();
@@ -46,23 +49,45 @@ pub(super) fn check(host: &Host) -> Vec<Finding> {
              would not be left: install and enable osupgrade-guard.service",
         ),
     };
+    let sysupdate = services
+        .iter()
+        .filter(|name| *name == SYSUPDATE && is_available(host, name) && has_transfers(host));
+    let overwriting = sysupdate.map(|name| {
+        let message = format!("{name} is enabled, and would write the idle slot too: mask it");
+        Finding::hazard(Hazard::OtherUpdater, message)
+    });
     let others = running(&OTHER_UPDATERS).map(|name| {
         let message = format!(
             "{name} is enabled, and would keep a new system before it has been checked: mask it"
         );
         Finding::hazard(Hazard::OtherUpdater, message)
     });
-    others.chain([guard]).collect()
+    others.chain(overwriting).chain([guard]).collect()
 }
 
-/// The services that another unit wants or requires, which is what `systemctl enable` arranges.
+/// Whether systemd has such a unit, and it is not masked.
+pub(crate) fn is_available(host: &Host, name: &str) -> bool {
+    !unit_text(host, name).is_empty()
+}
+
+/// Distributions enable the timer by default, and it does nothing without these.
+fn has_transfers(host: &Host) -> bool {
+    ["/etc", "/run", "/usr/lib"]
+        .iter()
+        .any(|top| !names_in(host, &format!("{top}/sysupdate.d")).is_empty())
+}
+
+/// The units that another unit wants or requires, which is what `systemctl enable` arranges.
 fn enabled_services(host: &Host) -> BTreeSet<String> {
     let is_list = |name: &String| name.ends_with(".wants") || name.ends_with(".requires");
     let lists = DIRECTORIES.iter().flat_map(|directory| {
         let names = names_in(host, directory).into_iter().filter(is_list);
         names.map(move |name| format!("{directory}/{name}"))
     });
-    lists.flat_map(|list| names_in(host, &list)).filter(|name| name.ends_with(".service")).collect()
+    lists
+        .flat_map(|list| names_in(host, &list))
+        .filter(|name| name.ends_with(".service") || name == SYSUPDATE)
+        .collect()
 }
 
 fn names_in(host: &Host, directory: &str) -> Vec<String> {

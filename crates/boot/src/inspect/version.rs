@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 64 << 10;
 pub fn idle_version(slots: &SlotDevices, key: &str) -> Result<String, Error> {
     let idle = slots.boot()?.slot.other();
     let name = slots.describe(idle);
-    let bytes = os_release_in(slots.path(idle)).map_err(|cause| {
+    let bytes = os_release_in(&slots.system(idle).path).map_err(|cause| {
         Error::VersionUnknown(format!("cannot read the os-release of {name}: {cause}"))
     })?;
     os_release_value(&decode_text(&bytes), key)

@@ -1,21 +1,23 @@
 //! The two places that hold a system.
 
+mod config;
+mod naming;
+mod partition;
 mod running;
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::fs::{self, File, Metadata};
-use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use rustix::fs::{Dev, OFlags};
+use osupgrade_catalog::PartName;
 use serde::{Deserialize, Serialize};
 
-use crate::host::mounts::Mounts;
-use crate::{Boot, BootNames, Error, Host, PerSlot, Refusal, SlotsConfig};
+pub use self::config::{Place, SlotConfig, SlotsConfig};
+pub(crate) use self::partition::{Identity, Partition};
+use crate::{Boot, BootNames, Error, Host, PerSlot, Refusal};
 
 /// Shown as `a` or `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -59,73 +61,68 @@ impl FromStr for Slot {
     }
 }
 
-/// What a path leads to, whichever name it goes by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Identity {
-    Device(Dev),
-    File { file_system: Dev, inode: u64 },
-}
-
-impl Identity {
-    pub(crate) fn device(self) -> Option<Dev> {
-        match self {
-            Self::Device(device) => Some(device),
-            Self::File { .. } => None,
-        }
-    }
-
-    pub(crate) fn of(metadata: &Metadata) -> Option<Self> {
-        if metadata.file_type().is_block_device() {
-            return Some(Self::Device(metadata.rdev()));
-        }
-        metadata
-            .is_file()
-            .then(|| Self::File { file_system: metadata.dev(), inode: metadata.ino() })
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Place {
-    configured: PathBuf,
-    path: PathBuf,
-    identity: Identity,
-}
-
-/// The devices or files of the two slots. Both exist, and they are not the same.
+/// The partitions of the two slots, and their files on a boot partition. Both slots have the same
+/// parts, all partitions exist, and no two are the same.
 #[derive(Clone, Debug)]
 pub struct SlotDevices {
     host: Host,
-    places: PerSlot<Place>,
+    /// The one that holds the system comes first.
+    partitions: PerSlot<Vec<Partition>>,
+    /// By the host's paths.
+    files: PerSlot<BTreeMap<PartName, PathBuf>>,
     boot_names: BootNames,
 }
 
 impl SlotDevices {
     pub fn find(host: &Host, config: &SlotsConfig) -> Result<Self, Error> {
-        let places = PerSlot::try_from_fn(|slot| {
-            let configured = config[slot].root.clone();
-            let find = || {
-                let path = host.resolve(&configured)?;
-                let identity = Identity::of(&fs::metadata(&path)?)
-                    .ok_or_else(|| io::Error::other("not a block device or a plain file"))?;
-                io::Result::Ok(Place { configured: configured.clone(), path, identity })
-            };
-            find().map_err(|cause| {
-                let path = configured.display();
-                Error::SlotUnknown(format!(
-                    "slot {slot} ({path}): {cause}; check slots.{slot}.root"
-                ))
-            })
+        let partitions = PerSlot::try_from_fn(|slot| {
+            let parts = config[slot].parts.iter();
+            let found = parts.filter_map(|(part, place)| Partition::find(host, slot, part, place));
+            let mut found = found.collect::<Result<Vec<_>, _>>()?;
+            found.sort_by_key(|partition| !partition.part.is_system());
+            Ok::<_, Error>(found)
         })?;
-        let slots = Self { host: host.clone(), places, boot_names: config.boot_names() };
-        if slots.places.a.identity == slots.places.b.identity {
-            let (a, b) = (slots.describe(Slot::A), slots.describe(Slot::B));
-            return Err(Error::SlotUnknown(format!("{a} and {b} are the same device")));
-        }
-        if slots.boot_names.a.eq_ignore_ascii_case(&slots.boot_names.b) {
-            let name = &slots.boot_names.a;
-            return Err(Error::SlotUnknown(format!("both slots have the bootName {name}")));
-        }
+        let files = PerSlot::from_fn(|slot| {
+            let file = |(part, place): (&PartName, &Place)| match place {
+                Place::File(path) => Some((part.clone(), path.clone())),
+                _ => None,
+            };
+            config[slot].parts.iter().filter_map(file).collect()
+        });
+        let slots = Self { host: host.clone(), partitions, files, boot_names: config.boot_names() };
+        slots.check_distinct(config).map_err(Error::SlotUnknown)?;
         Ok(slots)
+    }
+
+    fn check_distinct(&self, config: &SlotsConfig) -> Result<(), String> {
+        let (a, b) = (&config.a.parts, &config.b.parts);
+        if !a.keys().eq(b.keys()) || !self.files.a.keys().eq(self.files.b.keys()) {
+            let [a, b] = [a, b].map(|parts| PartName::list(parts.keys()));
+            return Err(format!(
+                "slot a has the parts [{a}] and slot b [{b}]; give both the same partitions and files"
+            ));
+        }
+        let all = Vec::from_iter(self.all_partitions());
+        for (index, one) in all.iter().enumerate() {
+            if let Some(other) = all[index + 1..].iter().find(|p| p.identity == one.identity) {
+                return Err(format!("{one} and {other} are the same device"));
+            }
+        }
+        // FAT takes no notice of letter case.
+        let mut seen = BTreeSet::new();
+        for path in self.files.a.values().chain(self.files.b.values()) {
+            let resolved = self.host.resolve(path).unwrap_or_else(|_| path.clone());
+            if !seen.insert(resolved.as_os_str().to_ascii_lowercase()) {
+                return Err(format!(
+                    "two parts of the slots are the same file, {}",
+                    path.display()
+                ));
+            }
+        }
+        if self.boot_names.a.eq_ignore_ascii_case(&self.boot_names.b) {
+            return Err(format!("both slots have the bootName {}", self.boot_names.a));
+        }
+        Ok(())
     }
 
     /// This boot. It is an error if the running slot is not known for sure.
@@ -133,85 +130,50 @@ impl SlotDevices {
         Ok(Boot { slot: self.running()?, id: self.host.boot_id()? })
     }
 
-    /// Where this process finds the slot.
-    pub fn path(&self, slot: Slot) -> &Path {
-        &self.places[slot].path
-    }
-
     /// For messages: `slot b (/dev/mmcblk0p3)`.
     pub fn describe(&self, slot: Slot) -> String {
-        format!("slot {slot} ({})", self.places[slot].configured.display())
+        self.system(slot).to_string()
     }
 
-    /// How many bytes the slot holds.
-    pub fn size(&self, slot: Slot) -> Result<u64, Error> {
-        let size = File::open(self.path(slot)).and_then(|mut file| file.seek(SeekFrom::End(0)));
-        size.map_err(|cause| self.cannot_open(slot, &cause))
+    /// Where this process finds each partition of a slot.
+    pub fn partition_paths(&self, slot: Slot) -> impl Iterator<Item = (&PartName, &Path)> {
+        self.partitions[slot].iter().map(|partition| (&partition.part, &*partition.path))
     }
 
-    /// Opens the idle slot to read and write. Nothing can mount it until the file is closed.
-    ///
-    /// The running slot is refused, and so is one that is mounted or mapped.
-    pub fn open_idle(&self, slot: Slot) -> Result<File, Error> {
-        self.open_exclusively(slot, true)
+    /// The slot's files on a boot partition, by the host's paths.
+    pub fn files(&self, slot: Slot) -> &BTreeMap<PartName, PathBuf> {
+        &self.files[slot]
     }
 
-    /// Refuses the same slots as [`Self::open_idle`], with no effect on the host. When a device
-    /// that was open for writing is closed, udev probes it again and may repoint its links.
+    /// Refuses the running slot, one that is mounted or mapped, and one that cannot be written.
+    pub fn check_idle(&self, slot: Slot) -> Result<(), Error> {
+        self.check_unused(slot)?;
+        self.partitions[slot].iter().try_for_each(|partition| partition.check_writable(&self.host))
+    }
+
+    /// The first two checks of [`Self::check_idle`], which have no effect on the host.
     pub(crate) fn check_unused(&self, slot: Slot) -> Result<(), Error> {
-        self.open_exclusively(slot, false).map(drop)
-    }
-
-    fn open_exclusively(&self, slot: Slot, for_writing: bool) -> Result<File, Error> {
         if slot == self.running()? {
             return Err(Refusal::Running(slot).into());
         }
-        let mut options = File::options();
-        options.read(true).write(for_writing);
-        match self.places[slot].identity {
-            Identity::Device(_) => drop(options.custom_flags(OFlags::EXCL.bits().cast_signed())),
-            Identity::File { .. } => self.not_behind_a_loop(slot)?,
-        }
-        options.open(self.path(slot)).map_err(|cause| self.cannot_open(slot, &cause))
+        self.partitions[slot].iter().try_for_each(|partition| partition.check_unused(&self.host))
     }
 
-    /// The kernel has no exclusive open for a plain file, which is mounted through a loop device.
-    fn not_behind_a_loop(&self, slot: Slot) -> Result<(), Error> {
-        let devices = self.host.resolve("/sys/block").and_then(fs::read_dir);
-        for name in devices.into_iter().flatten().flatten().map(|entry| entry.file_name()) {
-            let name = name.display();
-            let file = self.host.read_text(format!("/sys/block/{name}/loop/backing_file"));
-            if file.is_ok_and(|file| self.at_path(file.trim_end()) == Some(slot)) {
-                let slot = self.describe(slot);
-                return Err(Error::SlotBusy(format!("{slot} is in use by /dev/{name}: detach it")));
-            }
-        }
-        Ok(())
+    /// The partition with the programs and the os-release.
+    pub(crate) fn system(&self, slot: Slot) -> &Partition {
+        &self.partitions[slot][0]
     }
 
-    fn cannot_open(&self, slot: Slot, cause: &io::Error) -> Error {
-        let name = self.describe(slot);
-        if cause.kind() != io::ErrorKind::ResourceBusy {
-            return Error::SlotUnknown(format!("cannot open {name}: {cause}"));
-        }
-        let mounts = Mounts::of(&self.host);
-        Error::SlotBusy(match self.device(slot).and_then(|device| mounts.of_device(device)) {
-            Some(mount) => format!("{name} is mounted at {}: unmount it", mount.point.display()),
-            None => format!("{name} is mounted or otherwise in use: release it"),
-        })
+    /// Each partition of `slot`, with the same part of the other slot.
+    pub(crate) fn pairs(&self, slot: Slot) -> impl Iterator<Item = (&Partition, &Partition)> {
+        self.partitions[slot].iter().zip(&self.partitions[slot.other()])
     }
 
-    pub(crate) fn identity(&self, slot: Slot) -> Identity {
-        self.places[slot].identity
+    pub(crate) fn all_partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions.a.iter().chain(&self.partitions.b)
     }
 
-    pub(crate) fn device(&self, slot: Slot) -> Option<Dev> {
-        self.identity(slot).device()
-    }
-
-    /// The slot that the host's `path` leads to.
-    fn at_path(&self, path: &str) -> Option<Slot> {
-        let identity = Identity::of(&fs::metadata(self.host.resolve(path).ok()?).ok()?)?;
-        Slot::BOTH.into_iter().find(|&slot| self.places[slot].identity == identity)
+    pub(crate) fn host(&self) -> &Host {
+        &self.host
     }
 }

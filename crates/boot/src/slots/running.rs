@@ -1,15 +1,20 @@
-//! Which slot is running.
+//! Which slot is running, and which slot a kernel command line leads to.
 //!
 //! The answer comes from the boot itself. Versions, file system UUIDs and file system labels are
 //! part of an image, so both slots may have the same.
 
-use super::{Slot, SlotDevices};
+use osupgrade_catalog::KernelCommandLine;
+
+use super::{Identity, Partition, Slot, SlotDevices};
 use crate::Error;
 use crate::host::mounts::{self, Mounts};
 
 impl SlotDevices {
-    pub(super) fn running(&self) -> Result<Slot, Error> {
-        let (mounted, named) = (self.under_root()?, self.on_command_line()?);
+    pub(crate) fn running(&self) -> Result<Slot, Error> {
+        let line = self.host.command_line().map_err(|cause| {
+            Error::SlotUnknown(format!("cannot read the host's /proc/cmdline: {cause}"))
+        })?;
+        let (mounted, named) = (self.under_system()?, self.named_by(&line)?);
         if let Some((mounted, named)) = mounted.zip(named).filter(|(one, two)| one != two) {
             return Err(Error::SlotUnknown(format!(
                 "the bootloader started slot {named}, but / is on {}: check that slots.a and \
@@ -19,42 +24,43 @@ impl SlotDevices {
         }
         mounted.or(named).ok_or_else(|| {
             Error::SlotUnknown(format!(
-                "cannot tell which slot is running: neither {} nor {} is under /, and the kernel \
-                 command line names neither; have the boot script add osupgrade.slot=a or b",
+                "cannot tell which slot is running: neither {} nor {} is under / or /usr, and the \
+                 kernel command line names neither; have the boot script add osupgrade.slot=a or b",
                 self.describe(Slot::A),
                 self.describe(Slot::B),
             ))
         })
     }
 
-    /// The slot that the host's `/` is read from.
-    fn under_root(&self) -> Result<Option<Slot>, Error> {
-        let devices =
-            mounts::with_backing(&self.host, Mounts::of(&self.host).under_root(&self.host));
-        let used = |&slot: &Slot| self.device(slot).is_some_and(|device| devices.contains(&device));
-        one_of(Slot::BOTH.into_iter().filter(used), "the host's / is read from both slots")
+    /// The slot that the host's `/` or `/usr` is read from.
+    fn under_system(&self) -> Result<Option<Slot>, Error> {
+        let devices = Mounts::of(&self.host).under_system(&self.host);
+        let is_used =
+            |partition: &&Partition| partition.device().is_some_and(|d| devices.contains(&d));
+        let used = self.all_partitions().filter(is_used).map(|partition| partition.slot);
+        one_of(used, "the host's system is read from partitions of both slots")
     }
 
-    /// The slot that the bootloader meant to start.
-    fn on_command_line(&self) -> Result<Option<Slot>, Error> {
-        let words = self.host.kernel_parameters().map_err(|cause| {
-            Error::SlotUnknown(format!("cannot read the host's /proc/cmdline: {cause}"))
-        })?;
-        // The last of a repeated parameter wins, as in the kernel.
-        let value = |name| words.iter().rev().find_map(|w| w.strip_prefix(name)?.strip_prefix('='));
+    /// The slot that a kernel with this command line starts.
+    pub(crate) fn named_by(&self, line: &KernelCommandLine) -> Result<Option<Slot>, Error> {
         let by_boot_name = |name| self.boot_names.slot_in_any_case(name);
-        let ours = value("osupgrade.slot").and_then(|n| n.parse().ok().or_else(|| by_boot_name(n)));
-        let named = ours.into_iter().chain(value("rauc.slot").and_then(by_boot_name));
-        let roots = ["root", "systemd.verity_root_data"].into_iter().filter_map(value);
-        let slots = named.chain(roots.filter_map(|root| self.named_by(root)));
+        let ours = line.value("osupgrade.slot");
+        let ours = ours.and_then(|name| name.parse().ok().or_else(|| by_boot_name(name)));
+        let named = ours.into_iter().chain(line.value("rauc.slot").and_then(by_boot_name));
+
+        let keys = ["root", "mount.usr", "systemd.verity_root_data", "systemd.verity_usr_data"];
+        let devices = keys.into_iter().filter_map(|key| line.value(key));
+        let uuids = line.partition_uuids().into_iter().map(|(_, uuid)| uuid.to_string());
+        let slots = (named.chain(devices.filter_map(|device| self.of_device(device))))
+            .chain(uuids.filter_map(|uuid| self.of_uuid(&uuid)));
         one_of(slots, "the kernel command line names both slots: fix the boot script")
     }
 
     /// The slot that a value of `root=` stands for.
-    fn named_by(&self, root: &str) -> Option<Slot> {
+    fn of_device(&self, root: &str) -> Option<Slot> {
         match root.split_once('=') {
-            Some(("PARTUUID", id)) => self.partition("partuuid", "PARTUUID", &id.to_lowercase()),
-            Some(("PARTLABEL", label)) => self.partition("partlabel", "PARTNAME", label),
+            Some(("PARTUUID", id)) => self.of_uuid(&id.to_lowercase()),
+            Some(("PARTLABEL", label)) => self.ask_the_host("partlabel", "PARTNAME", label),
             Some(_) => None,
             None if ["/dev/disk/by-uuid/", "/dev/disk/by-label/"]
                 .iter()
@@ -62,22 +68,39 @@ impl SlotDevices {
             {
                 None
             }
-            None => match mounts::device_number(root) {
-                Some(device) => Slot::BOTH.into_iter().find(|&s| self.device(s) == Some(device)),
-                None => self.at_path(root),
-            },
+            None => self.with_identity(
+                mounts::device_number(root)
+                    .map(Identity::Device)
+                    .or_else(|| Identity::at(&self.host, root)),
+            ),
         }
     }
 
-    /// Asks udev's links, and the kernel on a host that has no udev.
-    fn partition(&self, link: &str, key: &str, value: &str) -> Option<Slot> {
-        let line = format!("{key}={value}");
-        let kernel_agrees = |&slot: &Slot| {
-            let uevent = |device| self.host.read_text(mounts::sysfs(device, "uevent")).ok();
-            self.device(slot).and_then(uevent).is_some_and(|text| text.lines().any(|l| l == line))
+    /// The kernel and udev do not notice that a UUID has changed while the disk is in use, so the
+    /// partition table is asked first.
+    pub(crate) fn of_uuid(&self, uuid: &str) -> Option<Slot> {
+        let Some(entries) = self.table_entries() else {
+            return self.ask_the_host("partuuid", "PARTUUID", uuid);
         };
-        let linked = self.at_path(&format!("/dev/disk/by-{link}/{}", value.replace(' ', r"\x20")));
-        one_of(Slot::BOTH.into_iter().filter(kernel_agrees).chain(linked), "").ok()?
+        let matching = entries.iter().filter(|(_, entry)| entry.uuid.to_string() == uuid);
+        one_of(matching.map(|(partition, _)| partition.slot), "").ok()?
+    }
+
+    /// Asks udev's links, and the kernel on a host that has no udev.
+    fn ask_the_host(&self, link: &str, key: &str, value: &str) -> Option<Slot> {
+        let line = format!("{key}={value}");
+        let kernel_agrees = |partition: &&Partition| {
+            let uevent = |device| self.host.read_text(mounts::sysfs(device, "uevent")).ok();
+            partition.device().and_then(uevent).is_some_and(|text| text.lines().any(|l| l == line))
+        };
+        let link = format!("/dev/disk/by-{link}/{}", value.replace(' ', r"\x20"));
+        let linked = self.with_identity(Identity::at(&self.host, link));
+        let known = self.all_partitions().filter(kernel_agrees).map(|partition| partition.slot);
+        one_of(known.chain(linked), "").ok()?
+    }
+
+    fn with_identity(&self, identity: Option<Identity>) -> Option<Slot> {
+        Some(self.all_partitions().find(|partition| Some(partition.identity) == identity)?.slot)
     }
 }
 

@@ -1,19 +1,19 @@
 use rustix::fs::makedev;
 
 use super::{Identity, Slot, SlotDevices};
+use crate::Error;
 use crate::tests::{Scratch, assert_says};
-use crate::{Error, PerSlot, SlotConfig};
 
 fn find(scratch: &Scratch, b: &str) -> Result<SlotDevices, Error> {
-    let root = |path: &str| SlotConfig { root: path.into(), boot_name: None };
-    SlotDevices::find(&scratch.host, &PerSlot { a: root("/dev/a"), b: root(b) })
+    let config = serde_json::json!({"a": {"root": "/dev/a"}, "b": {"root": b}});
+    SlotDevices::find(&scratch.host, &serde_json::from_value(config).unwrap())
 }
 
 /// Slots that pass for the partitions 4000:2 and 4000:3, since making real ones takes root.
 fn partitions(scratch: &Scratch) -> SlotDevices {
     let mut slots = find(scratch, "/dev/b").unwrap();
-    slots.places.a.identity = Identity::Device(makedev(4000, 2));
-    slots.places.b.identity = Identity::Device(makedev(4000, 3));
+    slots.partitions.a[0].identity = Identity::Device(makedev(4000, 2));
+    slots.partitions.b[0].identity = Identity::Device(makedev(4000, 3));
     slots
 }
 
@@ -119,11 +119,45 @@ fn slots_must_exist_and_differ() {
 }
 
 #[test]
-fn only_an_idle_slot_that_nothing_uses_can_be_opened() {
+fn only_an_idle_slot_that_nothing_uses_can_be_written() {
     let scratch = Scratch::new();
     let slots = find(&scratch, "/dev/b").unwrap();
-    assert_eq!(slots.open_idle(Slot::B).unwrap().metadata().unwrap().len(), 4096);
-    assert_says(slots.open_idle(Slot::A), &["slot a is running"]);
+    slots.check_idle(Slot::B).unwrap();
+    assert_says(slots.check_idle(Slot::A), &["slot a is running"]);
     scratch.write("sys/block/loop3/loop/backing_file", "/dev/b\n");
-    assert_says(slots.open_idle(Slot::B), &["slot b (/dev/b)", "/dev/loop3"]);
+    assert_says(slots.check_idle(Slot::B), &["slot b (/dev/b)", "/dev/loop3"]);
+}
+
+#[test]
+fn a_verity_device_under_usr_names_the_slot_whatever_the_root_is_on() {
+    let scratch = Scratch::new();
+    scratch.write("sys/dev/block/4001:0/slaves/data/dev", "4000:3\n");
+    let mounts = "1 0 4000:8 / / rw - ext4 /dev/state rw\n\
+                  2 1 4001:0 / /usr ro - erofs /dev/mapper/usr ro\n\
+                  3 2 0:40 / /usr ro - overlay sysext ro,lowerdir=/run/extensions:/usr";
+    scratch.write("proc/1/mountinfo", mounts);
+    scratch.write("proc/cmdline", "root=PARTLABEL=state");
+    assert_eq!(partitions(&scratch).running(), Ok(Slot::B));
+}
+
+#[test]
+fn both_slots_have_the_same_parts_and_share_none() {
+    let scratch = Scratch::new();
+    for name in ["dev/sda5", "dev/nvme0n1p5"] {
+        scratch.write(name, [0; 512]);
+    }
+    let find = |a: &str, b: &str| {
+        let yaml = format!("a: {{root: /dev/a, {a}}}\nb: {{root: /dev/b, {b}}}");
+        SlotDevices::find(&scratch.host, &serde_saphyr::from_str(&yaml).unwrap())
+    };
+    let slots = find("Boot: /dev/sda5", "boot: {disk: /dev/nvme0n1, partition: 5}").unwrap();
+    let (part, path) = slots.partition_paths(Slot::B).last().unwrap();
+    assert!(part.as_str() == "boot" && path.ends_with("dev/nvme0n1p5"));
+
+    let same = find("boot: /dev/sda5", "boot: {disk: /dev/sda, partition: 5}");
+    assert_says(same, &["part boot of slot a (/dev/sda5)", "the same device"]);
+    assert_says(find("boot: /dev/sda5", ""), &["[boot, root] and slot b [root]"]);
+    assert_says(find("boot: /dev/sda5", "boot: {file: /k}"), &["same partitions and files"]);
+    assert_says(find("boot: {file: /k}", "boot: {file: /K}"), &["the same file"]);
+    assert_says(find("boot: {partition: 5}", ""), &["give `disk`", "slots.a.boot"]);
 }

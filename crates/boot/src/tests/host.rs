@@ -1,9 +1,11 @@
+use std::path::Path;
 use std::time::Duration;
 
+use osupgrade_catalog::{Checksum, DigestSource, PartName, StagedPart, StagedRelease};
 use proptest::prelude::*;
 
 use super::{Scratch, assert_says, seeded};
-use crate::{Argv, CommandFailure, Inhibitors, Slot, StagedRecord, check_reboot, reboot};
+use crate::{Argv, CommandFailure, Inhibitors, Slot, check_reboot, reboot};
 
 fn shell(script: &str) -> Argv {
     Argv::try_from(["/bin/sh", "-c", script].map(String::from).to_vec()).unwrap()
@@ -72,22 +74,43 @@ fn the_lock_has_one_holder() {
 #[test]
 fn what_is_staged_is_known_until_it_is_erased_or_the_host_reboots() {
     let scratch = Scratch::new();
-    let staged = StagedRecord {
-        slot: Slot::B,
-        checksum: "c".into(),
-        digest: "d".into(),
-        size: 7,
-        digest_source: None,
-    };
-    let lock = scratch.host.try_lock().unwrap().unwrap();
-    lock.record_staged(&staged).unwrap();
-    assert_eq!(scratch.host.staged(), Some(staged.clone()));
-    lock.erase_staged().unwrap();
-    assert_eq!(scratch.host.staged(), None);
+    let (host, state_dir) = (&scratch.host, Path::new("/data/osupgrade"));
+    let part = |source| StagedPart { digest: [2; 32].into(), size: 7, source };
+    let mut staged = StagedRelease::of_root([1; 32].into(), part(DigestSource::File));
+    staged.parts.insert(PartName::uki(), part(DigestSource::Index([3; 32].into())));
+    let lock = host.try_lock().unwrap().unwrap();
+    let known = |slot| [host.staged(slot), host.recorded(state_dir, slot)];
 
-    lock.record_staged(&staged).unwrap();
+    host.record_staged(&lock, Some(state_dir), Slot::B, &staged).unwrap();
+    assert_eq!(known(Slot::B), [Some(staged.clone()), Some(staged.clone())]);
+    assert_eq!(known(Slot::A), [None, None]);
+    host.erase_staged(&lock, Some(state_dir)).unwrap();
+    assert_eq!(known(Slot::B), [None, None]);
+
+    staged.parts.remove("root");
+    host.record_staged(&lock, Some(state_dir), Slot::B, &staged).unwrap();
     scratch.write("proc/sys/kernel/random/boot_id", "boot-2");
-    assert_eq!(scratch.host.staged(), None);
+    assert_eq!(known(Slot::B), [None, Some(staged)]);
+}
+
+#[test]
+fn the_record_of_a_single_image_is_spelled_as_in_the_first_release() {
+    let scratch = Scratch::new();
+    let (sum, lock) = (Checksum::from([1; 32]), scratch.host.try_lock().unwrap().unwrap());
+    for (witness, source) in [
+        (String::new(), DigestSource::File),
+        (r#","witness":"status""#.into(), DigestSource::Status),
+        (format!(r#","witness":"{sum}""#), DigestSource::Index(sum)),
+    ] {
+        let text = format!(
+            r#"{{"bootID":"boot-1","slot":"b","checksum":"{sum}","digest":"{sum}","size":7{witness}}}"#
+        );
+        scratch.write("run/osupgrade/staged.json", &text);
+        let staged = StagedRelease::of_root(sum, StagedPart { digest: sum, size: 7, source });
+        assert_eq!(scratch.host.staged(Slot::B).as_ref(), Some(&staged));
+        scratch.host.record_staged(&lock, None, Slot::B, &staged).unwrap();
+        assert_eq!(scratch.read("run/osupgrade/staged.json"), text.as_bytes());
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod grub;
 mod hazards;
 mod host;
 mod rules;
+mod systemd_boot;
 mod tryboot;
 mod uboot;
 
@@ -16,9 +17,7 @@ use std::path::PathBuf;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use crate::{
-    Attempt, Boot, BootChange, BootNames, BootState, Bootloader, Error, Host, Slot, inspect,
-};
+use crate::{Attempt, Boot, BootChange, BootState, Bootloader, Error, Host, Slot, inspect};
 
 /// A host that runs slot a, whose slots are plain files.
 pub(crate) struct Scratch {
@@ -61,7 +60,11 @@ impl Scratch {
 
     fn bootloader_with_names(&self, config: serde_json::Value, [a, b]: [&str; 2]) -> Bootloader {
         let config = serde_saphyr::from_str(&config.to_string()).unwrap();
-        Bootloader::new(&self.host, &config, BootNames { a: a.into(), b: b.into() })
+        let slots = serde_json::json!({
+            "a": {"root": "/dev/a", "bootName": a},
+            "b": {"root": "/dev/b", "bootName": b},
+        });
+        Bootloader::new(&self.host, &config, &serde_json::from_value(slots).unwrap())
     }
 
     /// The findings that stop an upgrade of the slots `/dev/a` and `/dev/b`: reason and message.

@@ -2,21 +2,19 @@
 
 mod field;
 mod keys;
+mod release;
 mod selector;
 mod tree;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use self::field::{Field, Record};
 use self::selector::selector;
 pub use self::tree::MAX_CATALOG_BYTES;
 use crate::catalog::Entry;
-use crate::{Catalog, Hardware, Image, IndexLink, Platform, Problem, Risk, Version};
-use crate::{check_requires, looks_like_html, parse_arch, parse_url, parse_variant};
+use crate::{Catalog, Hardware, Image, Platform, Problem, Risk, Version};
+use crate::{check_requires, looks_like_html, parse_arch, parse_variant};
 
 const MAX_IMAGES: usize = 10_000;
 
@@ -150,54 +148,15 @@ fn entry(item: &Field) -> Result<(Version, Hardware, Entry), Problem> {
         return Ok((version, hardware, Err(feature)));
     }
     let image = Image {
-        url: url(&record.require("url")?)?,
-        checksum: record.require("checksum")?.parse()?,
-        size: record.take("size")?.as_ref().map(size).transpose()?,
-        signature: record.take("signature")?.as_ref().map(signature).transpose()?,
-        index: record.take("index")?.as_ref().map(index).transpose()?,
+        release: release::release(&mut record, version.clone())?,
         min_version: min_version(&mut record, &version)?,
         kubernetes_version: record.parse("kubernetesVersion")?,
         risks: record.list("risks", risk)?,
-        version: version.clone(),
         hardware: hardware.clone(),
         requires,
     };
     record.check_the_rest()?;
     Ok((version, hardware, Ok(image)))
-}
-
-fn url(field: &Field) -> Result<String, Problem> {
-    let text = field.text()?;
-    parse_url(text).map_err(|error| field.problem(error))?;
-    Ok(text.to_owned())
-}
-
-fn size(field: &Field) -> Result<u64, Problem> {
-    // Helm and jq write large numbers as floats: 1.073741824e+09.
-    match field.text()?.replace('_', "").parse::<f64>() {
-        Ok(bytes @ 1.0..1e15) if bytes.fract() == 0.0 => Ok(bytes as u64),
-        _ => Err(field.problem("expected the exact number of bytes once decoded, in digits")),
-    }
-}
-
-fn signature(field: &Field) -> Result<String, Problem> {
-    // `base64` wraps its output.
-    let text: String = field.text()?.split_whitespace().collect();
-    match STANDARD.decode(&text) {
-        Ok(_) => Ok(text),
-        Err(_) => Err(field.problem("expected base64, as `cosign sign-blob` prints it")),
-    }
-}
-
-fn index(field: &Field) -> Result<IndexLink, Problem> {
-    let mut record = field.record()?;
-    let index = IndexLink {
-        url: url(&record.require("url")?)?,
-        checksum: record.require("checksum")?.parse()?,
-        signature: record.take("signature")?.as_ref().map(signature).transpose()?,
-    };
-    record.check_the_rest()?;
-    Ok(index)
 }
 
 fn min_version(record: &mut Record, version: &Version) -> Result<Option<Version>, Problem> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use osupgrade_catalog::{Catalog, Checksum, Image, IndexLink, KubernetesVersion};
-use osupgrade_catalog::{Version, beside, parse_url, redact_url};
+use osupgrade_catalog::{Part, PartName, Release, Version, beside, parse_url, redact_url};
 use osupgrade_image::{ImageFile, checksum_of, decoded_size, measure_index};
 use serde_json::{Value, json};
 use url::Url;
@@ -115,20 +115,17 @@ impl Args {
             self.link(path, &url, checksum).with_context(|| path.display().to_string())
         });
         let index = index.transpose()?;
-        let trust = keys.trust(checksum, signature.as_deref(), index.as_ref())?;
+        let has_index = index.is_some();
+        let root = Part { size: Some(size), index, ..Part::new(url, checksum) };
+        let release = Release::of_root(version, root, signature);
         ensure!(
-            trust.index || index.is_none(),
+            keys.trust(&release)?.index || !has_index,
             "no given key signed the index, so nodes would not use it; give --index-signature"
         );
         Ok(Image {
-            version,
-            url: url.into(),
-            checksum,
+            release,
             hardware,
             requires: Vec::new(),
-            size: Some(size),
-            signature,
-            index,
             min_version: self.min_version.clone(),
             kubernetes_version: self.kubernetes_version.as_deref().map(str::parse).transpose()?,
             risks: Vec::new(),
@@ -167,17 +164,18 @@ fn read_signature(path: Option<&Path>, checksum: Checksum) -> Result<Option<Stri
 /// What restricts an entry comes before its checksum, so that in a copy of the file that is cut
 /// short, no entry is valid without it.
 fn entry(image: &Image, kubernetes_version: Option<&str>) -> Entry {
+    let root = &image.release.parts[PartName::ROOT];
     let fields = [
-        ("version", json!(image.version)),
+        ("version", json!(image.version())),
         ("arch", json!(image.hardware.arch)),
         ("variant", variant_field(&image.hardware)),
         ("minVersion", json!(image.min_version)),
         ("kubernetesVersion", json!(kubernetes_version)),
-        ("url", json!(image.url)),
-        ("checksum", json!(image.checksum)),
-        ("size", json!(image.size)),
-        ("signature", json!(image.signature)),
-        ("index", image.index.as_ref().map(index_entry).unwrap_or_default()),
+        ("url", json!(root.url)),
+        ("checksum", json!(root.checksum)),
+        ("size", json!(root.size)),
+        ("signature", json!(image.release.signature)),
+        ("index", root.index.as_ref().map(index_entry).unwrap_or_default()),
     ];
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
@@ -194,7 +192,7 @@ fn index_entry(index: &IndexLink) -> Value {
 fn with_image(text: &str, image: &Image, entry: &Entry) -> Result<Option<String>> {
     let text = if text.trim().is_empty() { "images: []\n" } else { text };
     let catalog = Catalog::parse(text)?;
-    if let Some(old) = catalog.images(&image.version).find(|old| old.hardware == image.hardware) {
+    if let Some(old) = catalog.images(image.version()).find(|old| old.hardware == image.hardware) {
         ensure!(
             Image { risks: Vec::new(), ..old.clone() } == *image,
             "it has another entry of {image}; remove that first, or publish a new version"
@@ -207,6 +205,6 @@ fn with_image(text: &str, image: &Image, entry: &Entry) -> Result<Option<String>
     }
     let new = edit::add_image(text, entry).context(BY_HAND)?;
     let catalog = Catalog::parse(&new).context("the new entry would make it invalid")?;
-    ensure!(catalog.images(&image.version).any(|new| new == image), BY_HAND);
+    ensure!(catalog.images(image.version()).any(|new| new == image), BY_HAND);
     Ok(Some(new))
 }

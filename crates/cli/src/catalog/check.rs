@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use osupgrade_catalog::{Catalog, Image, LookupError, parse_arch};
+use osupgrade_catalog::{Catalog, Image, IndexLink, LookupError, parse_arch};
 use osupgrade_image::{SignatureError, Trust, TrustedKeys, is_signature};
 use serde::Serialize;
 
@@ -69,7 +69,7 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
     }
     report.warnings.extend(gaps::missing_hops(catalog));
     // Nobody installs a blocked image, so its file may have been replaced by a corrected one.
-    let on_offer = gaps::all_images(catalog).filter(|image| !catalog.is_blocked(&image.version));
+    let on_offer = gaps::all_images(catalog).filter(|image| !catalog.is_blocked(image.version()));
     let shared = gaps::shared_urls(on_offer);
     report.errors.extend(shared.into_iter().map(|(image, why)| format!("{image}: {why}")));
     for image in gaps::all_images(catalog) {
@@ -79,10 +79,10 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
             report.errors.push(about(&error));
         }
         match trust(image, keys) {
-            _ if catalog.is_blocked(&image.version) => {}
-            Ok(trust) if image.index.is_some() && !trust.index => report.warnings.push(about(
-                &"no given key signed the index, so nodes will download the whole image",
-            )),
+            _ if catalog.is_blocked(image.version()) => {}
+            Ok(trust) if indexes(image).next().is_some() && !trust.index => report.warnings.push(
+                about(&"no given key signed the index, so nodes will download the whole image"),
+            ),
             Ok(_) => {}
             Err(error) => report.errors.push(about(&error)),
         }
@@ -91,9 +91,13 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
 }
 
 fn trust(image: &Image, keys: &TrustedKeys) -> Result<Trust, SignatureError> {
-    let of_index = image.index.iter().flat_map(|index| &index.signature);
-    if !image.signature.iter().chain(of_index).all(|text| is_signature(text)) {
+    let of_index = indexes(image).flat_map(|index| &index.signature);
+    if !image.release.signature.iter().chain(of_index).all(|text| is_signature(text)) {
         return Err(SignatureError::Malformed);
     }
-    keys.trust(image.checksum, image.signature.as_deref(), image.index.as_ref())
+    keys.trust(&image.release)
+}
+
+fn indexes(image: &Image) -> impl Iterator<Item = &IndexLink> {
+    image.release.parts.values().filter_map(|part| part.index.as_ref())
 }

@@ -2,17 +2,11 @@
 
 use std::collections::HashMap;
 
-use osupgrade_catalog::{Catalog, Checksum, Image, Platform, Version, parse_url, redact_url};
+use osupgrade_catalog::{Catalog, Image, Platform, Version, parse_url, redact_url};
 
 /// Every image of a catalog, newest first.
 pub(super) fn all_images(catalog: &Catalog) -> impl Iterator<Item = &Image> {
     catalog.versions().iter().flat_map(|version| catalog.images(version))
-}
-
-/// The URL and checksum of an image's file, and of its index.
-pub(super) fn files_of(image: &Image) -> impl Iterator<Item = (&str, Checksum)> {
-    let index = image.index.iter().map(|index| (index.url.as_str(), index.checksum));
-    [(image.url.as_str(), image.checksum)].into_iter().chain(index)
 }
 
 /// URLs that have two checksums, as when each release is uploaded over the last. Only one of the
@@ -20,7 +14,7 @@ pub(super) fn files_of(image: &Image) -> impl Iterator<Item = (&str, Checksum)> 
 pub(super) fn shared_urls<'a>(images: impl Iterator<Item = &'a Image>) -> Vec<(&'a Image, String)> {
     let (mut seen, mut found) = (HashMap::new(), Vec::new());
     for image in images {
-        for (text, checksum) in files_of(image) {
+        for (text, checksum) in image.release.files() {
             let Some(url) = parse_url(text).ok().filter(|url| url.scheme() != "oci") else {
                 continue;
             };
@@ -57,9 +51,9 @@ pub(super) fn lost_platforms(catalog: &Catalog, channel: &str) -> Vec<String> {
 /// The images whose `minVersion` no older node can reach, since every hop is gone or blocked.
 pub(super) fn missing_hops(catalog: &Catalog) -> Vec<String> {
     let missing = |image: &Image| {
-        let min = image.min_version.as_ref().filter(|_| !catalog.is_blocked(&image.version))?;
+        let min = image.min_version.as_ref().filter(|_| !catalog.is_blocked(image.version()))?;
         let has_hop = |platform: &Platform| {
-            let mut hops = older_than(catalog, &image.version)
+            let mut hops = older_than(catalog, image.version())
                 .take_while(|hop| (*hop).partial_cmp(min).is_none_or(|order| order.is_ge()));
             hops.any(|hop| hop >= min && serves(catalog, hop, platform))
         };

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::edit::{self, BY_HAND};
 use super::file;
-use super::gaps::{all_images, files_of, missing_hops};
+use super::gaps::{all_images, missing_hops};
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub(super) fn run(Args { catalog: path, version, dir }: &Args, output: Output) -
         let text = edit::remove_images(text, version).context(BY_HAND)?;
         // Another entry may take its fields from this one, through an anchor.
         let new = Catalog::parse(&text).context(BY_HAND)?;
-        let kept = all_images(&old).filter(|image| image.version != *version);
+        let kept = all_images(&old).filter(|image| image.version() != version);
         ensure!(kept.eq(all_images(&new)) && !new.versions().contains(version), BY_HAND);
         Ok((text, (old, new)))
     })?;
@@ -54,14 +54,16 @@ pub(super) fn run(Args { catalog: path, version, dir }: &Args, output: Output) -
 
 /// Their URLs, without passwords and queries. In a registry, a URL stands for a whole artifact.
 fn unused_files(old: &Catalog, new: &Catalog, version: &Version, dir: &Path) -> BTreeSet<String> {
-    let needed: HashSet<_> =
-        all_images(new).flat_map(files_of).map(|(url, _)| redact_url(url)).collect();
+    let needed: HashSet<_> = all_images(new)
+        .flat_map(|image| image.release.files())
+        .map(|(url, _)| redact_url(url))
+        .collect();
     let mut unused = BTreeSet::new();
     for image in old.images(version) {
-        unused.extend(files_of(image).map(|(url, _)| redact_url(url)));
+        unused.extend(image.release.files().map(|(url, _)| redact_url(url)));
         // A patch leads to one image, so it goes when that image's index does.
-        if let Some(index) = image.index.as_ref().filter(|i| !needed.contains(&redact_url(&i.url)))
-        {
+        let indexes = image.release.parts.values().filter_map(|part| part.index.as_ref());
+        for index in indexes.filter(|index| !needed.contains(&redact_url(&index.url))) {
             match patches(index, dir) {
                 Ok(urls) => unused.extend(urls),
                 Err(why) => output::warn(format!("cannot list the patches of {image}: {why:#}")),

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use osupgrade_catalog::IndexLink;
+use osupgrade_catalog::{IndexLink, Part};
 use osupgrade_fetch::{Client, Download};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -12,8 +12,8 @@ use crate::blocking::spawn;
 use crate::feed::Feed;
 use crate::format::{HEADER, Header, Index};
 use crate::retry::{Persistent, Retry};
-use crate::slot::Slot;
-use crate::{Error, IndexError, Progress, Source};
+use crate::slot::{Room, Slot};
+use crate::{Error, IndexError, Progress};
 
 /// Above the largest index of the largest image.
 const MAX_INDEX: u64 = 256 << 20;
@@ -22,9 +22,9 @@ const MAX_INDEX: u64 = 256 << 20;
 /// That is safe, since a wrong header can only make us refuse.
 pub(crate) async fn probe(
     client: &Client,
-    source: &Source,
+    source: &Part,
     link: &IndexLink,
-    slot: &Slot,
+    slot: &Room,
 ) -> Result<(), Error> {
     let download = client.download(&link.url, link.checksum)?;
     let mut download = Persistent::new(download, Retry::WhileAdvancing, watch::Sender::default());
@@ -34,7 +34,7 @@ pub(crate) async fn probe(
 
 pub(super) async fn index(
     client: &Client,
-    source: &Source,
+    source: &Part,
     link: &IndexLink,
     slot: &Arc<Slot>,
     progress: &watch::Sender<Progress>,
@@ -43,7 +43,7 @@ pub(super) async fn index(
     let download = client.download(&link.url, link.checksum)?.known_to_exist();
     let download = Persistent::new(download, Retry::Always, progress.clone());
     let (input, _running) = Feed { download, checksum: link.checksum }.start(cancel);
-    let (source, slot) = (source.clone(), slot.clone());
+    let (source, slot) = (source.clone(), slot.room());
     // It is parsed as it arrives, so that it is never in memory twice.
     let read = spawn(move || {
         let mut input = input.take(MAX_INDEX);
@@ -80,7 +80,7 @@ pub(super) async fn index(
 /// ranges. The download that it returns remembers both.
 pub(super) async fn reach_image(
     client: &Client,
-    source: &Source,
+    source: &Part,
     index: &Index,
     progress: &watch::Sender<Progress>,
 ) -> Result<Download, Error> {
@@ -94,7 +94,7 @@ pub(super) async fn reach_image(
     }
 }
 
-fn admit(header: &Header, source: &Source, slot: &Slot) -> Result<(), Error> {
+fn admit(header: &Header, source: &Part, slot: &Room) -> Result<(), Error> {
     if header.checksum != source.checksum {
         return Err(IndexError::OtherImage(header.checksum).into());
     }

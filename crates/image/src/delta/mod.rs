@@ -13,7 +13,7 @@ mod reuse;
 
 use std::sync::Arc;
 
-use osupgrade_catalog::{IndexLink, parse_url};
+use osupgrade_catalog::{DigestSource, IndexLink, Part, StagedPart, parse_url};
 use osupgrade_fetch::{Client, Error as FetchError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -26,11 +26,11 @@ use crate::blocking::spawn;
 use crate::format::Index;
 use crate::slot::Slot;
 use crate::verify::{read_back, seal};
-use crate::{Error, Phase, Progress, SlotContent, Source};
+use crate::{Error, Phase, Progress};
 
 pub(crate) struct Delta<'a> {
     pub client: &'a Client,
-    pub source: &'a Source,
+    pub source: &'a Part,
     pub link: &'a IndexLink,
     pub idle: &'a Arc<Slot>,
     pub running: Option<Arc<Slot>>,
@@ -65,13 +65,13 @@ impl Delta<'_> {
     }
 
     /// Fills the idle slot and verifies it.
-    pub(crate) async fn finish(&self, survey: Survey) -> Result<SlotContent, Error> {
+    pub(crate) async fn finish(&self, survey: Survey) -> Result<StagedPart, Error> {
         let Survey { assembly, moves, origin } = survey;
         let index = assembly.index.clone();
-        let staged = SlotContent {
+        let staged = StagedPart {
             digest: index.header.digest,
-            length: index.header.size,
-            index: Some(self.link.checksum),
+            size: index.header.size,
+            source: DigestSource::Index(self.link.checksum),
         };
         let outcome = match origin {
             None => {
@@ -97,7 +97,7 @@ impl Delta<'_> {
         moves: Vec<Move>,
         running: Option<Arc<Slot>>,
         origin: Origin,
-        staged: &SlotContent,
+        staged: &StagedPart,
     ) -> Result<(), Error> {
         self.progress.send_modify(|now| (now.phase, now.reusing) = (Phase::Writing, true));
         let head = spawn(move || {

@@ -14,7 +14,7 @@ pub fn status(config: &Path) -> Result<()> {
     let version = system.version().map_or_else(|why| format!("unknown: {why}"), String::from);
     let next = slots.state.next().map_or("no slot has a try left".into(), |s| format!("slot {s}"));
     let staged = slots.staged.as_ref().map_or("nothing on this boot".into(), |record| {
-        format!("{} ({} bytes) in slot {}", record.checksum, record.size, slots.idle())
+        format!("{} ({} bytes) in slot {}", record.checksum, record.size(), slots.idle())
     });
 
     println!("Version:     {version}");

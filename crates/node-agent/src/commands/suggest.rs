@@ -1,4 +1,5 @@
-//! The part of `doctor` for a host with no configuration: it looks for that of RAUC or Mender.
+//! The part of `doctor` for a host with no configuration: it looks for that of RAUC or Mender,
+//! and at the partition table.
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ const RAUC_DIRECTORIES: [&str; 3] = ["/etc/rauc", "/run/rauc", "/usr/lib/rauc"];
 const MENDER_FILES: [&str; 2] = ["/var/lib/mender/mender.conf", "/etc/mender/mender.conf"];
 
 pub(super) fn print(host: &Host) -> Result<()> {
-    match from_rauc(host).or_else(|| from_mender(host)) {
+    match from_rauc(host).or_else(|| from_mender(host)).or_else(|| from_sysupdate(host)) {
         None => {}
         Some((source, Err(why))) => println!("\nNo configuration follows from {source}: {why}\n"),
         Some((source, Ok(Suggestion { config, caveats }))) => {
@@ -43,4 +44,15 @@ fn from_mender(host: &Host) -> Option<(String, Result<Suggestion, String>)> {
     let texts = Vec::from_iter(texts.iter().map(String::as_str));
     let has_uboot = host.read_text("/etc/fw_env.config").is_ok();
     (!paths.is_empty()).then(|| (paths.join(" and "), suggestion::from_mender(&texts, has_uboot)))
+}
+
+fn from_sysupdate(host: &Host) -> Option<(String, Result<Suggestion, String>)> {
+    let (disk, partitions) = osupgrade_boot::system_partitions(host)?;
+    let has_entries =
+        |esp: &&str| host.resolve(format!("{esp}/EFI/Linux")).is_ok_and(|path| path.is_dir());
+    let esp = ["/boot", "/efi", "/boot/efi"].into_iter().find(has_entries);
+    Some((
+        format!("the partitions of {}", disk.display()),
+        suggestion::from_sysupdate(&partitions, esp)?,
+    ))
 }

@@ -134,13 +134,13 @@ async fn run(
 ) -> Result<(), ActionError> {
     match task {
         Task::Probe(target) => {
-            let probe = |source| async move { system.probe(&source).await };
-            let probed = cancel.run_until_cancelled(urls.with_source(&target, probe)).await;
+            let probe = |release| async move { system.probe(&release).await };
+            let probed = cancel.run_until_cancelled(urls.with_release(&target, probe)).await;
             probed.unwrap_or(Err(image::Error::Cancelled.into()))
         }
         Task::Stage(target) => {
-            let stage = |source| async move { system.stage(&source, &progress, &cancel).await };
-            urls.with_source(&target, stage).await.map(drop)
+            let stage = |release| async move { system.stage(&release, &progress, &cancel).await };
+            urls.with_release(&target, stage).await.map(drop)
         }
         Task::Verify(record) => system.verify(&record, &progress, &cancel).await,
         Task::CheckSwitch(version) => blocking(move || system.check_switch(&version)).await,
@@ -149,7 +149,9 @@ async fn run(
 
 fn activity_of(progress: &Progress) -> Activity {
     let phase = match progress.phase {
-        _ if *progress == Progress::default() => return Activity::default(),
+        _ if Progress { part: None, ..progress.clone() } == Progress::default() => {
+            return Activity::default();
+        }
         image::Phase::Downloading => Phase::Downloading,
         image::Phase::Writing => Phase::Writing,
         image::Phase::Verifying => Phase::Verifying,
@@ -157,6 +159,7 @@ fn activity_of(progress: &Progress) -> Activity {
     let (done, total) = progress.step();
     Activity {
         phase,
+        part: progress.part.clone(),
         done,
         total,
         reusing: progress.reusing,

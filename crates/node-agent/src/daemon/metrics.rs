@@ -68,9 +68,9 @@ impl Metrics {
 
     /// Counts the bytes that a job has moved between two looks at it.
     pub(super) fn count(&self, before: &Progress, after: &Progress) {
-        // A download that starts over counts from zero again.
-        let gain = |before: u64, after: u64| after.checked_sub(before).unwrap_or(after);
-        self.downloaded.inc_by(gain(before.downloaded, after.downloaded));
-        self.written.inc_by(gain(before.written, after.written));
+        let (before, after) = (before.totals(), after.totals());
+        // A download that starts over goes back, and is counted from there.
+        self.downloaded.inc_by(after.downloaded.saturating_sub(before.downloaded));
+        self.written.inc_by(after.written.saturating_sub(before.written));
     }
 }

@@ -4,7 +4,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use osupgrade_api::IMAGE_URLS_SECRET;
-use osupgrade_image::Source;
+use osupgrade_catalog::Release;
 use osupgrade_service::deadline;
 
 use crate::{
@@ -20,16 +20,16 @@ impl ImageUrls {
     ///
     /// A signed URL expires, and the controller then stores a new one under the same key. So a
     /// refusal by the server is final only if the Secret still has the URL that was refused.
-    pub(super) async fn with_source<T, F: Future<Output = Result<T, ActionError>>>(
+    pub(super) async fn with_release<T, F: Future<Output = Result<T, ActionError>>>(
         &self,
         target: &Target,
-        download: impl FnOnce(Source) -> F,
+        download: impl FnOnce(Release) -> F,
     ) -> Result<T, ActionError> {
-        let source = self.source(target).await?;
-        match download(source.clone()).await {
+        let release = self.release(target).await?;
+        match download(release.clone()).await {
             Err(ActionError::Permanent(failure))
                 if failure.reason == Reason::DownloadFailed
-                    && self.source(target).await? != source =>
+                    && self.release(target).await? != release =>
             {
                 Err(ActionError::Transient(failure))
             }
@@ -37,17 +37,14 @@ impl ImageUrls {
         }
     }
 
-    async fn source(&self, target: &Target) -> Result<Source, ActionError> {
-        let Target { url, url_key, checksum, size, signature, index, index_url_key, .. } =
-            target.clone();
-        let mut source = Source { url, checksum, size, signature, index: index.map(|link| *link) };
-        if let Some(key) = url_key {
-            source.url = self.read(&key).await?;
+    async fn release(&self, target: &Target) -> Result<Release, ActionError> {
+        let mut release = target.release.clone();
+        for (checksum, key) in &target.url_keys {
+            let whole = self.read(key).await?;
+            let of_this_file = release.files_mut().filter(|(_, own)| own == checksum);
+            of_this_file.for_each(|(url, _)| url.clone_from(&whole));
         }
-        if let Some((key, index)) = index_url_key.zip(source.index.as_mut()) {
-            index.url = self.read(&key).await?;
-        }
-        Ok(source)
+        Ok(release)
     }
 
     /// Every error is worth a retry: the controller may be about to write the key.

@@ -91,7 +91,7 @@ mod tests {
         let mut state =
             BootState::installed(Slot::A).apply(&old, &BootChange::Try(attempt)).unwrap();
         let boot = Boot { slot: state.power_on().unwrap(), id: "new".into() };
-        SlotsView { boot, state, staged: None }
+        SlotsView { boot, state, staged: None, recorded: None }
     }
 
     #[test]

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use osupgrade_boot::{Attempt, Boot, BootChange, BootState, Hazard, Marker, Slot, SlotState};
-use osupgrade_catalog::{Checksum, Version};
+use osupgrade_catalog::{Release, StagedRelease, Version};
 use osupgrade_image::TrustedKeys;
 
-use super::target::Signatures;
 use crate::failure::{Failure, Reason};
 
 #[derive(Clone, Debug)]
@@ -28,30 +27,9 @@ pub struct SlotsView {
     pub boot: Boot,
     pub state: BootState,
     /// What the idle slot was verified to hold during this boot, if it was not written since.
-    pub staged: Option<VerifiedImage>,
-}
-
-/// An image as it lies in a slot.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct VerifiedImage {
-    /// Of the file as downloaded.
-    pub checksum: Checksum,
-    /// Of the slot's first `size` bytes.
-    pub digest: Checksum,
-    pub size: u64,
-    pub digest_source: DigestSource,
-}
-
-/// Where the expected digest came from. This decides which signature must cover it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum DigestSource {
-    /// It was computed while the whole file was downloaded.
-    #[default]
-    File,
-    /// The index with this checksum.
-    Index(Checksum),
-    /// The status of an OSUpgradeProgress, which nobody signs.
-    Status,
+    pub staged: Option<StagedRelease>,
+    /// What the record in `stateDir` says was last staged there, during any boot.
+    pub recorded: Option<StagedRelease>,
 }
 
 impl SlotsView {
@@ -111,31 +89,16 @@ impl HostView {
         self.slots.as_ref().err().or(self.version.as_ref().err())
     }
 
-    /// Checks an image's signatures against the current keys, which may have changed since the
-    /// image was staged.
-    pub(super) fn check_signature(
-        &self,
-        checksum: Checksum,
-        signed: &Signatures,
-    ) -> Result<(), Failure> {
+    /// Checks a release's signatures against the current keys, which may have changed since it was
+    /// staged.
+    pub(super) fn check_signature(&self, release: &Release) -> Result<(), Failure> {
         let keys = self.keys.as_ref().map_err(Failure::clone)?;
-        let trust = keys.trust(checksum, signed.file.as_deref(), signed.index.as_ref());
-        trust.map(drop).map_err(|why| Failure::new(Reason::SignatureInvalid, why))
+        keys.trust(release).map(drop).map_err(|why| Failure::new(Reason::SignatureInvalid, why))
     }
 
-    /// Whether a trusted key signed the very file from which the slot's digest came.
-    ///
-    /// An index can claim to describe any image. So if the slot was verified against an index, a
-    /// signature of the image, or of another index, proves nothing about it.
-    pub(super) fn trusts(&self, image: &VerifiedImage, signed: &Signatures) -> bool {
-        let (checksum, signature) = match image.digest_source {
-            DigestSource::File => (image.checksum, signed.file.as_deref()),
-            DigestSource::Index(index) => {
-                (index, signed.index.as_ref().and_then(|link| link.signature.as_deref()))
-            }
-            DigestSource::Status => (image.checksum, None),
-        };
-        self.keys.as_ref().is_ok_and(|keys| keys.check(checksum, signature).is_ok())
+    /// Whether `staged` is this release, by digests that can be trusted.
+    pub(super) fn trusts(&self, staged: &StagedRelease, release: &Release) -> bool {
+        self.keys.as_ref().is_ok_and(|keys| keys.vouch_for(staged, release))
     }
 
     /// No signature covers the digest in a status, so it counts only on a node with no keys.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use osupgrade_api::{OSUpgradeProgress, Phase};
-use osupgrade_catalog::Version;
+use osupgrade_catalog::{PartName, StagedRelease, Version};
 
-use super::{host_view::VerifiedImage, target::Target};
+use super::target::Target;
 use crate::failure::Failure;
 
 /// A task, and who it is for. The same task for another nonce is another job, with its own result.
@@ -28,7 +28,7 @@ pub enum Task {
     /// Download the image into the idle slot, read it back, and record it as staged.
     Stage(Target),
     /// Check that the idle slot still holds this image, and record it as staged.
-    Verify(VerifiedImage),
+    Verify(StagedRelease),
     /// The preflight of a slot switch: is the host fit, and does the idle slot's os-release give
     /// this version? It writes nothing.
     CheckSwitch(Version),
@@ -47,6 +47,8 @@ pub enum JobResult {
 pub struct Activity {
     /// `Downloading`, `Writing` or `Verifying`; `Pending` until the job has reported anything.
     pub phase: Phase,
+    /// Which part the bytes are of, if the release has several.
+    pub part: Option<PartName>,
     /// Bytes.
     pub done: u64,
     pub total: Option<u64>,
@@ -61,7 +63,8 @@ pub struct Activity {
 impl Activity {
     /// With the rate, if the `earlier` report, made so long `ago`, counted the same bytes.
     pub(crate) fn measured_against(self, earlier: &Self, ago: Duration) -> Self {
-        let is_same_step = (self.phase, self.reusing) == (earlier.phase, earlier.reusing);
+        let is_same_step = (self.phase, &self.part, self.reusing)
+            == (earlier.phase, &earlier.part, earlier.reusing);
         let more = self.done.checked_sub(earlier.done).filter(|_| is_same_step && !ago.is_zero());
         Self { rate: more.map(|more| (more as f64 / ago.as_secs_f64()).round() as u64), ..self }
     }

@@ -54,7 +54,9 @@ impl Memory {
     pub fn forget_unwanted(&mut self, progresses: &[NodeProgress]) {
         self.results.retain(|(job, _)| {
             progresses.iter().any(|progress| match &progress.target {
-                Some(Ok(target)) => job.is_for(&progress.object) && job.version == target.version,
+                Some(Ok(target)) => {
+                    job.is_for(&progress.object) && job.version == *target.version()
+                }
                 _ => job.is_for(&progress.object),
             })
         });

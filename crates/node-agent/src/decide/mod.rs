@@ -38,7 +38,7 @@ mod trial;
 
 use std::time::Duration;
 
-pub use host_view::{DigestSource, HostView, SlotsView, VerifiedImage};
+pub use host_view::{HostView, SlotsView};
 pub use job::{Activity, Job, JobResult, Task};
 pub use memory::Memory;
 pub use os_node::{Inspection, new_os_node, os_node_is_due, os_node_status};
@@ -53,6 +53,9 @@ pub use crate::failure::{Failure, Reason};
 /// The agent acts on an error in reading the host only once it has lasted this long. A read can
 /// fail for a moment, as when another program is rewriting the file.
 pub(crate) const FAULT_GRACE: Duration = Duration::from_secs(2);
+
+/// How the id of an attempt begins that `osupgrade-agent try` has armed. No object goes with it.
+pub(crate) const MANUAL_PREFIX: &str = "manual-";
 
 /// The steps to take now, in order. Each is safe whether or not those before it succeeded.
 pub fn decide(seen: &Snapshot, now: Now) -> Vec<Step> {

@@ -2,11 +2,9 @@
 
 use osupgrade_api::{OSUpgradeProgress, OSUpgradeProgressStatus, condition};
 use osupgrade_boot::Slot;
+use osupgrade_catalog::StagedRelease;
 
-use super::{
-    host_view::{DigestSource, VerifiedImage},
-    target::Target,
-};
+use super::target::Target;
 use crate::failure::{Failure, Reason};
 
 #[derive(Clone, Debug)]
@@ -30,8 +28,8 @@ impl NodeProgress {
         match &self.target {
             // An object with no image follows its OSUpgrade's target, but only up to the reboot.
             Some(Ok(target)) if !status.phase.is_finished() && !self.object.is_rebooting() => {
-                let same = status.observed_target_version == target.version.as_str()
-                    && status.observed_checksum.parse() == Ok(target.checksum);
+                let same = status.observed_target_version == target.version().as_str()
+                    && status.observed_checksum.parse() == Ok(target.checksum());
                 same.then_some(status)
             }
             _ => Some(status),
@@ -63,13 +61,8 @@ pub(super) fn reason_in(status: &OSUpgradeProgressStatus) -> Reason {
     status.reason.as_str().into()
 }
 
-/// The image that a status says is in `slot`.
-pub(super) fn staged_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<VerifiedImage> {
-    let staged = status.staged.as_ref().filter(|s| s.slot.parse() == Ok(slot) && s.size > 0)?;
-    Some(VerifiedImage {
-        checksum: status.observed_checksum.parse().ok()?,
-        digest: staged.digest.parse().ok()?,
-        size: staged.size,
-        digest_source: DigestSource::Status,
-    })
+/// The release that a status says is in `slot`.
+pub(super) fn staged_in(status: &OSUpgradeProgressStatus, slot: Slot) -> Option<StagedRelease> {
+    let staged = status.staged.as_ref().filter(|staged| staged.slot.parse() == Ok(slot))?;
+    StagedRelease::from_status(status.observed_checksum.parse().ok()?, staged)
 }

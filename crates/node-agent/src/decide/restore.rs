@@ -82,7 +82,7 @@ pub(super) fn unreported_failure(
     target: &Target,
 ) -> Option<Failure> {
     let (marker, tried) = failed_trial(slots)?;
-    let own = AttemptId::new(&progress.object, target.checksum);
+    let own = AttemptId::new(&progress.object, target.checksum());
     let is_news = tried.image == own.image && tried.owner != own.owner;
     if !is_news || !progress.object.is_made_by_controller() || progress.has_reported_a_failure() {
         return None;
@@ -91,7 +91,7 @@ pub(super) fn unreported_failure(
         TrialOutcome::Abandoned { cause } if !cause.is_empty() => cause,
         _ => "it was not confirmed",
     };
-    let version = &target.version;
+    let version = target.version();
     let message =
         format!("the node tried {version} for an earlier OSUpgrade, and left it: {cause}");
     Some(Failure::new(Reason::RolledBack, message))

@@ -1,11 +1,11 @@
 //! From `pending` until the status says `rebooting`: the preflight, the holds and the idle slot.
 
-use osupgrade_api::{Attempt, Hold, Phase, Staged};
-use osupgrade_boot::Slot;
-use osupgrade_catalog::Version;
+use osupgrade_api::{Attempt, Hold, Phase};
+use osupgrade_boot::{Slot, SlotState};
+use osupgrade_catalog::{StagedRelease, Version};
 
 use super::{
-    host_view::{SlotsView, VerifiedImage},
+    host_view::SlotsView,
     job::{Activity, Job, JobResult, Task},
     progress::{NodeProgress, staged_in},
     read_back,
@@ -45,7 +45,7 @@ impl<'a> Queue<'a> {
             _ if progress.is_orphaned() => {
                 return Some(waiting(progress, Reason::Orphaned, restore::ORPHANED.into()));
             }
-            (Ok(target), _) => target.version.clone(),
+            (Ok(target), _) => target.version().clone(),
             // A switch does without an image.
             (Err(failure), Some(version)) if failure.reason != Reason::ParentNotFound => version,
             (Err(failure), _) => return Some(refusal(progress, failure)),
@@ -107,7 +107,7 @@ impl<'a> Queue<'a> {
         if let Some(failure) = restore::unreported_failure(slots, progress, target) {
             return StatusUpdate::of(Phase::Failed, &failure);
         }
-        let is_signed = || self.seen.host.check_signature(target.checksum, &target.signatures());
+        let is_signed = || self.seen.host.check_signature(&target.release);
         if let Err(failure) = target.check_from(current).and_then(|()| is_signed()) {
             return refusal(progress, &failure);
         }
@@ -144,7 +144,7 @@ impl<'a> Queue<'a> {
         if progress.has_passed_preflight() {
             return None;
         }
-        let job = Job::new(&progress.object, &target.version, Task::Probe(target.clone()));
+        let job = Job::new(&progress.object, target.version(), Task::Probe(target.clone()));
         let update = match self.seen.memory.result(&job) {
             Some(JobResult::Done) => return None,
             Some(JobResult::Failed(failure)) => return Some(refusal(progress, failure)),
@@ -153,7 +153,7 @@ impl<'a> Queue<'a> {
             }
             Some(JobResult::Retry(failure, _)) => retrying(progress, failure),
             None => {
-                let message = format!("checking the image of {}", target.version);
+                let message = format!("checking the image of {}", target.version());
                 StatusUpdate::new(Phase::Pending, Reason::Checking, message)
             }
         };
@@ -168,10 +168,9 @@ impl<'a> Queue<'a> {
         slots: &SlotsView,
         now: Now,
     ) -> StatusUpdate {
-        let (version, idle, hold) = (&target.version, slots.idle(), progress.object.spec.hold_at);
-        let in_slot = (slots.staged.as_ref()).filter(|image| {
-            image.checksum == target.checksum && self.seen.host.trusts(image, &target.signatures())
-        });
+        let (version, idle, hold) = (target.version(), slots.idle(), progress.object.spec.hold_at);
+        let in_slot =
+            slots.staged.as_ref().filter(|image| self.seen.host.trusts(image, &target.release));
         let held = || {
             let message = format!("{version} is in slot {idle}; waiting for its turn to reboot");
             StatusUpdate::new(Phase::Staged, Reason::Held, message)
@@ -191,19 +190,19 @@ impl<'a> Queue<'a> {
         let update = match (hold, in_slot) {
             (Some(_), _) if stays_staged && read_back_request.is_none() => held(),
             (Some(Hold::Reboot), Some(image)) => {
-                StatusUpdate { staged: Some(describe(image, idle)), ..held() }
+                StatusUpdate { staged: Some(image.to_status(idle)), ..held() }
             }
-            (Some(Hold::Reboot) | None, None) => self.fill_slot(progress, target, idle, now),
+            (Some(Hold::Reboot) | None, None) => self.fill_slot(progress, target, slots, now),
             (None, Some(image)) => self.take_turn(progress, None).unwrap_or_else(|| {
                 // A job that is still running may be writing the slot, so it has to stop first.
                 let update = match self.seen.memory.running {
                     Some(_) => held(),
                     None => {
-                        let id = AttemptId::new(&progress.object, target.checksum);
+                        let id = AttemptId::new(&progress.object, target.checksum());
                         self.begin_reboot(id, version, idle)
                     }
                 };
-                StatusUpdate { staged: Some(describe(image, idle)), ..update }
+                StatusUpdate { staged: Some(image.to_status(idle)), ..update }
             }),
             (Some(_), _) => {
                 let message =
@@ -214,19 +213,23 @@ impl<'a> Queue<'a> {
         StatusUpdate { was_read_back: read_back_request.is_some() && in_slot.is_some(), ..update }
     }
 
-    /// Gets the image into the slot. If the status says that it is there, reading it back will do.
+    /// Gets the release into the slot. If the node's own record or the status says that it is there,
+    /// reading it back will do, which needs no network. With keys, a status counts for nothing.
     fn fill_slot(
         &mut self,
         progress: &'a NodeProgress,
         target: &Target,
-        idle: Slot,
+        slots: &SlotsView,
         now: Now,
     ) -> StatusUpdate {
-        let memory = &self.seen.memory;
-        let stage = || Job::new(&progress.object, &target.version, Task::Stage(target.clone()));
-        let verify = (progress.status().and_then(|status| staged_in(status, idle)))
-            .filter(|_| self.seen.host.trusts_a_status())
-            .map(|image| verify_job(progress, target, image))
+        let (Snapshot { memory, host, .. }, idle) = (self.seen, slots.idle());
+        let stage = || Job::new(&progress.object, target.version(), Task::Stage(target.clone()));
+        let recorded =
+            slots.recorded.clone().filter(|_| slots.state.slots[idle] == SlotState::Disabled);
+        let reported = progress.status().and_then(|status| staged_in(status, idle));
+        let verify = (recorded.into_iter().chain(reported))
+            .find(|staged| host.trusts(staged, &target.release))
+            .map(|staged| verify_job(progress, target, staged))
             .filter(|verify| !matches!(memory.result(verify), Some(JobResult::Failed(_))));
         self.run_job(progress, verify.unwrap_or_else(stage), idle, now)
     }
@@ -245,7 +248,10 @@ impl<'a> Queue<'a> {
                 // Staging finds these before it touches the slot.
                 let untouched = matches!(
                     failure.reason,
-                    Reason::SlotBusy | Reason::SignatureInvalid | Reason::Hazard(_)
+                    Reason::SlotBusy
+                        | Reason::SignatureInvalid
+                        | Reason::LayoutMismatch
+                        | Reason::Hazard(_)
                 );
                 let phase = if untouched { Phase::Rejected } else { Phase::Failed };
                 return StatusUpdate::of(phase, failure);
@@ -299,18 +305,14 @@ impl<'a> Queue<'a> {
     }
 }
 
-fn verify_job(progress: &NodeProgress, target: &Target, image: VerifiedImage) -> Job {
-    let job = Job::new(&progress.object, &target.version, Task::Verify(image));
+fn verify_job(progress: &NodeProgress, target: &Target, image: StagedRelease) -> Job {
+    let job = Job::new(&progress.object, target.version(), Task::Verify(image));
     Job { read_back_request: read_back::request(progress), ..job }
-}
-
-fn describe(image: &VerifiedImage, slot: Slot) -> Staged {
-    Staged { slot: slot.to_string(), digest: image.digest.to_string(), size: image.size }
 }
 
 /// The status of a job that is running, or about to start.
 fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
-    let Activity { phase, done, total, reusing, retrying, .. } =
+    let Activity { phase, part, done, total, reusing, retrying, .. } =
         activity.cloned().unwrap_or_default();
     let (phase, reason) = match (&job.task, phase) {
         (Task::Verify(_), _) | (_, Phase::Verifying) => (Phase::Verifying, Reason::Verifying),
@@ -318,7 +320,8 @@ fn working(job: &Job, activity: Option<&Activity>, idle: Slot) -> StatusUpdate {
         (_, Phase::Writing) => (Phase::Writing, Reason::Writing),
         _ => (Phase::Downloading, Reason::Downloading),
     };
-    let mut message = format!("{phase} {} for slot {idle}", job.version);
+    let part = part.map(|part| format!("part {part} of ")).unwrap_or_default();
+    let mut message = format!("{phase} {part}{} for slot {idle}", job.version);
     if let Some(pace) = activity.and_then(Activity::pace) {
         message += &format!(" at {pace}");
     }

@@ -111,9 +111,9 @@ fn first_status(progress: &NodeProgress, now: Now) -> OSUpgradeProgressStatus {
     let failing = earlier.and_then(|status| condition::find(&status.conditions, FAILING));
     OSUpgradeProgressStatus {
         observed_target_version: target
-            .map_or_else(|| spec.target_version.clone(), |target| target.version.to_string()),
+            .map_or_else(|| spec.target_version.clone(), |target| target.version().to_string()),
         observed_checksum: (spec.image.as_ref().map(|image| image.checksum.clone()))
-            .or_else(|| target.map(|target| target.checksum.to_string()))
+            .or_else(|| target.map(|target| target.checksum().to_string()))
             .unwrap_or_default(),
         observed_retry_nonce: spec.retry_nonce.clone(),
         started_time: Some(condition::time(now.wall)),

@@ -1,38 +1,33 @@
 //! The image that an OSUpgradeProgress asks for, from its own spec or from its OSUpgrade.
 
-use osupgrade_api::{ImageRef, IndexRef, OSUpgradeProgressSpec, OSUpgradeSpec};
+use osupgrade_api::{ImageRef, OSUpgradeProgressSpec, OSUpgradeSpec};
 use osupgrade_catalog::{
-    Catalog, Checksum, IndexLink, LookupError, Platform, Version, check_requires,
+    Catalog, Checksum, LookupError, Platform, Release, Version, check_requires,
 };
 
 use crate::failure::{Failure, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
-    pub version: Version,
-    /// It may hold secrets.
-    pub url: String,
-    /// If set, `url` is redacted, and the whole URL is under this key of the controller's Secret.
-    pub url_key: Option<String>,
-    pub checksum: Checksum,
-    pub size: Option<u64>,
-    pub signature: Option<String>,
-    pub index: Option<Box<IndexLink>>,
-    /// The same as `url_key`, for the URL of the index.
-    pub index_url_key: Option<String>,
+    /// Its URLs may hold secrets.
+    pub release: Release,
+    /// For each file whose URL is redacted: its checksum, and the key under which the controller's
+    /// Secret has the whole URL.
+    pub url_keys: Vec<(Checksum, String)>,
     /// Known only from an inline catalog. The controller plans intermediate versions itself, so
     /// its objects do not need this.
     pub min_version: Option<Version>,
 }
 
-/// The signatures that come with an image: that of its file, and its index with the index's own.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Signatures {
-    pub(super) file: Option<String>,
-    pub(super) index: Option<IndexLink>,
-}
-
 impl Target {
+    pub fn version(&self) -> &Version {
+        &self.release.version
+    }
+
+    pub fn checksum(&self) -> Checksum {
+        self.release.checksum()
+    }
+
     /// The target that the spec itself gives, or `None` if it has to be looked up in the OSUpgrade.
     /// A slot switch with no image has none, and looks none up.
     pub fn from_spec(spec: &OSUpgradeProgressSpec) -> Option<Result<Self, Failure>> {
@@ -49,17 +44,12 @@ impl Target {
     pub fn from_image(version: &str, image: &ImageRef) -> Result<Self, Failure> {
         check_requires(&image.requires)
             .map_err(|unknown| Failure::new(Reason::FeatureUnsupported, unknown))?;
-        Ok(Self {
-            version: parse_version(version)?,
-            url: image.url.clone(),
-            url_key: given(&image.url_key),
-            checksum: parse_checksum("checksum", &image.checksum)?,
-            size: image.size,
-            signature: given(&image.signature),
-            index: image.index.as_ref().map(index_link).transpose()?.map(Box::new),
-            index_url_key: image.index.as_ref().and_then(|index| given(&index.url_key)),
-            min_version: None,
-        })
+        let release = Release::from_image_ref(parse_version(version)?, image)
+            .map_err(|why| Failure::new(Reason::ImageNotFound, format!("spec.image.{why}")))?;
+        let redacted = image.files().filter(|file| !file.url_key.is_empty());
+        let url_keys =
+            redacted.filter_map(|file| Some((file.checksum.parse().ok()?, file.url_key.clone())));
+        Ok(Self { release, url_keys: url_keys.collect(), min_version: None })
     }
 
     /// The target of an object with no `spec.image`, from its OSUpgrade's inline catalog.
@@ -87,26 +77,17 @@ impl Target {
             LookupError::UnknownFeature { .. } => Failure::new(Reason::FeatureUnsupported, error),
             _ => not_found(&error),
         })?;
+        let min_version = image.min_version.clone();
         Ok(Self {
-            version,
-            url: image.url.clone(),
-            url_key: None,
-            checksum: image.checksum,
-            size: image.size,
-            signature: image.signature.clone(),
-            index: image.index.clone().map(Box::new),
-            index_url_key: None,
-            min_version: image.min_version.clone(),
+            release: Release { version, ..image.release.clone() },
+            url_keys: Vec::new(),
+            min_version,
         })
-    }
-
-    pub(super) fn signatures(&self) -> Signatures {
-        Signatures { file: self.signature.clone(), index: self.index.as_deref().cloned() }
     }
 
     /// Refuses an image that cannot be installed over `current`.
     pub(super) fn check_from(&self, current: &Version) -> Result<(), Failure> {
-        let version = &self.version;
+        let version = self.version();
         match &self.min_version {
             Some(least) if current < least => Err(Failure::new(
                 Reason::VersionTooOld,
@@ -126,21 +107,6 @@ pub(super) fn refuse_downgrade(current: &Version, version: &Version) -> Result<(
         return Err(Failure::new(Reason::DowngradeNotAllowed, message));
     }
     Ok(())
-}
-
-fn index_link(index: &IndexRef) -> Result<IndexLink, Failure> {
-    let checksum = parse_checksum("index.checksum", &index.checksum)?;
-    Ok(IndexLink { url: index.url.clone(), checksum, signature: given(&index.signature) })
-}
-
-fn given(text: &str) -> Option<String> {
-    Some(text.to_owned()).filter(|text| !text.is_empty())
-}
-
-fn parse_checksum(field: &str, text: &str) -> Result<Checksum, Failure> {
-    text.parse().map_err(|error| {
-        Failure::new(Reason::ImageNotFound, format!("spec.image.{field}: {error}"))
-    })
 }
 
 fn parse_version(text: &str) -> Result<Version, Failure> {

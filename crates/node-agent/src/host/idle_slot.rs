@@ -1,10 +1,10 @@
 //! Checking, filling and verifying the idle slot.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
-use osupgrade_boot::{BootChange, Lock};
-use osupgrade_catalog::Version;
-use osupgrade_image::{Progress, SlotContent, SlotPaths, Source, StageError};
+use osupgrade_boot::{BootChange, BootFile, Lock, Slot};
+use osupgrade_catalog::{PartName, Release, StagedRelease, Version};
+use osupgrade_image::{Destination, Destinations, FileSpace, Progress, StageError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -14,16 +14,23 @@ use super::{
     system::{Disk, System, require_none},
 };
 use crate::{
-    decide::{DigestSource, VerifiedImage, switch},
+    decide::switch,
     failure::{Failure, Reason},
 };
 
+/// The idle slot, for as long as nobody else may write it.
+struct IdleSlot {
+    system: Arc<System>,
+    disk: Disk,
+    lock: Lock,
+}
+
 impl System {
     /// The preflight, which writes nothing.
-    pub(crate) async fn probe(self: &Arc<Self>, source: &Source) -> Result<(), ActionError> {
+    pub(crate) async fn probe(self: &Arc<Self>, release: &Release) -> Result<(), ActionError> {
         let stager = self.stager()?;
-        let (disk, _lock) = self.lock_to_overwrite().await?;
-        Ok(stager.probe(source, disk.idle_path()).await?)
+        let idle = self.lock_to_overwrite(release).await?;
+        Ok(stager.probe(release, &idle.destinations(|file| &file.staged)?).await?)
     }
 
     /// The preflight of a slot switch. It fails with `NoWayBack` if the idle slot is not good, or
@@ -43,105 +50,146 @@ impl System {
     /// Makes the idle slot unbootable, fills it, verifies it and records that.
     pub(crate) async fn stage(
         self: &Arc<Self>,
-        source: &Source,
+        release: &Release,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
-    ) -> Result<VerifiedImage, ActionError> {
+    ) -> Result<StagedRelease, ActionError> {
         let stager = self.stager()?;
-        let (disk, lock) = self.lock_to_overwrite().await?;
-        let (disk, lock) = (Arc::new(disk), Arc::new(lock));
+        let idle = self.lock_to_overwrite(release).await?;
+        let slot = idle.destinations(|file| &file.staged)?;
         let before_write = {
-            let (disk, lock) = (Arc::clone(&disk), Arc::clone(&lock));
-            blocking(move || {
-                lock.erase_staged()?;
-                let disable = BootChange::Disable(disk.boot.slot.other());
-                disk.bootloader.apply(&lock, &disk.boot, &disable).map(drop)
-            })
+            let (idle, release) = (Arc::clone(&idle), release.clone());
+            blocking(move || idle.give_up(&release))
         };
-        let slots = SlotPaths { idle: disk.idle_path(), running: disk.slots.path(disk.boot.slot) };
-        let image = match stager.stage(source, slots, progress, cancel, before_write).await {
-            Ok(SlotContent { digest, length, index }) => {
-                let digest_source = index.map_or(DigestSource::File, DigestSource::Index);
-                VerifiedImage { checksum: source.checksum, digest, size: length, digest_source }
-            }
+        let staged = match stager.stage(release, &slot, progress, cancel, before_write).await {
+            Ok(staged) => staged,
             Err(StageError::Image(error)) => return Err(error.into()),
             Err(StageError::Hook(error)) => return Err(error.into()),
         };
-        disk.record_staged(&lock, &image)?;
-        Ok(image)
+        let release = release.clone();
+        blocking(move || {
+            idle.disk.slots.name_partitions(&idle.lock, idle.slot(), &release)?;
+            idle.record(&staged)?;
+            Ok(staged)
+        })
+        .await
     }
 
-    /// Reads the idle slot back, and records whether it holds `image`.
+    /// Reads the idle slot back, and records whether it holds `staged`.
     pub(crate) async fn verify(
         self: &Arc<Self>,
-        image: &VerifiedImage,
+        staged: &StagedRelease,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
     ) -> Result<(), ActionError> {
-        let (disk, lock) = self.lock_idle_slot().await?;
-        let staged = SlotContent { digest: image.digest, length: image.size, index: None };
-        match osupgrade_image::verify(disk.idle_path(), &staged, progress, cancel).await {
-            Ok(()) => Ok(disk.record_staged(&lock, image)?),
-            Err(error @ osupgrade_image::Error::Cancelled) => Err(error.into()),
-            Err(error) => {
-                // The damage is reported only once the record is gone. See `decide::read_back`.
-                lock.erase_staged().map_err(|error| ActionError::Transient(error.into()))?;
-                Err(error.into())
-            }
-        }
+        let idle = self.lock_idle_slot().await?;
+        let slot = idle.destinations(|file| &file.current)?;
+        let damage = match osupgrade_image::verify(staged, &slot, progress, cancel).await {
+            Err(error @ osupgrade_image::Error::Cancelled) => return Err(error.into()),
+            Err(error) => error.into(),
+            Ok(()) => match idle.record(staged) {
+                // Someone has changed the partition table since the slot was staged.
+                Err(error @ osupgrade_boot::Error::Image(_)) => {
+                    Failure::new(Reason::VerificationFailed, error).into()
+                }
+                recorded => return Ok(recorded?),
+            },
+        };
+        // The damage is reported only once the record is gone. See `decide::read_back`.
+        idle.erase_record().map_err(|error| ActionError::Transient(error.into()))?;
+        Err(damage)
     }
 
     /// Locks the idle slot, and checks the host. Staging does this again after the preflight,
     /// because the configuration or the slot's content may have changed in between.
-    async fn lock_to_overwrite(self: &Arc<Self>) -> Result<(Disk, Lock), ActionError> {
-        let (disk, lock) = self.lock_idle_slot().await?;
-        let system = Arc::clone(self);
+    async fn lock_to_overwrite(
+        self: &Arc<Self>,
+        release: &Release,
+    ) -> Result<Arc<IdleSlot>, ActionError> {
+        let (idle, release) = (self.lock_idle_slot().await?, release.clone());
         blocking(move || {
-            require_none(system.inspect(&lock)?)?;
-            require_none(system.inspect_idle_content(&disk))?;
-            Ok((disk, lock))
+            let IdleSlot { system, disk, lock } = &idle;
+            require_none(system.inspect(lock)?)?;
+            require_none(system.inspect_idle_content(disk))?;
+            disk.slots.check_names(idle.slot(), &release)?;
+            Ok(Arc::new(idle))
         })
         .await
     }
 
     /// Takes the lock, and checks that the idle slot is not mounted, and that no trial needs it
     /// to fall back to.
-    async fn lock_idle_slot(self: &Arc<Self>) -> Result<(Disk, Lock), ActionError> {
+    async fn lock_idle_slot(self: &Arc<Self>) -> Result<IdleSlot, ActionError> {
         let system = Arc::clone(self);
         blocking(move || {
             // If the host cannot be read, the next pass sees that too, and decides what it means.
             let (disk, lock) = (system.disk().map_err(ActionError::Transient)?, system.lock()?);
             let slots = system.slots(&disk).map_err(ActionError::Transient)?;
-            let idle = disk.boot.slot.other();
-            let allowed = slots.state.apply(&disk.boot, &BootChange::Disable(idle));
+            let allowed = slots.state.apply(&disk.boot, &BootChange::Disable(slots.idle()));
             allowed.map_err(osupgrade_boot::Error::from)?;
-            disk.slots.open_idle(idle)?;
-            Ok((disk, lock))
+            disk.slots.check_idle(slots.idle())?;
+            Ok(IdleSlot { system, disk, lock })
         })
         .await
     }
 }
 
-impl Disk {
-    fn idle_path(&self) -> &Path {
-        self.slots.path(self.boot.slot.other())
+impl IdleSlot {
+    fn slot(&self) -> Slot {
+        self.disk.boot.slot.other()
     }
 
-    fn record_staged(
-        &self,
-        lock: &Lock,
-        image: &VerifiedImage,
-    ) -> Result<(), osupgrade_boot::Error> {
-        lock.record_staged(&osupgrade_boot::StagedRecord {
-            slot: self.boot.slot.other(),
-            checksum: image.checksum.to_string(),
-            digest: image.digest.to_string(),
-            size: image.size,
-            digest_source: match image.digest_source {
-                DigestSource::File => None,
-                DigestSource::Index(checksum) => Some(checksum.to_string()),
-                DigestSource::Status => Some("status".to_owned()),
-            },
-        })
+    /// `path` chooses among the places that a file of the bootloader's can have.
+    fn destinations(&self, path: fn(&BootFile) -> &Path) -> Result<Destinations, ActionError> {
+        let (slots, host, running) = (&self.disk.slots, &self.system.host, self.disk.boot.slot);
+        let partitions = slots.partition_paths(self.slot()).zip(slots.partition_paths(running));
+        let mut destinations: Destinations = partitions
+            .map(|((part, idle), (_, running))| {
+                (part.clone(), Destination::partition(idle, running))
+            })
+            .collect();
+
+        let resolve = |path: &Path| {
+            let unusable =
+                |cause| Failure::new(Reason::SlotUnknown, format!("{}: {cause}", path.display()));
+            host.resolve(path).map_err(unusable)
+        };
+        for ((part, idle), running) in
+            self.files(self.slot())?.into_iter().zip(self.files(running)?.values())
+        {
+            let space = FileSpace {
+                free: host.free_bytes(idle.staged.parent().unwrap_or(&idle.staged))?,
+                replaced: fs::metadata(resolve(&idle.current)?).map_or(0, |about| about.len()),
+            };
+            let (idle, running) = (resolve(path(&idle))?, resolve(&running.current)?);
+            destinations.insert(part, Destination { idle, running, file: Some(space) });
+        }
+        Ok(destinations)
+    }
+
+    fn files(&self, slot: Slot) -> Result<BTreeMap<PartName, BootFile>, osupgrade_boot::Error> {
+        let configured = self.disk.slots.files(slot).iter().map(|(part, path)| {
+            (part.clone(), BootFile { staged: path.clone(), current: path.clone() })
+        });
+        Ok(configured.chain(self.disk.bootloader.file(slot)?).collect())
+    }
+
+    /// From here on, nothing takes the slot for a system.
+    fn give_up(&self, release: &Release) -> Result<(), osupgrade_boot::Error> {
+        let Self { disk, lock, .. } = self;
+        self.erase_record()?;
+        disk.bootloader.apply(lock, &disk.boot, &BootChange::Disable(self.slot()))?;
+        disk.slots.unname_partitions(lock, self.slot(), release)
+    }
+
+    /// Records what was read back, unless the bootloader could not start it.
+    fn record(&self, staged: &StagedRelease) -> Result<(), osupgrade_boot::Error> {
+        let System { host, config, .. } = &*self.system;
+        self.disk.bootloader.check_staged(self.slot())?;
+        host.record_staged(&self.lock, config.state_dir.as_deref(), self.slot(), staged)
+    }
+
+    fn erase_record(&self) -> Result<(), osupgrade_boot::Error> {
+        self.system.host.erase_staged(&self.lock, self.system.config.state_dir.as_deref())
     }
 }

@@ -30,7 +30,19 @@ impl System {
             ),
             (Ok(_), keys) => Finding::ok(format!("images must be signed; trusted keys: {keys}")),
         });
+        findings.extend(self.examine_state_dir());
         findings
+    }
+
+    fn examine_state_dir(&self) -> Option<Finding> {
+        let problem = match &self.config.state_dir {
+            None if self.config.trusted_keys.is_empty() => return None,
+            None => "no stateDir is set".to_owned(),
+            Some(directory) => self.host.check_lasting(directory).err()?.to_string(),
+        };
+        Some(Finding::warning(format!(
+            "{problem}; after a reboot, a signed release that is staged has to be downloaded again"
+        )))
     }
 
     /// What the node could go back to without a download. `None` if its idle slot is not good.
@@ -48,6 +60,7 @@ impl System {
         let bootloader = match self.config.bootloader {
             Some(BootloaderConfig::Grub(_)) => "grub",
             Some(BootloaderConfig::Uboot(_)) => "uboot",
+            Some(BootloaderConfig::SystemdBoot(_)) => "systemdBoot",
             Some(BootloaderConfig::Custom(_)) => "custom",
             None => "",
         };

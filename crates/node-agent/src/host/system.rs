@@ -9,13 +9,13 @@ use std::{
 use osupgrade_boot::{
     Boot, BootChange, Bootloader, BootloaderConfig, Finding, Host, Inhibitors, Lock,
 };
-use osupgrade_catalog::Version;
+use osupgrade_catalog::{StagedRelease, Version};
 use osupgrade_image::{Stager, TrustedKeys};
 
 use super::{error::ActionError, run_state};
 use crate::{
     config::{Config, DEFAULT_CONFIG},
-    decide::{DigestSource, HostView, SlotsView, VerifiedImage, switch},
+    decide::{HostView, SlotsView, switch},
     failure::{Failure, Reason},
 };
 
@@ -122,14 +122,16 @@ impl System {
 
     pub(crate) fn disk(&self) -> Result<Disk, Failure> {
         let (slots, bootloader) = self.layout()?;
-        let bootloader = Bootloader::new(&self.host, bootloader, slots.boot_names());
+        let bootloader = Bootloader::new(&self.host, bootloader, slots);
         let slots = osupgrade_boot::SlotDevices::find(&self.host, slots)?;
         Ok(Disk { boot: slots.boot()?, slots, bootloader })
     }
 
     pub(crate) fn slots(&self, disk: &Disk) -> Result<SlotsView, Failure> {
         let (boot, state) = (disk.boot.clone(), disk.bootloader.state()?);
-        Ok(SlotsView { staged: self.staged(&boot), boot, state })
+        let idle = boot.slot.other();
+        let recorded = self.config.state_dir.as_ref().and_then(|dir| self.host.recorded(dir, idle));
+        Ok(SlotsView { staged: self.host.staged(idle), recorded, boot, state })
     }
 
     /// What would stop a trial boot of this host, or keep it from falling back.
@@ -180,17 +182,6 @@ impl System {
             (None, Some(slots), Some(bootloader)) => Ok((slots, bootloader)),
         }
     }
-
-    /// What the record under `/run` says is in the idle slot.
-    fn staged(&self, boot: &Boot) -> Option<VerifiedImage> {
-        let staged = self.host.staged().filter(|staged| staged.slot == boot.slot.other())?;
-        let (checksum, digest) = (staged.checksum.parse().ok()?, staged.digest.parse().ok()?);
-        let digest_source = match staged.digest_source {
-            Some(text) => text.parse().map_or(DigestSource::Status, DigestSource::Index),
-            None => DigestSource::File,
-        };
-        Some(VerifiedImage { checksum, digest, size: staged.size, digest_source })
-    }
 }
 
 /// Changing the bootloader's variables, and running the configured commands. These calls block.
@@ -213,7 +204,7 @@ impl System {
     pub(crate) fn change(
         &self,
         change: &BootChange,
-        expected: Option<&VerifiedImage>,
+        expected: Option<&StagedRelease>,
     ) -> Result<(), ActionError> {
         let (disk, lock) = (self.disk().map_err(ActionError::Transient)?, self.lock()?);
         if matches!(change, BootChange::Try(_)) {
@@ -245,7 +236,7 @@ impl System {
     pub(crate) fn reboot(
         &self,
         change: &BootChange,
-        expected: Option<&VerifiedImage>,
+        expected: Option<&StagedRelease>,
     ) -> Result<(), ActionError> {
         self.change(change, expected)?;
         if !matches!(change, BootChange::Try(_)) {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use osupgrade_api::{ImageRef, IndexRef};
+use osupgrade_api::{FileRef, ImageRef};
 use osupgrade_catalog::{Image, parse_url, redact_url};
 
 use super::decisions::Decisions;
@@ -24,39 +24,19 @@ pub(super) struct Redacted {
 
 impl Redacted {
     pub(super) fn of_entry(owner: &str, image: &Image) -> Self {
-        let index = image.index.as_ref().map(|index| IndexRef {
-            url: index.url.clone(),
-            url_key: String::new(),
-            checksum: index.checksum.to_string(),
-            signature: index.signature.clone().unwrap_or_default(),
-        });
-        let image = ImageRef {
-            url: image.url.clone(),
-            url_key: String::new(),
-            checksum: image.checksum.to_string(),
-            size: image.size,
-            signature: image.signature.clone().unwrap_or_default(),
-            requires: image.requires.clone(),
-            index,
-        };
-        Self::new(owner, image)
+        Self::new(owner, image.release.to_image_ref(&image.requires))
     }
 
     /// `None` unless the OSUpgradeProgress has credentials in it, as those stored by 0.1 may.
     pub(super) fn of_stored(owner: &str, image: &ImageRef) -> Option<Self> {
-        let mut urls =
-            [Some(&image.url), image.index.as_ref().map(|i| &i.url)].into_iter().flatten();
-        urls.any(|url| has_credentials(url)).then(|| Self::new(owner, image.clone()))
+        image.files().any(|file| has_credentials(file.url)).then(|| Self::new(owner, image.clone()))
     }
 
     /// `owner` is the OSUpgrade's UID. The key does not depend on the credentials, so they cannot be
     /// guessed from it, and a URL that is signed anew changes only the Secret.
     fn new(owner: &str, mut image: ImageRef) -> Self {
-        let of_index = image.index.as_mut().map(|i| (&mut i.url, &mut i.url_key, &i.checksum));
         let mut hidden = Vec::new();
-        for (url, key, checksum) in
-            [(&mut image.url, &mut image.url_key, &image.checksum)].into_iter().chain(of_index)
-        {
+        for FileRef { url, url_key: key, checksum, .. } in image.files_mut() {
             if has_credentials(url) {
                 let shown = redact_url(url);
                 *key = names::digest(&format!("{owner} {shown} {checksum}"));
@@ -111,9 +91,9 @@ pub(super) fn decide(decisions: &mut Decisions<'_>, of_rollouts: &[RolloutImages
     let mut is_in_use = false;
     for progress in cluster.progresses.values() {
         let (Some(owner), Some(image)) = (&progress.owner, &progress.spec.image) else { continue };
-        let keys = [Some(&image.url_key), image.index.as_ref().map(|index| &index.url_key)];
-        let keys = keys.into_iter().flatten().filter(|key| !key.is_empty());
-        is_in_use |= keys.clone().next().is_some();
+        let mut keys =
+            image.files().map(|file| file.url_key).filter(|key| !key.is_empty()).peekable();
+        is_in_use |= keys.peek().is_some();
         if !progress.is_finished() {
             keys.for_each(|key| _ = wanted.entry(key.clone()).or_default());
             let exposed = Redacted::of_stored(owner, image).into_iter().flat_map(|r| r.hidden);

@@ -100,7 +100,7 @@ pub(super) fn find<'a>(
     let next = paths.iter().filter_map(|(node, path)| {
         let image = match *path {
             NodePath::Hops(images) => {
-                images.first().copied().filter(|next| hops.first() == Some(&next.version))
+                images.first().copied().filter(|next| hops.first() == Some(next.version()))
             }
             NodePath::Booting(version) | NodePath::Fixed(version) => {
                 let look_up = || catalog.image(version, &node.platform).ok();
@@ -108,7 +108,7 @@ pub(super) fn find<'a>(
             }
             NodePath::Impossible(_) => return None,
         };
-        let hop = image.map(|image| Hop { version: &image.version, image: Some(image) });
+        let hop = image.map(|image| Hop { version: image.version(), image: Some(image) });
         Some((node.name.as_str(), hop))
     });
     UpgradePath { next: next.collect(), hops, obstacle }
@@ -224,7 +224,7 @@ fn hops(paths: &[(&Node, NodePath<'_, '_>)], goal: &Version) -> Vec<Version> {
     let mut ahead = HashSet::new();
     for (_, path) in paths {
         match path {
-            NodePath::Hops(images) => ahead.extend(images.iter().map(|image| &image.version)),
+            NodePath::Hops(images) => ahead.extend(images.iter().map(|image| image.version())),
             NodePath::Booting(version) => ahead.extend([*version, goal]),
             NodePath::Fixed(_) | NodePath::Impossible(_) => {}
         }
@@ -257,7 +257,7 @@ fn obstacle(
 
 fn risk(spec: &OSUpgradeSpec, node: &Node, image: &Image) -> Option<Blocker> {
     let Risk { name, message, .. } = open_risks(spec, node, image).next()?.clone();
-    Some(Blocker::Risk { version: image.version.clone(), name, message, node: node.name.clone() })
+    Some(Blocker::Risk { version: image.version().clone(), name, message, node: node.name.clone() })
 }
 
 /// The risks of an image that apply to a node and have not been accepted.

@@ -54,7 +54,7 @@ pub(super) fn detour(node: &Node, hop: &Image) -> Option<Blocker> {
         Blocker::NoPath(format!(
             "{}: the way leads through {}, which would take Kubernetes from {from} back to {to}; set \
              spec.allowDowngradeTo to the target to allow that",
-            node.name, hop.version
+            node.name, hop.version()
         ))
     })
 }

@@ -66,7 +66,10 @@ impl<'a> RolloutState<'a> {
             let has_begun =
                 progress.spec.hold_at != Some(Hold::Download) && node.failure().is_none();
             let checksum = progress.spec.image.as_ref().filter(|_| has_begun)?.checksum.parse();
-            Some(progress.target.as_ref() == Some(&image.version) && checksum != Ok(image.checksum))
+            Some(
+                progress.target.as_ref() == Some(image.version())
+                    && checksum != Ok(image.release.checksum()),
+            )
         };
         self.nodes.iter().filter(|n| has_replaced(n) == Some(true)).map(RolloutNode::name).collect()
     }

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use osupgrade_agent::decide::{
     Activity, HostView, Inspection, Job, JobResult, Memory, NodeProgress, NodeView, Now, SlotsView,
-    Snapshot, Step, Target, Task, VerifiedImage, decide, os_node_is_due, os_node_status,
+    Snapshot, Step, Target, Task, decide, os_node_is_due, os_node_status,
 };
 use osupgrade_api::{OSNodeStatus, OSUpgradeProgress};
 use osupgrade_boot::{Boot, BootChange, BootState, Slot};
+use osupgrade_catalog::{StagedPart, StagedRelease};
 
 pub(super) const FIRST_BOOT: &str = "00000000-0000-4000-8000-000000000001";
 const FIRST_VERSION: &str = "v1.0.0";
@@ -21,7 +22,7 @@ pub(super) struct Machine {
     variables: BootState,
     boot: Boot,
     booted: Instant,
-    staged: Option<VerifiedImage>,
+    staged: Option<StagedRelease>,
     memory: Memory,
     os_node: Option<OSNodeStatus>,
 }
@@ -112,15 +113,10 @@ impl Machine {
     }
 
     fn finish_job(&mut self) {
-        if let Some((Job { task: Task::Stage(Target { checksum, .. }), .. }, _)) =
-            self.memory.running
-        {
-            self.staged = Some(VerifiedImage {
-                checksum,
-                digest: checksum,
-                size: 1,
-                digest_source: Default::default(),
-            });
+        if let Some((Job { task: Task::Stage(target), .. }, _)) = &self.memory.running {
+            let root =
+                StagedPart { digest: target.checksum(), size: 1, source: Default::default() };
+            self.staged = Some(StagedRelease::of_root(target.checksum(), root));
         }
         self.memory.finish_job(JobResult::Done);
     }
@@ -158,6 +154,7 @@ impl Machine {
                     boot: self.boot.clone(),
                     state: self.variables.clone(),
                     staged: self.staged.clone(),
+                    recorded: None,
                 }),
                 try_is_spent: false,
                 keys: Ok(Default::default()),

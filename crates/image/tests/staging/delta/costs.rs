@@ -29,7 +29,10 @@ async fn the_patch_that_fits_the_running_slot_is_all_that_is_downloaded() {
     for (running, patch) in [&older, &old].into_iter().zip(&site.packed.patches) {
         site.set_running(running);
         site.set_idle(&[]);
-        assert_eq!(site.assert_stages().await.index, Some(site.packed.index.checksum));
+        assert_eq!(
+            site.assert_stages().await.source,
+            DigestSource::Index(site.packed.index.checksum)
+        );
         assert_eq!(site.downloaded(), (0, 0));
         assert_eq!(site.server.answers(".patch"), [patch.length as usize]);
         assert_eq!(site.written(), 32 + 64 + 160, "zeros that are there already stay");

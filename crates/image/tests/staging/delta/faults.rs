@@ -152,11 +152,11 @@ async fn a_signature_on_the_index_is_enough_and_an_index_without_one_is_not_used
     site.assert_refused("SignatureInvalid", "not made by a trusted key").await;
     assert!(site.server.answers("").is_empty());
 
-    site.source.signature = sign(1, site.packed.image.checksum);
-    assert_eq!(site.assert_stages().await.index, None);
+    site.signature = sign(1, site.packed.image.checksum);
+    assert_eq!(site.assert_stages().await.source, DigestSource::File);
     assert_eq!((site.downloaded().0, site.server.sent(".index")), (40, 0));
 
-    site.source.signature = None;
+    site.signature = None;
     site.link().signature = sign(1, site.packed.index.checksum);
     site.set_idle(&[]);
     site.assert_stages().await;
@@ -167,7 +167,7 @@ async fn a_signature_on_the_index_is_enough_and_an_index_without_one_is_not_used
 async fn a_signed_index_does_not_pass_for_an_image() {
     let mut site = wary_site().await;
     let IndexLink { url, checksum, .. } = site.source.index.take().unwrap();
-    site.source = Source { url, checksum, signature: sign(1, checksum), ..site.source };
+    (site.source, site.signature) = (Part::new(url, checksum), sign(1, checksum));
     site.assert_refused("ImageFormatUnsupported", "is an index").await;
 }
 
@@ -179,7 +179,7 @@ async fn an_index_of_a_later_format_is_passed_over_unless_it_alone_is_signed() {
     assert_error(site.probe().await, "FeatureUnsupported", "format 2");
     site.assert_refused("FeatureUnsupported", "format 2").await;
 
-    site.source.signature = sign(1, site.packed.image.checksum);
+    site.signature = sign(1, site.packed.image.checksum);
     site.probe().await.unwrap();
-    assert_eq!(site.assert_stages().await.index, None);
+    assert_eq!(site.assert_stages().await.source, DigestSource::File);
 }

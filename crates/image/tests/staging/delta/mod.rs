@@ -12,8 +12,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::{Checksum, IndexLink};
-use osupgrade_image::{DownloadSettings, Error, Packed, Progress, SlotPaths, Source, StageError};
-use osupgrade_image::{SlotContent, Stager, pack};
+use osupgrade_catalog::{DigestSource, Part, PartName, Release, StagedPart};
+use osupgrade_image::{Destination, Destinations, Stager, pack};
+use osupgrade_image::{DownloadSettings, Error, Packed, Progress, StageError};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -29,7 +30,8 @@ struct Site {
     image: Vec<u8>,
     packed: Packed,
     server: Server,
-    source: Source,
+    source: Part,
+    signature: Option<String>,
     keys: Vec<String>,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
@@ -52,18 +54,15 @@ impl Site {
             pack(&file("new".into(), image), &version, &old_files, &www).unwrap().save().unwrap();
         let server = Server::start(www).await;
         let (url, checksum) = (server.url(&packed.index.name), packed.index.checksum);
-        let source = Source {
-            url: server.url(&packed.image.name),
-            checksum: packed.image.checksum,
-            size: None,
-            signature: None,
-            index: Some(IndexLink { url, checksum, signature: None }),
-        };
+        let index = Some(IndexLink { url, checksum, signature: None });
+        let source =
+            Part { index, ..Part::new(server.url(&packed.image.name), packed.image.checksum) };
         let site = Self {
             image: image.to_vec(),
             packed,
             server,
             source,
+            signature: None,
             keys: Vec::new(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
@@ -133,12 +132,20 @@ impl Site {
         Stager::new(&DownloadSettings::default(), Path::new("/"), &self.keys).unwrap()
     }
 
-    async fn probe(&self) -> Result<(), Error> {
-        self.stager().probe(&self.source, &self.path("idle")).await
+    fn release(&self) -> Release {
+        Release::of_root("v2".parse().unwrap(), self.source.clone(), self.signature.clone())
     }
 
-    async fn stage(&self) -> Result<SlotContent, Error> {
-        let (idle, running) = (self.path("idle"), self.path("running"));
+    fn slots(&self) -> Destinations {
+        [(PartName::root(), Destination::partition(self.path("idle"), self.path("running")))].into()
+    }
+
+    async fn probe(&self) -> Result<(), Error> {
+        self.stager().probe(&self.release(), &self.slots()).await
+    }
+
+    async fn stage(&self) -> Result<StagedPart, Error> {
+        let running = self.path("running");
         let before = (self.idle(), fs::read(&running).ok());
         self.server.forget();
         self.hook_ran.set(false);
@@ -147,18 +154,19 @@ impl Site {
             self.hook_ran.set(true);
             Ok::<_, Infallible>(())
         };
-        let (stager, slots) = (self.stager(), SlotPaths { idle: &idle, running: &running });
-        let staged = stager.stage(&self.source, slots, &self.progress, &self.cancel, hook).await;
+        let (stager, slots) = (self.stager(), self.slots());
+        let staged =
+            stager.stage(&self.release(), &slots, &self.progress, &self.cancel, hook).await;
         assert!(fs::read(&running).ok() == before.1, "the running slot was written");
         assert!(self.hook_ran.get() || self.idle() == before.0);
         let rest = self.image.len().max(HEAD)..;
         assert!(self.idle().get(rest.clone()) == before.0.get(rest), "it wrote past the image");
-        staged.map_err(|StageError::Image(error)| error)
+        staged.map(|staged| staged.parts[PartName::ROOT]).map_err(|StageError::Image(error)| error)
     }
 
-    async fn assert_stages(&self) -> SlotContent {
+    async fn assert_stages(&self) -> StagedPart {
         let staged = self.stage().await.unwrap();
-        assert_eq!((staged.digest, staged.length), (sha256(&self.image), self.image.len() as u64));
+        assert_eq!((staged.digest, staged.size), (sha256(&self.image), self.image.len() as u64));
         assert!(self.hook_ran.get() && self.idle().starts_with(&self.image));
         staged
     }

@@ -2,6 +2,7 @@
 
 mod formats;
 mod network;
+mod parts;
 mod server;
 mod slots;
 
@@ -9,9 +10,9 @@ use std::cell::Cell;
 use std::convert::Infallible;
 use std::path::Path;
 
-use osupgrade_image::{
-    DownloadSettings, Error, Progress, SlotContent, SlotPaths, Source, StageError, Stager,
-};
+use osupgrade_catalog::{DigestSource, Part, PartName, Release, StagedPart};
+use osupgrade_image::{Destination, Destinations, DownloadSettings, Error, Progress};
+use osupgrade_image::{StageError, Stager};
 use tempfile::NamedTempFile;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -26,7 +27,8 @@ const OLD: u8 = 0xee;
 
 struct Bench {
     server: Server,
-    source: Source,
+    source: Part,
+    signature: Option<String>,
     slot: NamedTempFile,
     settings: DownloadSettings,
     keys: Vec<String>,
@@ -48,13 +50,8 @@ impl Bench {
         let url = server.url.clone();
         Self {
             server,
-            source: Source {
-                url,
-                checksum: sha256(file),
-                size: None,
-                signature: None,
-                index: None,
-            },
+            source: Part::new(url, sha256(file)),
+            signature: None,
             slot,
             settings: DownloadSettings::default(),
             keys: Vec::new(),
@@ -68,15 +65,20 @@ impl Bench {
         Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
     }
 
-    fn slots(&self) -> SlotPaths<'_> {
-        SlotPaths { idle: self.slot.path(), running: Path::new("unused without an index") }
+    fn release(&self) -> Release {
+        Release::of_root("v2".parse().unwrap(), self.source.clone(), self.signature.clone())
+    }
+
+    fn slots(&self) -> Destinations {
+        [(PartName::root(), Destination::partition(self.slot.path(), "unused without an index"))]
+            .into()
     }
 
     async fn probe(&self) -> Result<(), Error> {
-        self.stager().probe(&self.source, self.slot.path()).await
+        self.stager().probe(&self.release(), &self.slots()).await
     }
 
-    async fn stage(&self) -> Result<SlotContent, Error> {
+    async fn stage(&self) -> Result<StagedPart, Error> {
         let hook = async {
             assert!(self.untouched(), "the hook must run before the first write");
             self.hook_ran.set(true);
@@ -84,15 +86,19 @@ impl Bench {
         };
         let stager = self.stager();
         let staged =
-            stager.stage(&self.source, self.slots(), &self.progress, &self.cancel, hook).await;
-        staged.map_err(|StageError::Image(error)| error)
+            stager.stage(&self.release(), &self.slots(), &self.progress, &self.cancel, hook).await;
+        staged.map(|staged| staged.parts[PartName::ROOT]).map_err(|StageError::Image(error)| error)
     }
 
     async fn assert_stages(&self, image: &[u8]) {
         let staged = self.stage().await.unwrap();
         assert_eq!(
             staged,
-            SlotContent { digest: sha256(image), length: image.len() as u64, index: None }
+            StagedPart {
+                digest: sha256(image),
+                size: image.len() as u64,
+                source: DigestSource::File
+            }
         );
         assert!(self.hook_ran.get());
         assert!(self.content().starts_with(image));

@@ -59,8 +59,9 @@ async fn a_missing_slot_is_not_created() {
 async fn nothing_is_written_when_the_hook_fails() {
     let bench = Bench::serving(&noise(KIB), MIB).await;
     let (stager, hook) = (bench.stager(), async { Err("read-only") });
-    let staged = stager.stage(&bench.source, bench.slots(), &bench.progress, &bench.cancel, hook);
-    assert!(matches!(staged.await, Err(StageError::Hook("read-only"))));
+    let staged =
+        stager.stage(&bench.release(), &bench.slots(), &bench.progress, &bench.cancel, hook).await;
+    assert!(matches!(staged, Err(StageError::Hook("read-only"))));
     assert!(bench.untouched());
 }
 
@@ -81,8 +82,10 @@ async fn a_slot_that_changes_while_it_is_written_fails_the_read_back() {
 async fn a_staged_slot_can_be_verified_again() {
     let image = noise(MIB + 1);
     let bench = Bench::serving(&image, 2 * MIB).await;
-    let staged = bench.stage().await.unwrap();
-    let again = || verify(bench.slot.path(), &staged, &bench.progress, &bench.cancel);
+    let staged =
+        osupgrade_catalog::StagedRelease::of_root(sha256(&image), bench.stage().await.unwrap());
+    let slots = bench.slots();
+    let again = || verify(&staged, &slots, &bench.progress, &bench.cancel);
     again().await.unwrap();
     bench.slot.as_file().write_all_at(&[!image[MIB]], MIB as u64).unwrap();
     assert_error(again().await, "VerificationFailed", "does not hold");
@@ -99,12 +102,12 @@ async fn only_a_signature_by_a_trusted_key_lets_the_download_start() {
         (sign(4, sha256(&image)), "not made by a trusted key"),
         (sign(1, sha256(b"another image")), "not made by a trusted key"),
     ] {
-        bench.source.signature = signature;
+        bench.signature = signature;
         bench.assert_refused("SignatureInvalid", words).await;
     }
     assert!(bench.server.offsets().is_empty());
     for seed in [1, 2, 3] {
-        bench.source.signature = sign(seed, sha256(&image));
+        bench.signature = sign(seed, sha256(&image));
         bench.probe().await.unwrap();
     }
 

@@ -16,7 +16,8 @@ fn an_agent_killed_before_arming_reads_the_slot_back_if_it_must_and_goes_on() {
 fn a_slot_that_was_overwritten_before_arming_is_not_armed() {
     let mut node = Node::about_to_arm();
     node.content.b = Some("v9".into());
-    node.staged.as_mut().unwrap().digest = super::node::checksum("v9");
+    node.staged.as_mut().unwrap().parts.get_mut("root").unwrap().digest =
+        super::node::checksum("v9");
     node.run().is("failed/VerificationFailed").assert_undisturbed();
 }
 

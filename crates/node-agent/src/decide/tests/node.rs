@@ -8,7 +8,7 @@ use osupgrade_api::{
     OSUpgradeProgressStatus, condition, label,
 };
 use osupgrade_boot::{Boot, BootChange, BootState, Hazard, PerSlot, Slot, SlotState};
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, DigestSource, StagedPart, StagedRelease};
 use osupgrade_image::TrustedKeys;
 
 use crate::decide::*;
@@ -56,7 +56,9 @@ pub(super) struct Node {
     pub variables: BootState,
     pub variables_readable: bool,
     pub variables_writable: bool,
-    pub staged: Option<VerifiedImage>,
+    pub staged: Option<StagedRelease>,
+    /// The record in `stateDir`.
+    pub recorded: Option<StagedRelease>,
     /// How every job ends, if not well.
     pub job_failure: Option<JobResult>,
     pub on_reboot: OnReboot,
@@ -101,6 +103,7 @@ impl Node {
             variables_readable: true,
             variables_writable: true,
             staged: None,
+            recorded: None,
             job_failure: None,
             on_reboot: OnReboot::Reboot,
             memory: Memory::default(),
@@ -319,6 +322,7 @@ impl Node {
             boot: self.boot.clone(),
             state: self.variables.clone(),
             staged: self.staged.clone(),
+            recorded: self.recorded.clone(),
         };
         let host = HostView {
             boot_id: id.clone(),
@@ -426,19 +430,19 @@ impl Node {
                     result = JobResult::Failed(Failure::new(Reason::NoWayBack, message));
                 }
             }
-            (None, Task::Stage(Target { version, checksum, .. })) => {
-                *in_slot = Some(version.to_string());
-                let digest_source = DigestSource::File;
-                self.staged =
-                    Some(VerifiedImage { checksum, digest: checksum, size: 1, digest_source });
+            (None, Task::Stage(target)) => {
+                *in_slot = Some(target.version().to_string());
+                let root =
+                    StagedPart { digest: target.checksum(), size: 1, source: DigestSource::File };
+                self.staged = Some(StagedRelease::of_root(target.checksum(), root));
             }
             (None, Task::Verify(image))
-                if in_slot.as_deref().map(checksum) == Some(image.digest) =>
+                if in_slot.as_deref().map(checksum) == Some(image.parts["root"].digest) =>
             {
                 self.staged = Some(image);
             }
             (None, Task::Verify(_)) => {
-                self.staged = None;
+                (self.staged, self.recorded) = (None, None);
                 result = JobResult::Failed(Failure::new(Reason::VerificationFailed, "it differs"));
             }
         }

@@ -129,6 +129,29 @@ fn a_status_cannot_vouch_for_an_empty_image_nor_for_any_once_there_are_keys() {
     }
 }
 
+#[test]
+fn after_a_power_cycle_a_signed_release_is_verified_against_the_nodes_own_record() {
+    use osupgrade_catalog::DigestSource;
+
+    for (content, source, jobs) in [
+        ("v2", DigestSource::File, &["verify"][..]),
+        ("v9", DigestSource::File, &["verify", "stage"]),
+        ("v2", DigestSource::Status, &["stage"]),
+        ("v2", DigestSource::Index(checksum("v9")), &["stage"]),
+    ] {
+        let mut node = Node::staged();
+        node.edit(|spec| spec.image.as_mut().unwrap().signature = SIGNATURE_OF_V2.into()).run();
+        let mut record = node.staged.clone().unwrap();
+        record.parts.get_mut("root").unwrap().source = source;
+        (node.recorded, node.content.b) = (Some(record), Some(content.into()));
+        (node.keys, node.jobs) = (vec![KEY.into()], Vec::new());
+
+        node.power_cycle().run().is("staged/Held");
+
+        assert_eq!(node.jobs, jobs, "{source:?}");
+    }
+}
+
 /// The controller needs that reason to see progress in the download that follows.
 #[test]
 fn the_search_for_blocks_is_told_apart_from_the_download() {

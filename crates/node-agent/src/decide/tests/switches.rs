@@ -167,7 +167,7 @@ fn a_switch_whose_reboot_was_refused_is_tried_again_without_the_image() {
 fn a_mounted_slot_and_the_units_of_a_bad_release_do_not_stop_a_switch() {
     let stops = |node: &Node| {
         let boot = Boot { slot: Slot::B, id: "boot".into() };
-        let slots = SlotsView { boot, state: node.variables.clone(), staged: None };
+        let slots = SlotsView { boot, state: node.variables.clone(), staged: None, recorded: None };
         ["SlotBusy", "NoGuard", "OtherUpdater", "HangsOnPanic"]
             .map(|reason| switch::is_stopped_by(&Failure::new(reason.into(), ""), &slots))
     };

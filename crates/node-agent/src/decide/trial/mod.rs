@@ -18,6 +18,7 @@ use self::{
     state::{TrialState, classify},
 };
 use super::{
+    MANUAL_PREFIX,
     progress::NodeProgress,
     snapshot::{Now, Snapshot},
     status::StatusUpdate,
@@ -105,6 +106,7 @@ pub(super) fn decide_without_progress(seen: &Snapshot, now: Now) -> Option<Step>
             (can_boot || is_gone)
                 .then(|| abandon(old_slot::why_it_fell_back(slots, attempt.slot, None)))
         }
+        TrialState::Armed if attempt.id.starts_with(MANUAL_PREFIX) => None,
         TrialState::Armed => is_gone.then(|| abandon("its OSUpgradeProgress is gone".into())),
         TrialState::AbandonedButRunning { cause } => {
             new_slot::go_back(seen, slots, cause, now).step

@@ -2,12 +2,12 @@
 
 use osupgrade_api::{Duration, OSUpgradeProgressStatus, Phase};
 use osupgrade_boot::{Attempt, BootChange, Slot, SlotState};
-use osupgrade_catalog::Version;
+use osupgrade_catalog::{Release, Version};
 
 use super::decision::{Decision, cause_of_rolling_back};
 use crate::{
     decide::{
-        host_view::{SlotsView, VerifiedImage},
+        host_view::SlotsView,
         job::{Job, JobResult, Task},
         progress::{NodeProgress, staged_in},
         restore,
@@ -15,7 +15,7 @@ use crate::{
         status::StatusUpdate,
         step::Step,
         switch,
-        target::{Signatures, Target},
+        target::Target,
     },
     failure::{Failure, Reason},
 };
@@ -49,15 +49,20 @@ pub(super) fn arm(
         let message = "status.staged does not say what the slot holds";
         return Decision::failed(Reason::VerificationFailed, message);
     };
-    let signatures = signatures_of(progress);
-    if let Err(failure) = host.check_signature(promised.checksum, &signatures) {
+    let release = release_of(progress);
+    if let Some(Err(failure)) = release.as_ref().map(|release| host.check_signature(release)) {
         return failed(&failure);
     }
 
-    let is_promised = |image: &VerifiedImage| {
-        VerifiedImage { digest_source: promised.digest_source, ..*image } == promised
+    let is_trusted = |staged| {
+        host.trusts_a_status()
+            || release.as_ref().is_some_and(|release| host.trusts(staged, release))
     };
-    if slots.staged.as_ref().is_some_and(|i| is_promised(i) && host.trusts(i, &signatures)) {
+    if slots
+        .staged
+        .as_ref()
+        .is_some_and(|staged| staged.has_the_content_of(&promised) && is_trusted(staged))
+    {
         return try_slot(seen, attempt);
     }
     if !host.trusts_a_status() {
@@ -96,11 +101,11 @@ fn try_slot(seen: &Snapshot, attempt: Attempt) -> Decision {
 }
 
 /// An agent that restarts during a reboot does not look the target up again, so the spec comes first.
-fn signatures_of(progress: &NodeProgress) -> Signatures {
+fn release_of(progress: &NodeProgress) -> Option<Release> {
     let spec = &progress.object.spec;
     let in_spec = spec.image.as_ref().map(|image| Target::from_image(&spec.target_version, image));
     let target = in_spec.or_else(|| progress.target.clone()).and_then(Result::ok);
-    target.map(|target| target.signatures()).unwrap_or_default()
+    target.map(|target| target.release)
 }
 
 /// Reboots into an armed trial, or calls it off if the reboot does not happen.

@@ -1,10 +1,14 @@
 //! The configuration that another updater's files imply. `doctor` prints it for a person to check,
 //! and nothing ever acts on it.
 
+mod sysupdate;
+
 use std::{collections::BTreeMap, path::Path};
 
-use osupgrade_catalog::{IniSections, decode_ini};
+use osupgrade_catalog::{IniSections, PartName, decode_ini};
 use serde_json::{Value, json};
+
+pub(crate) use self::sysupdate::from_sysupdate;
 
 /// RAUC's types of slot that are on raw flash.
 const RAW_FLASH: [&str; 5] = ["nand", "nor", "ubivol", "ubifs", "jffs2"];
@@ -23,18 +27,32 @@ pub(crate) fn from_rauc(system_conf: &str, directory: &Path) -> Result<Suggestio
     let key = |section: &str, name: &str| sections.get(section)?.get(name);
     let path = |section: &str, name: &str| key(section, name).map(|path| directory.join(path));
     let [a, b] = root_slots(&sections)?;
-    let slot = |section: &str, usual_name: &str| {
+    let device = |section: &str| {
         if key(section, "readonly").is_some_and(|value| value == "true") {
             return Err(format!("its [{section}] is read-only"));
         }
         if let Some(kind) = key(section, "type").filter(|kind| RAW_FLASH.contains(&kind.as_str())) {
             return Err(format!("its [{section}] is of the type {kind}, and not a block device"));
         }
-        let root = path(section, "device").ok_or(format!("its [{section}] has no device"))?;
-        Ok::<_, String>(match key(section, "bootname").filter(|name| *name != usual_name) {
-            Some(name) => json!({"root": root, "bootName": name}),
-            None => json!({"root": root}),
-        })
+        path(section, "device").ok_or(format!("its [{section}] has no device"))
+    };
+    let slot = |parent: &str, usual_name: &str| {
+        let is_child = |section: &&String| {
+            key(section, "parent").map(String::as_str) == parent.strip_prefix("slot.")
+        };
+        let children = Vec::from_iter(sections.keys().filter(is_child).map(String::as_str));
+        let mut slot = json!({});
+        for section in children.iter().copied().chain([parent]) {
+            let class = section.split('.').nth(1).unwrap_or_default();
+            let part =
+                PartName::of_rauc_class(class).map_err(|why| format!("[{section}]: {why}"))?;
+            let part = if children.is_empty() { PartName::root() } else { part };
+            slot[part.as_str()] = json!(device(section)?);
+        }
+        if let Some(name) = key(parent, "bootname").filter(|name| *name != usual_name) {
+            slot["bootName"] = json!(name);
+        }
+        Ok::<_, String>(slot)
     };
     let mut config = json!({"slots": {"a": slot(a, "A")?, "b": slot(b, "B")?}});
     let mut caveats = Vec::new();
@@ -56,9 +74,6 @@ pub(crate) fn from_rauc(system_conf: &str, directory: &Path) -> Result<Suggestio
     }
     for handler in ["pre-install", "post-install"] {
         caveats.extend(key("handlers", handler).map(|_| format!("{handler} would not be run")));
-    }
-    for (section, _) in sections.iter().filter(|(_, keys)| keys.contains_key("parent")) {
-        caveats.push(format!("[{section}] would not be upgraded, since only the root is written"));
     }
     Ok(Suggestion { config, caveats })
 }
@@ -142,7 +157,7 @@ bootname = system1
 ";
 
     /// Whatever is suggested must be a configuration that the agent reads.
-    fn checked(suggestion: Result<Suggestion, String>) -> Suggestion {
+    pub(super) fn checked(suggestion: Result<Suggestion, String>) -> Suggestion {
         let suggestion = suggestion.unwrap();
         let config = &suggestion.config;
         serde_json::from_value::<SlotsConfig>(config["slots"].clone()).unwrap();
@@ -185,7 +200,7 @@ bootname = system1
         let barebox = rauc("bootloader=barebox\n[slot.boot.0]\ndevice=/dev/sda5\nparent=rootfs.0");
         assert_eq!(barebox.config.get("bootloader"), None);
         assert!(barebox.caveats[0].contains("barebox"));
-        assert!(barebox.caveats[1].starts_with("[slot.boot.0] would not be upgraded"));
+        assert_eq!(barebox.config["slots"]["a"], json!({"boot": "/dev/sda5", "root": "/dev/sda2"}));
     }
 
     #[test]
