@@ -1,7 +1,7 @@
 //! One request: redirects, credentials and timeouts.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use url::Url;
 use crate::credentials::Keyring;
 use crate::host::{is_loopback, same_server};
 use crate::proxy::Proxies;
+use crate::route::MirrorRecord;
 use crate::throttle::Throttle;
 use crate::{Cause, Credentials, Settings, SettingsError, local, tls};
 
@@ -30,6 +31,7 @@ pub struct Client {
     pub(crate) host_root: PathBuf,
     /// The bandwidth cap, which all downloads of this client share.
     pub(crate) throttle: Option<Arc<Throttle>>,
+    pub(crate) mirror_record: Arc<Mutex<MirrorRecord>>,
 }
 
 pub(crate) struct Get<'a> {
@@ -72,6 +74,7 @@ impl Client {
             settings: Arc::new(settings.clone()),
             host_root: "/".into(),
             throttle,
+            mirror_record: Arc::default(),
         })
     }
 

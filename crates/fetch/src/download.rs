@@ -1,7 +1,6 @@
 //! A large file as a stream of chunks that picks up where it broke off.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use osupgrade_catalog::{Checksum, parse_url};
@@ -13,13 +12,15 @@ use crate::client::Get;
 use crate::local::LocalFile;
 use crate::oci::Artifact;
 use crate::range::{self, Part, is_web_page};
-use crate::throttle::Throttle;
+use crate::route::Route;
 use crate::{Cause, Client, Error};
 
 pub struct Download {
     client: Client,
+    /// The origin.
     url: Url,
     artifact: Option<Artifact>,
+    route: Route,
     body: Option<Body>,
     /// The next byte to hand on.
     offset: u64,
@@ -36,7 +37,6 @@ pub struct Download {
     is_known_to_exist: bool,
     /// Where a reply of no stated length last ended, which may have been a broken connection.
     doubtful_end: Option<u64>,
-    throttle: Option<Arc<Throttle>>,
 }
 
 enum Body {
@@ -60,17 +60,18 @@ impl Client {
         let invalid = |cause| Error::new(url, cause);
         let url = parse_url(url).map_err(invalid)?;
         let artifact = (url.scheme() == "oci").then(|| Artifact::new(url.clone(), checksum));
-        Ok(Download::new(self.clone(), url, artifact.transpose().map_err(invalid)?))
+        let route = Route::new(self.clone(), &url, checksum);
+        Ok(Download::new(self.clone(), url, artifact.transpose().map_err(invalid)?, route))
     }
 }
 
 impl Download {
-    fn new(client: Client, url: Url, artifact: Option<Artifact>) -> Self {
+    fn new(client: Client, url: Url, artifact: Option<Artifact>, route: Route) -> Self {
         Self {
-            throttle: client.throttle.clone().filter(|_| url.scheme() != "file"),
             client,
             url,
             artifact,
+            route,
             body: None,
             offset: 0,
             end: None,
@@ -83,9 +84,15 @@ impl Download {
         }
     }
 
-    /// Another download of the same file, which need not log in to its registry again.
+    /// Another download of the same file, which need not find its mirror or log in to its
+    /// registry again.
     pub fn fork(&self) -> Self {
-        let fresh = Self::new(self.client.clone(), self.url.clone(), self.artifact.clone());
+        let fresh = Self::new(
+            self.client.clone(),
+            self.url.clone(),
+            self.artifact.clone(),
+            self.route.clone(),
+        );
         Self { first: self.first.clone(), changed: self.changed, ..fresh }.known_to_exist()
     }
 
@@ -93,6 +100,13 @@ impl Download {
     /// portal on the way, and is a transient error. Once bytes have come, that goes without saying.
     pub fn known_to_exist(self) -> Self {
         Self { is_known_to_exist: true, ..self }
+    }
+
+    /// For a file that only saves downloading some of `other`. If a mirror serves `other`, this
+    /// file's origin is not worth its bytes, nor a wait while it is down.
+    pub fn no_further_than(mut self, other: &Self) -> Self {
+        self.route.skips_origin = other.route.mirror().is_some();
+        self
     }
 
     /// Takes back the end of a file that failed its checksum, if the server never gave its length
@@ -125,12 +139,20 @@ impl Download {
     }
 
     /// The next bytes, or `None` at the end. After a transient error, call again to resume.
+    /// An error is always the origin's, after every mirror has failed.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        self.next().await.map_err(|cause| {
+        loop {
+            let cause = match self.next().await {
+                Ok(chunk) => return Ok(chunk.inspect(|_| self.route.has_advanced = true)),
+                Err(cause) => cause,
+            };
             self.body = None;
-            self.changed |= matches!(cause, Cause::Changed);
-            Error::new(self.url.as_str(), cause)
-        })
+            if !self.route.goes_on_after(&cause) {
+                self.changed |= matches!(cause, Cause::Changed);
+                let error = Error::new(self.url.as_str(), cause);
+                return Err(error.after_mirrors(self.route.start_over()));
+            }
+        }
     }
 
     /// The status of the response that is being read.
@@ -148,7 +170,8 @@ impl Download {
                 return Ok(None);
             }
             let mut length = (end - self.position).min(self.held.len() as u64) as usize;
-            if let Some(throttle) = &self.throttle {
+            let is_local = matches!(self.body, Some(Body::File(_)));
+            if let Some(throttle) = self.client.throttle.as_ref().filter(|_| !is_local) {
                 length = length.min(throttle.portion());
                 tokio::time::sleep_until(throttle.charge(length, Instant::now())).await;
             }
@@ -198,15 +221,25 @@ impl Download {
     /// Sets `body`, and may put its first bytes in `held`. Returns false at the end of the file.
     async fn connect(&mut self) -> Result<bool, Cause> {
         let mut start = Bytes::new();
-        let (body, part) = if self.url.scheme() == "file" {
-            let allowed = &self.client.settings.local_directories;
-            let file = LocalFile::open(&self.url, &self.client.host_root, allowed)?;
+        let on_mirror = self.route.url_on_mirror()?;
+        let url = on_mirror.as_ref().unwrap_or(&self.url);
+        let (body, part) = if url.scheme() == "file" {
+            let allowed = match self.route.mirror() {
+                Some(mirror) => &Vec::from_iter(mirror.directory()),
+                None => &self.client.settings.local_directories,
+            };
+            let file = LocalFile::open(url, &self.client.host_root, allowed)?;
             let length = Some(file.length);
             (Body::File(file), Part { start: self.offset, length, validator: None, seekable: true })
         } else {
-            let Some(mut response) = self.request().await? else { return Ok(false) };
+            let Some(mut response) = self.request(on_mirror.as_ref()).await? else {
+                return Ok(false);
+            };
             let part = Part::of(&response, self.offset, self.end)?;
-            if part.start == 0 && (self.is_known_to_exist || self.first.is_some()) {
+            // Some servers have a web page for every name, which a mirror must not pass off as the file.
+            let expects_file =
+                self.is_known_to_exist || self.first.is_some() || on_mirror.is_some();
+            if part.start == 0 && expects_file {
                 start = self.client.chunk(&mut response).await?.unwrap_or_default();
                 if is_web_page(&response, &start) {
                     let why = "got an HTML page in place of the file; it may be a login page";
@@ -224,18 +257,20 @@ impl Download {
             }
             Some(_) => return Err(Cause::Changed),
         }
+        self.route.opened();
         (self.body, self.held) = (Some(body), start);
         Ok(true)
     }
 
     /// `None` if the file ends at `offset`.
-    async fn request(&mut self) -> Result<Option<Response>, Cause> {
+    async fn request(&mut self, on_mirror: Option<&Url>) -> Result<Option<Response>, Cause> {
         let headers = range::headers(self.offset, self.end);
-        let reply = match &mut self.artifact {
-            Some(artifact) => artifact.layer(&self.client, headers).await?,
-            None => {
+        let reply = match (&mut self.artifact, on_mirror) {
+            (Some(artifact), None) => artifact.layer(&self.client, headers).await?,
+            _ => {
                 // Always from the first URL: the one it redirected to may have expired.
-                let get = Get { url: &self.url, headers, credentials: None, checksummed: true };
+                let url = on_mirror.unwrap_or(&self.url);
+                let get = Get { url, headers, credentials: None, checksummed: true };
                 self.client.get(get, &self.client.keyring()?).await?
             }
         };

@@ -10,10 +10,17 @@ use rustls::{AlertDescription, CertificateError};
 use url::Url;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot fetch {url}: {cause}")]
+#[error("cannot fetch {}: {cause}{}", .asked.url, .asked.mirrors)]
 pub struct Error {
-    url: String,
+    asked: Box<Asked>,
     pub cause: Cause,
+}
+
+#[derive(Debug)]
+struct Asked {
+    url: String,
+    /// Why no mirror served the file either.
+    mirrors: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +63,13 @@ pub enum SettingsError {
 
 impl Error {
     pub fn new(url: &str, cause: impl Into<Cause>) -> Self {
-        Self { url: redact_url(url), cause: cause.into() }
+        let asked = Box::new(Asked { url: redact_url(url), mirrors: String::new() });
+        Self { asked, cause: cause.into() }
+    }
+
+    pub(crate) fn after_mirrors(mut self, mirrors: String) -> Self {
+        self.asked.mirrors = mirrors;
+        self
     }
 
     pub fn is_transient(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Bytes from a URL: HTTP, OCI registries and local files, with resume and credentials.
+//! Bytes from a URL: HTTP, OCI registries and local files, with resume, credentials and mirrors.
 //!
 //! No error of this crate holds a password, a token or a URL's query. Internal to osupgrade.
 
@@ -9,9 +9,11 @@ mod download;
 mod error;
 mod host;
 mod local;
+mod mirror;
 mod oci;
 mod proxy;
 mod range;
+mod route;
 mod settings;
 mod throttle;
 mod tls;
@@ -22,5 +24,6 @@ pub use credentials::Credentials;
 pub use document::{Document, DocumentRequest};
 pub use download::{Download, Remote};
 pub use error::{Cause, Error, SettingsError};
+pub use mirror::Mirror;
 pub use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 pub use settings::Settings;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::Mirror;
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
@@ -22,6 +24,8 @@ pub struct Settings {
     pub credentials_file: Option<PathBuf>,
     /// The directories of the host that `file://` may read.
     pub local_directories: Vec<PathBuf>,
+    /// Where to look for each file, in this order, before its own URL is tried.
+    pub mirrors: Vec<Mirror>,
     /// How long a server may be silent before the connection is given up.
     #[serde(deserialize_with = "duration")]
     pub idle_timeout: Duration,
@@ -36,6 +40,7 @@ impl Default for Settings {
             client_key_file: None,
             credentials_file: None,
             local_directories: Vec::new(),
+            mirrors: Vec::new(),
             idle_timeout: Duration::from_secs(30),
         }
     }

@@ -7,6 +7,8 @@ pub struct Progress {
     pub downloaded: u64,
     /// What `downloaded` will come to, as far as that is known.
     pub download_total: Option<u64>,
+    /// Bytes of earlier attempts, which a mirror with wrong bytes has spoiled.
+    pub discarded: u64,
     /// Bytes written to the slot.
     pub written: u64,
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
@@ -25,7 +27,10 @@ impl Progress {
         match self.phase {
             Phase::Verifying => (self.read, Some(self.read_total)),
             _ if self.reusing => (self.read + self.written, Some(self.read_total + self.written)),
-            _ => (self.downloaded, self.download_total),
+            _ => (
+                self.discarded + self.downloaded,
+                self.download_total.map(|total| self.discarded + total),
+            ),
         }
     }
 }

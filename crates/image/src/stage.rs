@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use osupgrade_fetch::Client;
+use osupgrade_fetch::{Cause, Client};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -50,6 +50,15 @@ impl Stager {
     /// Finds what can be found wrong from the first bytes of the image, or of its index. It writes
     /// nothing, may be dropped at any time, and does not wait for a server that is down.
     pub async fn probe(&self, source: &Source, slot: &Path) -> Result<(), Error> {
+        loop {
+            match self.probe_once(source, slot).await {
+                Err(error) if self.blame_mirror(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn probe_once(&self, source: &Source, slot: &Path) -> Result<(), Error> {
         let (trust, slot) = self.admit(source, slot, Access::Read)?;
         if let Some(link) = source.index.as_ref().filter(|_| trust.index) {
             match delta::probe(&self.client, source, link, &slot).await {
@@ -87,9 +96,48 @@ impl Stager {
         cancel: &CancellationToken,
         before_write: impl Future<Output = Result<(), E>>,
     ) -> Result<SlotContent, StageError<E>> {
+        let (mut before_write, mut discarded) = (Some(before_write), 0);
+        loop {
+            progress.send_replace(Progress { discarded, ..Progress::default() });
+            let once =
+                async { if let Some(hook) = before_write.take() { hook.await } else { Ok(()) } };
+            match self.stage_once(source, slots, progress, cancel, once).await {
+                Err(StageError::Image(error)) if self.blame_mirror(&error) => {
+                    discarded += progress.borrow().downloaded;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Whether a mirror may be the cause of this error. It is then left out of the next attempt.
+    fn blame_mirror(&self, error: &Error) -> bool {
+        let is_about_content = match error {
+            Error::Download(error) => matches!(error.cause, Cause::Changed),
+            Error::ChecksumMismatch { .. } | Error::Damaged { .. } | Error::CutShort { .. } => true,
+            Error::Index(_) | Error::Unsupported(_) | Error::Bundle(_) | Error::TooLarge { .. } => {
+                true
+            }
+            _ => false,
+        };
+        let mirror = is_about_content.then(|| self.client.blame_mirror()).flatten();
+        mirror
+            .inspect(
+                |mirror| tracing::warn!(%mirror, "{error}; going on without this mirror's copy"),
+            )
+            .is_some()
+    }
+
+    async fn stage_once<E>(
+        &self,
+        source: &Source,
+        slots: SlotPaths<'_>,
+        progress: &watch::Sender<Progress>,
+        cancel: &CancellationToken,
+        before_write: impl Future<Output = Result<(), E>>,
+    ) -> Result<SlotContent, StageError<E>> {
         let (trust, idle) = self.admit(source, slots.idle, Access::Write)?;
         let idle = &Arc::new(idle);
-        progress.send_replace(Progress::default());
         match &source.index {
             Some(link) if trust.index => {
                 let (client, running) = (&self.client, peek(slots.running));

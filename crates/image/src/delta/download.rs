@@ -99,7 +99,11 @@ impl Origin {
 
     fn patch(&self, patch: &Patch) -> Result<Download, Error> {
         let url = beside(&self.index_url, &patch.name);
-        Ok(self.client.download(url.as_str(), patch.checksum)?.known_to_exist())
+        Ok(self
+            .client
+            .download(url.as_str(), patch.checksum)?
+            .known_to_exist()
+            .no_further_than(&self.image))
     }
 }
 

@@ -3,6 +3,7 @@
 mod costs;
 mod devices;
 mod faults;
+mod mirrors;
 mod properties;
 mod server;
 
@@ -30,6 +31,7 @@ struct Site {
     packed: Packed,
     server: Server,
     source: Source,
+    settings: DownloadSettings,
     keys: Vec<String>,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
@@ -64,6 +66,7 @@ impl Site {
             packed,
             server,
             source,
+            settings: DownloadSettings::default(),
             keys: Vec::new(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
@@ -130,7 +133,7 @@ impl Site {
     }
 
     fn stager(&self) -> Stager {
-        Stager::new(&DownloadSettings::default(), Path::new("/"), &self.keys).unwrap()
+        Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
     }
 
     async fn probe(&self) -> Result<(), Error> {

@@ -133,3 +133,20 @@ async fn a_server_that_asks_for_a_pause_gets_it() {
     // Only a lower bound, which no load on the machine can break.
     assert!(start.elapsed() >= Duration::from_secs(2));
 }
+
+#[tokio::test]
+async fn a_mirror_with_wrong_bytes_costs_only_time() {
+    let image = noise(MIB);
+    let file = zstd(&image);
+    let mut flipped = file.clone();
+    flipped[CUT] ^= 1;
+    for wrong in [flipped, file[..CUT].to_vec(), noise(3 * MIB), Vec::new()] {
+        let mut bench = Bench::serving(&file, MIB).await;
+        let stick = tempfile::tempdir().unwrap();
+        std::fs::write(stick.path().join("os.img"), wrong).unwrap();
+        bench.settings.mirrors =
+            vec![format!("file://{}", stick.path().display()).try_into().unwrap()];
+        bench.probe().await.unwrap();
+        bench.assert_stages(&image).await;
+    }
+}
