@@ -99,6 +99,19 @@ spec:
                       Allow a plain http url. Anyone on the network path can then choose the nodes'
                       operating system, unless the agents have trustedKeys.
                     type: boolean
+                  maxStale:
+                    default: 0s
+                    description: >-
+                      While url is down, the last catalog that it served is used until it is this
+                      old. A version that is blocked meanwhile may still be installed. With 0s, nothing
+                      starts until url is back.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
                   refreshInterval:
                     default: 10m
                     description: >-
@@ -867,6 +880,7 @@ spec:
                   maxUnavailable: 1
                   onFailure: Halt
                   progressDeadline: 30m
+                  stagingRetryInterval: 15m
                 description: How many nodes go at a time, in which order, when, and what halts the rollout.
                 properties:
                   delayBetweenNodes:
@@ -1433,7 +1447,7 @@ spec:
                     type: integer
                   maxStagingFailures:
                     default: 10%
-                    description: "Halt when more nodes than this have failed without being disturbed, as by a bad download: a number, or a percentage, rounded up."
+                    description: "Halt when more nodes than this have failed without being disturbed, as by a wrong checksum: a number, or a percentage, rounded up."
                     maximum: 1000000.0
                     minimum: 0.0
                     pattern: ^(100|[1-9]?[0-9])%$
@@ -1457,6 +1471,19 @@ spec:
                     description: >-
                       How long a node may show no progress before it counts as timed out. Time spent
                       waiting for its turn does not count.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration in hours, minutes and seconds, such as 90s or 1h30m
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  stagingRetryInterval:
+                    default: 15m
+                    description: >-
+                      How long a node that could not get its image waits before it tries again. It
+                      does not count as failed meanwhile. With 0s it fails instead. A wrong checksum or
+                      signature always fails.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1535,6 +1562,10 @@ spec:
                   rule: "type(self.maxUnavailable) == int ? self.maxUnavailable != 0 : self.maxUnavailable != '0%'"
                 - message: progressDeadline must be at least 1s
                   rule: duration(self.progressDeadline) >= duration('1s')
+                - message: stagingRetryInterval must be at least 1s, or 0s for never
+                  rule: >-
+                    duration(self.stagingRetryInterval) == duration('0s') ||
+                    duration(self.stagingRetryInterval) >= duration('1s')
               skipGatesOnRollbackTo:
                 description: >-
                   While this version is the target, nodes that go back pass every gate. `kubectl
@@ -1769,6 +1800,11 @@ spec:
                     nodes:
                       description: Its nodes, counted by state.
                       properties:
+                        awaitingImage:
+                          description: Of the pending nodes, those that could not get their image, and will try again.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
                         configured:
                           description: "Selected less skipped: the sum of pending, progressing, done, failed and timedOut."
                           format: int64
@@ -1828,6 +1864,11 @@ spec:
               nodes:
                 description: The selected nodes, counted by state.
                 properties:
+                  awaitingImage:
+                    description: Of the pending nodes, those that could not get their image, and will try again.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   configured:
                     description: "Selected less skipped: the sum of pending, progressing, done, failed and timedOut."
                     format: int64
@@ -1935,6 +1976,23 @@ spec:
                   - node
                   type: object
                 type: array
+              staleCatalog:
+                description: >-
+                  Present while the catalog's url is down, and a copy serves in its place under
+                  maxStale.
+                properties:
+                  expiryTime:
+                    description: When it will be older than maxStale.
+                    format: date-time
+                    type: string
+                  readTime:
+                    description: When the url is last known to have served it.
+                    format: date-time
+                    type: string
+                required:
+                - expiryTime
+                - readTime
+                type: object
               summary:
                 description: Done nodes out of configured ones, as 3/5.
                 type: string

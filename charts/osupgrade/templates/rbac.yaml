@@ -72,7 +72,10 @@ rules:
     resources: [leases]
     resourceNames: [osupgrade-controller]
     verbs: [get, update]
-  - {apiGroups: [""], resources: [secrets], resourceNames: [osupgrade-image-urls], verbs: [patch]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [osupgrade-image-urls, osupgrade-catalogs]
+    verbs: [patch]
   # RBAC cannot limit a create by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -104,6 +107,15 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: osupgrade-image-urls
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "osupgrade.labels" . | nindent 4 }}
+type: Opaque
+---
+# The controller keeps here the copies of catalogs for maxStale. The agents cannot read it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: osupgrade-catalogs
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "osupgrade.labels" . | nindent 4 }}
 type: Opaque

@@ -49,8 +49,8 @@ pub use upgrade::rollback::{OnFailure, RollbackStatus, RolledBack};
 pub use upgrade::rollout::{Day, Freeze, Group, Rollout, Window};
 pub use upgrade::status::{
     BlockedVersion, ConditionalUpdate, Disruption, DisruptionStep, Failure, GroupStatus,
-    HistoryEntry, HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, UpgradePhase,
-    VersionStatus,
+    HistoryEntry, HistoryState, NodeCounts, OSUpgradeStatus, Risk, SkippedNode, StaleCatalog,
+    UpgradePhase, VersionStatus,
 };
 pub use upgrade::urgent::Urgent;
 pub use upgrade::{CatalogSource, ConfigMapRef, OSUpgrade, OSUpgradeSpec, SecretRef};

@@ -15,6 +15,8 @@ pub const ROLLED_BACK: &str = "RolledBack";
 pub const NO_FALLBACK: &str = "NoFallback";
 /// The node was to switch slots, but its idle slot does not hold the target, and it has no image.
 pub const NO_WAY_BACK: &str = "NoWayBack";
+/// The node could not get its image. `rollout.stagingRetryInterval` tries such a node again.
+pub const DOWNLOAD_FAILED: &str = "DownloadFailed";
 /// No trusted key signed the image.
 pub const SIGNATURE_INVALID: &str = "SignatureInvalid";
 /// The node's pods did not leave within `drain.timeout`.

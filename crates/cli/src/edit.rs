@@ -136,17 +136,23 @@ pub(crate) fn resume(upgrade: &OSUpgrade) -> Result<Change> {
 
 pub(crate) fn retry(upgrade: &OSUpgrade) -> Result<Change> {
     // With no failed node, a new nonce has nothing to retry and could restart downloads in progress.
-    Ok(match upgrade.status.as_ref().map_or(0, |s| s.nodes.failed + s.nodes.timed_out) {
-        _ if was_rolled_back(upgrade) && !is_going_back_by_request(upgrade) => Change {
-            spec: json!({"retryNonce": jiff::Timestamp::now()}),
-            outcome: format!("tries {} again, which was rolled back", target(upgrade)?),
+    Ok(
+        match upgrade
+            .status
+            .as_ref()
+            .map_or(0, |s| s.nodes.failed + s.nodes.timed_out + s.nodes.awaiting_image)
+        {
+            _ if was_rolled_back(upgrade) && !is_going_back_by_request(upgrade) => Change {
+                spec: json!({"retryNonce": jiff::Timestamp::now()}),
+                outcome: format!("tries {} again, which was rolled back", target(upgrade)?),
+            },
+            0 => Change { spec: json!({}), outcome: "has no failed node to retry".into() },
+            failed => Change {
+                spec: json!({"retryNonce": jiff::Timestamp::now()}),
+                outcome: format!("tries {} again", count(failed, "node")),
+            },
         },
-        0 => Change { spec: json!({}), outcome: "has no failed node to retry".into() },
-        failed => Change {
-            spec: json!({"retryNonce": jiff::Timestamp::now()}),
-            outcome: format!("tries {} again", count(failed, "node")),
-        },
-    })
+    )
 }
 
 pub(crate) fn approve(upgrade: &OSUpgrade, group: Option<&str>) -> Result<Change> {

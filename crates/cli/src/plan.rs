@@ -94,6 +94,9 @@ fn page(preview: &Preview) -> Page {
             group.zones.iter().map(|zone| if zone.is_empty() { "(no label)" } else { zone });
         page.text(format!("Zones of {}: {}", group.name, Vec::from_iter(zones).join(" -> ")));
     }
+    if let Some(copy) = &preview.stale_catalog {
+        page.line([Cell::new("Offline: ", HELD), Cell::plain(copy)]);
+    }
     if let Some(why) = &preview.halted {
         page.line([Cell::new("Halted: ", BAD), Cell::plain(why)]);
     }

@@ -160,7 +160,11 @@ impl Args {
 }
 
 fn catalog_source(text: &str, old: CatalogSource) -> Result<CatalogSource> {
-    let mut new = CatalogSource { refresh_interval: old.refresh_interval, ..Default::default() };
+    let mut new = CatalogSource {
+        refresh_interval: old.refresh_interval,
+        max_stale: old.max_stale,
+        ..Default::default()
+    };
     // A mistyped URL must not reach the message for a missing file, which would print its password.
     if text.contains("://") || (text.contains([':', '@', '?']) && !Path::new(text).exists()) {
         const EXPECTED: &str =

@@ -165,7 +165,7 @@ async fn patch<T: Trimmed>(
     .await
 }
 
-fn params() -> PatchParams {
+pub(crate) fn params() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
 }
 

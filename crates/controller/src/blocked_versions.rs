@@ -3,7 +3,16 @@
 
 use std::collections::HashSet;
 
+use osupgrade_api::condition;
 use osupgrade_catalog::{Catalog, Version};
+use osupgrade_planner::VERSION_BLOCKED;
+use osupgrade_planner::snapshot::Upgrade;
+
+/// A new leader knows from the status what the one before it had found blocked.
+pub(crate) fn in_status(Upgrade { status, .. }: &Upgrade) -> Option<Version> {
+    let accepted = condition::find(&status.conditions, condition::RELEASE_ACCEPTED)?;
+    status.version.desired.parse().ok().filter(|_| accepted.reason == VERSION_BLOCKED)
+}
 
 #[derive(Default)]
 pub(crate) struct BlockedVersions {

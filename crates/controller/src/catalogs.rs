@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
-use osupgrade_api::{CatalogSource, condition};
-use osupgrade_observe::CatalogReader;
-use osupgrade_planner::VERSION_BLOCKED;
+use osupgrade_api::CatalogSource;
+use osupgrade_observe::{CatalogReader, Contact, catalog_copy};
 use osupgrade_planner::snapshot::{CatalogRead, CatalogState, ClusterSnapshot, Upgrade};
 use osupgrade_service::Backoff;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::blocked_versions::BlockedVersions;
+use crate::blocked_versions::{self, BlockedVersions};
+use crate::catalog_copies::{CatalogCopies, LastAnswers};
 
 /// A ConfigMap costs little to read, and whoever edits one expects an answer.
 const CONFIG_MAP_INTERVAL: Duration = Duration::from_secs(10);
@@ -34,6 +34,7 @@ pub(crate) struct Catalogs {
     http: osupgrade_fetch::Client,
     /// By the OSUpgrade's UID.
     feeds: HashMap<String, Feed>,
+    pub(crate) copies: CatalogCopies,
     changed: Arc<Notify>,
 }
 
@@ -46,13 +47,19 @@ struct Feed {
     valid_from: Timestamp,
     /// The planner waits for a read that begins after this.
     wanted: watch::Sender<Timestamp>,
-    latest: watch::Receiver<(CatalogState, CatalogRead)>,
+    latest: watch::Receiver<(CatalogState, CatalogRead, Contact)>,
     _task: JoinSet<()>,
 }
 
 impl Catalogs {
     pub(crate) fn new(client: Client, http: osupgrade_fetch::Client) -> Self {
-        Self { client, http, feeds: HashMap::new(), changed: Arc::default() }
+        Self {
+            client,
+            http,
+            feeds: HashMap::new(),
+            copies: CatalogCopies::default(),
+            changed: Arc::default(),
+        }
     }
 
     pub(crate) async fn changed(&self) {
@@ -68,8 +75,9 @@ impl Catalogs {
         }
     }
 
-    /// Gives each OSUpgrade the latest read of the source that its spec names now.
-    pub(crate) fn supply(&mut self, cluster: &mut ClusterSnapshot) {
+    /// Gives each OSUpgrade the latest read of the source that its spec names now, or a copy in its
+    /// place.
+    pub(crate) fn supply(&mut self, cluster: &mut ClusterSnapshot, now: Timestamp) {
         self.feeds.retain(|uid, feed| {
             cluster.upgrades.values().any(|u| u.uid == *uid && u.spec.catalog == feed.source)
         });
@@ -77,17 +85,25 @@ impl Catalogs {
             let feed = self.feeds.entry(upgrade.uid.clone()).or_insert_with(|| {
                 let source = upgrade.spec.catalog.clone();
                 let reader = CatalogReader::new(self.client.clone(), self.http.clone(), source);
-                Feed::start(upgrade, reader, self.changed.clone())
+                Feed::start(upgrade, reader, self.copies.answers.clone(), self.changed.clone())
             });
             let is_inline = !feed.source.inline.is_empty();
             if !is_inline && feed.request != request(upgrade) {
                 (feed.request, feed.valid_from) = (request(upgrade), Timestamp::now());
                 feed.wanted.send_replace(feed.valid_from);
             }
-            let (state, read) = feed.latest.borrow().clone();
+            let (state, read, contact) = feed.latest.borrow().clone();
             upgrade.catalog =
                 if read.started < feed.valid_from { CatalogState::Loading } else { state };
             upgrade.catalog_read = (!is_inline).then_some(read);
+            (upgrade.stale_catalog, upgrade.catalog_copy_error) =
+                (None, self.copies.error(upgrade));
+            if let Contact::Unanswered(login) = contact
+                && let Some(copy) = self.copies.answers.copy(&catalog_copy::key(&feed.source))
+                && copy.login == login
+            {
+                upgrade.fall_back_to(copy.catalog, copy.read, now);
+            }
         }
     }
 }
@@ -97,17 +113,19 @@ fn request(Upgrade { spec, .. }: &Upgrade) -> [String; 3] {
 }
 
 impl Feed {
-    fn start(upgrade: &Upgrade, reader: CatalogReader, changed: Arc<Notify>) -> Self {
-        let (source, status) = (upgrade.spec.catalog.clone(), &upgrade.status);
-        // A new leader knows from the status what the one before it had found blocked.
-        let accepted = condition::find(&status.conditions, condition::RELEASE_ACCEPTED);
-        let was_blocked = accepted.is_some_and(|accepted| accepted.reason == VERSION_BLOCKED);
-        let blocked =
-            status.version.desired.parse().ok().filter(|_| was_blocked && source.inline.is_empty());
+    fn start(
+        upgrade: &Upgrade,
+        reader: CatalogReader,
+        answers: LastAnswers,
+        changed: Arc<Notify>,
+    ) -> Self {
+        let source = upgrade.spec.catalog.clone();
+        let blocked = blocked_versions::in_status(upgrade).filter(|_| source.inline.is_empty());
 
         let (wanted, wants) = watch::channel(Timestamp::now());
         let (publish, latest) = watch::channel(Default::default());
-        let results = Results { latest: publish, changed };
+        let (contact, key) = (reader.contact(), catalog_copy::key(&source));
+        let results = Results { latest: publish, contact, answers, key, changed };
         let task = Task { reader, source: source.clone(), wants, results };
         let _task = JoinSet::from_iter([task.run(BlockedVersions::starting_with(blocked))]);
         Self {
@@ -131,13 +149,22 @@ struct Task {
 /// Where a task puts what it has read. It is a field of its own, so that the task can publish while
 /// a read has borrowed its reader.
 struct Results {
-    latest: watch::Sender<(CatalogState, CatalogRead)>,
+    latest: watch::Sender<(CatalogState, CatalogRead, Contact)>,
+    contact: watch::Receiver<Contact>,
+    answers: LastAnswers,
+    key: String,
     changed: Arc<Notify>,
 }
 
 impl Results {
     fn publish(&self, state: CatalogState, started: Timestamp) {
-        self.latest.send_replace((state, CatalogRead { started, ended: Timestamp::now() }));
+        let contact = self.contact.borrow().clone();
+        self.answers.note(&self.key, &contact);
+        self.latest.send_replace((
+            state,
+            CatalogRead { started, ended: Timestamp::now() },
+            contact,
+        ));
         self.changed.notify_one();
     }
 }

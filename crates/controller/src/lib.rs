@@ -6,6 +6,7 @@
 mod apply;
 mod blocked_versions;
 mod cache;
+mod catalog_copies;
 mod catalogs;
 mod daemon;
 mod events;

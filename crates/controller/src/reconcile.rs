@@ -118,12 +118,15 @@ impl Leader<'_> {
         let unwritable = self.retries.error(&Call::WriteImageUrls).cloned();
         self.cluster.failed_queries.extend(unwritable.map(|error| (Query::ImageUrls, error)));
         self.resync().await;
+        self.catalogs.copies.load(self.client, &self.cluster, &mut self.retries).await;
 
         let (plan, has_all_answers) = self.read_and_plan(now).await;
         // Until the locks have been read, no write is known to be safe.
         if !self.cluster.locks.resource_version.is_empty() {
             self.act(&plan.actions, now).await;
         }
+        let copies_changed =
+            self.catalogs.copies.save(self.client, &self.cluster, &mut self.retries).await;
         if has_all_answers {
             self.write_statuses(&plan.reports).await;
         }
@@ -133,7 +136,7 @@ impl Leader<'_> {
         let pause = match self.tally {
             PassTally { actions_written: 1.., .. } => Duration::ZERO,
             PassTally { conflicts: 1.., .. } => CONTENTION,
-            _ if !has_all_answers || errors_changed => Duration::ZERO,
+            _ if !has_all_answers || errors_changed || copies_changed => Duration::ZERO,
             _ => plan.recheck.map_or(RESYNC, |at| {
                 at.duration_since(Timestamp::now()).try_into().unwrap_or_default()
             }),
@@ -165,7 +168,7 @@ impl Leader<'_> {
     async fn read_and_plan(&mut self, now: Timestamp) -> (Plan, bool) {
         let mut rounds = 0;
         loop {
-            self.catalogs.supply(&mut self.cluster);
+            self.catalogs.supply(&mut self.cluster, now);
             let started = Instant::now();
             let plan = plan(&self.cluster, now);
             self.tally.planning += started.elapsed();

@@ -26,6 +26,8 @@ pub(crate) enum Call {
     },
     WriteNode(String),
     WriteImageUrls,
+    ReadCatalogCopies,
+    WriteCatalogCopies,
     WriteJob(JobRef),
     Evict {
         node: String,
@@ -88,6 +90,8 @@ impl Call {
             Self::Resync | Self::WriteLocks => all(),
             // The planner goes on without these, or names them in the wait of the node concerned.
             Self::Query(_) | Self::WriteImageUrls => Vec::new(),
+            // These hold up nothing, and the status names them by itself.
+            Self::ReadCatalogCopies | Self::WriteCatalogCopies => Vec::new(),
         }
     }
 }

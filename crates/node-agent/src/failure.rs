@@ -99,6 +99,7 @@ mod tests {
         for (name, parsed) in [
             (reason::ALREADY_AT_VERSION, Reason::AlreadyAtVersion),
             (reason::DOWNGRADE_NOT_ALLOWED, Reason::DowngradeNotAllowed),
+            (reason::DOWNLOAD_FAILED, Reason::DownloadFailed),
             (reason::NO_WAY_BACK, Reason::NoWayBack),
             (reason::ROLLED_BACK, Reason::RolledBack),
             (reason::SIGNATURE_INVALID, Reason::SignatureInvalid),

@@ -12,7 +12,7 @@ pub mod object;
 mod preview;
 pub mod query;
 
-pub use catalog::CatalogReader;
+pub use catalog::{CatalogReader, Contact, copy as catalog_copy};
 pub use error::Error;
 pub use preview::{preview, ways_back};
 

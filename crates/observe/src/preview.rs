@@ -8,13 +8,14 @@ use kube::{Api, Client, Resource, ResourceExt};
 use osupgrade_api::OSUpgrade;
 use osupgrade_catalog::Version;
 use osupgrade_planner::snapshot::{
-    ClusterSnapshot, Inventory, Node, NodeProgress, PodList, Query, Upgrade,
+    CatalogState, ClusterSnapshot, Inventory, Node, NodeProgress, PodList, Query, Upgrade,
 };
 use osupgrade_planner::{NodeWayBack, Preview};
 use osupgrade_service::deadline;
 use serde::de::DeserializeOwned;
 
-use crate::catalog::CatalogReader;
+use crate::catalog::copy::{self, StoredCopies};
+use crate::catalog::{CatalogReader, Contact};
 use crate::decode::PodObject;
 use crate::error::Error;
 use crate::gate::{ObjectGate, ObjectGateError};
@@ -69,9 +70,32 @@ async fn read_objects(client: &Client, proposed: OSUpgrade) -> Result<ClusterSna
     let proposed = Upgrade::from(proposed);
     let spec = proposed.spec.clone();
     let upgrade = cluster.upgrades.entry(proposed.name.clone()).or_insert(proposed);
-    upgrade.catalog = CatalogReader::new(client.clone(), http, spec.catalog.clone()).read().await;
     (upgrade.spec, upgrade.undecodable) = (spec, None);
+    read_catalog(client, http, upgrade).await;
     Ok(cluster)
+}
+
+/// Falls back to the controller's copy as the controller would, if its user may read that.
+async fn read_catalog(client: &Client, http: osupgrade_fetch::Client, upgrade: &mut Upgrade) {
+    let source = upgrade.spec.catalog.clone();
+    let mut reader = CatalogReader::new(client.clone(), http, source.clone());
+    upgrade.catalog = reader.read().await;
+    let login = match reader.contact().borrow().clone() {
+        Contact::Unanswered(login) if !source.max_stale.get().is_zero() => login,
+        _ => return,
+    };
+    match (StoredCopies::read(client).await, &mut upgrade.catalog) {
+        (Ok(stored), _) => {
+            if let Some(copy) = stored.copy(&copy::key(&source)).await.filter(|c| c.login == login)
+            {
+                upgrade.fall_back_to(copy.catalog, copy.read, Timestamp::now());
+            }
+        }
+        (Err(error), CatalogState::Unavailable(cause)) => {
+            *cause += &format!("; the controller may have a copy, but you {error}");
+        }
+        (Err(_), _) => {}
+    }
 }
 
 async fn read_workloads(

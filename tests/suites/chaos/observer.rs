@@ -35,6 +35,8 @@ pub(crate) struct Observer {
     soaking: BTreeMap<String, bool>,
     /// Whether this upgrade's status has had the decision to roll back.
     has_decided_rollback: bool,
+    /// Every `retryNonce` that the admin has set.
+    nonces: BTreeSet<String>,
     hooks: HookObserver,
     /// The nodes that the gate holds.
     gated: BTreeSet<String>,
@@ -181,6 +183,7 @@ impl Observer {
         self.limit =
             upgrade["spec"]["rollout"]["maxUnavailable"].as_u64().ok_or("no maxUnavailable")?;
         self.soak_is_endless = upgrade["spec"]["rollout"]["groups"][0]["soak"] == ENDLESS_SOAK;
+        self.nonces.extend(upgrade["spec"]["retryNonce"].as_str().map(Into::into));
         self.hooks.are_used = !upgrade["spec"]["hooks"].is_null();
         if upgrade["metadata"]["generation"] == 1 {
             self.always_gated = self.gated.clone();
@@ -288,6 +291,14 @@ impl Observer {
             .any(|key| old["spec"][key] != new["spec"][key])
         {
             self.soaking.remove(old["spec"]["nodeName"].as_str().unwrap_or_default());
+        }
+        let nonce = new["spec"]["retryNonce"].as_str().unwrap_or_default();
+        if !nonce.is_empty() && new["spec"]["retryNonce"] != old["spec"]["retryNonce"] {
+            let reasons = [&old["status"]["reason"], &old["spec"]["abort"]["reason"]];
+            let lacks_image = reasons.iter().any(|reason| *reason == "DownloadFailed");
+            require(self.nonces.contains(nonce) || lacks_image, || {
+                format!("No loop: {name} got a nonce that is not the admin's, and lacked no image")
+            })?;
         }
         let goes_back = new["spec"]["switchSlot"] == true;
         require(!goes_back || self.has_decided_rollback, || {
@@ -413,6 +424,14 @@ fn the_observer_sees_what_it_is_there_for() {
         ),
         ([taken("a"), vec![progress("rebooting"), progress("pending")]].concat(), "No return"),
         (vec![progress("failed"), progress("pending")], "No loop"),
+        (
+            [
+                vec![progress("failed")],
+                with(vec![progress("failed")], ["spec", "retryNonce"], json!("own")),
+            ]
+            .concat(),
+            "is not the admin's",
+        ),
         (
             with(vec![progress("pending")], ["spec", "switchSlot"], json!(true)),
             "is sent back before",

@@ -74,6 +74,7 @@ impl Arena {
         }
         let mut rollout =
             json!({"maxUnavailable": 5, "maxFailures": "100%", "maxStagingFailures": "100%"});
+        rollout["stagingRetryInterval"] = json!("1s");
         rollout["gates"] = json!([{
             "name": GATE,
             "object": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": NAMESPACE, "name": GATE},
@@ -380,15 +381,8 @@ impl Arena {
         if status(&ended)["phase"] == "Halted" {
             for failure in ended.status.iter().flat_map(|status| &status.failures) {
                 assert!(
-                    [
-                        "RolledBack",
-                        "RebootFailed",
-                        "DownloadFailed",
-                        "SoakFailed",
-                        "HookFailed",
-                        "NoWayBack"
-                    ]
-                    .contains(&&*failure.reason),
+                    ["RolledBack", "RebootFailed", "SoakFailed", "HookFailed", "NoWayBack"]
+                        .contains(&&*failure.reason),
                     "seed {seed}: {failure:?}"
                 );
             }

@@ -79,7 +79,7 @@ async fn a_watch_fails_with_the_cause_of_a_halt_and_retry_goes_on() {
     let image = bed.publish("v2");
     bed.images().fault(&image, Fault::Status(404));
     bed.controller().start().await;
-    bed.upgrade("fleet", &image, json!({})).await;
+    bed.upgrade("fleet", &image, json!({"rollout": {"stagingRetryInterval": "0s"}})).await;
 
     let halted = osupgrade(&bed, "status --watch").await;
     assert_eq!(halted.code, Some(1));

@@ -4,6 +4,7 @@
 mod bundles;
 mod delta;
 mod formats;
+mod offline;
 mod paths;
 mod registry;
 mod signatures;

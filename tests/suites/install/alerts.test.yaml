@@ -55,6 +55,7 @@ tests:
       - {series: 'osupgrade_wait{instance="b",upgrade="drain",reason="DrainBlocked"}', values: _x20 1x20}
       - {series: 'osupgrade_wait{upgrade="dead",reason="NodeUnreachable"}', values: 1x40}
       - {series: 'osupgrade_wait{upgrade="gate",reason="GateUnknown"}', values: 1x40}
+      - {series: 'osupgrade_wait{upgrade="offline",reason="ImageUnavailable"}', values: 1x40}
       - {series: 'osupgrade_wait{upgrade="brief",reason="BudgetExhausted"}', values: 1x10 stale}
       - {series: 'osupgrade_wait{upgrade="freeze",reason="Frozen"}', values: 1x40}
       - {series: 'osupgrade_wait{upgrade="window",reason="OutsideWindow"}', values: 1x40}
@@ -78,6 +79,10 @@ tests:
             exp_annotations:
               summary: The upgrade gate has waited 30 minutes with the reason GateUnknown.
               description: "`kubectl get osupgrade gate` names what is in the way."
+          - exp_labels: {upgrade: offline, reason: ImageUnavailable, severity: warning}
+            exp_annotations:
+              summary: The upgrade offline has waited 30 minutes with the reason ImageUnavailable.
+              description: "`kubectl get osupgrade offline` names what is in the way."
 
   - name: nodes that time out fire until they are back
     interval: 1m

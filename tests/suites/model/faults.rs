@@ -6,7 +6,7 @@ use osupgrade_planner::snapshot::NodeProgress;
 
 use crate::{
     controller::{Controller, Kind},
-    world::{NODES, SOAK, UPGRADE, World, upgrade, version},
+    world::{NODES, RETRY_INTERVAL, SOAK, UPGRADE, World, upgrade, version},
 };
 
 /// A number is a controller's or a node's.
@@ -29,6 +29,8 @@ pub(crate) enum Fault {
     CutPower(usize),
     NotReady(usize),
     EtcdDown(usize),
+    /// A download breaks off for good, which only makes its node wait.
+    LoseDownload(usize),
     BadDownload(usize),
     BadBoot(usize),
     RefuseEvictions,
@@ -51,7 +53,7 @@ pub(crate) enum Fault {
 impl Fault {
     pub(crate) fn all(world: &World) -> impl Iterator<Item = Self> {
         use Fault::*;
-        let of_node: [fn(usize) -> Self; 13] = [
+        let of_node: [fn(usize) -> Self; 14] = [
             SecondLeader,
             RestartAgent,
             StallAgent,
@@ -60,6 +62,7 @@ impl Fault {
             CutPower,
             NotReady,
             EtcdDown,
+            LoseDownload,
             BadDownload,
             BadBoot,
             DeleteProgress,
@@ -143,6 +146,7 @@ impl World {
             }
             Fault::CloseGate => self.has_canary && raise(&mut self.gate_is_closed),
             Fault::FailHook => api.jobs.are_used && raise(&mut api.jobs.next_fails),
+            Fault::LoseDownload(node) => raise(&mut machines[node].ailments.lost_download),
             Fault::BadDownload(node) => raise(&mut machines[node].ailments.bad_download),
             Fault::BadBoot(node) => raise(&mut machines[node].ailments.bad_boot),
             Fault::RefuseEvictions => raise(&mut self.evictions_refused),
@@ -243,6 +247,12 @@ impl World {
                 api.now += if is_soaking { SOAK } else { SignedDuration::ZERO };
                 is_soaking
             }
+            Recovery::EndRetryInterval => {
+                let mut states = api.progresses.values().map(|stored| &stored.value.trimmed.state);
+                let is_waiting = states.any(|state| state.download_failed == Some(api.now));
+                api.now += if is_waiting { RETRY_INTERVAL } else { SignedDuration::ZERO };
+                is_waiting
+            }
             Recovery::Unpause => {
                 let paused = api.upgrades.get(UPGRADE).is_some_and(|u| u.value.spec.paused);
                 if paused {
@@ -290,13 +300,14 @@ pub(crate) enum Recovery {
     AllowEvictions,
     OpenGate,
     EndSoak,
+    EndRetryInterval,
     Unpause,
     RetryHook,
     Uncordon,
 }
 
 impl Recovery {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Resume,
         Self::Resync,
         Self::Thaw,
@@ -306,6 +317,7 @@ impl Recovery {
         Self::AllowEvictions,
         Self::OpenGate,
         Self::EndSoak,
+        Self::EndRetryInterval,
         Self::Unpause,
         Self::RetryHook,
         Self::Uncordon,

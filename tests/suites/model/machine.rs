@@ -44,7 +44,8 @@ pub(crate) struct Ailments {
     pub(crate) agent_stalled: bool,
     pub(crate) not_ready: bool,
     pub(crate) etcd_down: bool,
-    /// These two strike once.
+    /// These three strike once.
+    pub(crate) lost_download: bool,
     pub(crate) bad_download: bool,
     pub(crate) bad_boot: bool,
 }
@@ -199,7 +200,8 @@ impl Machine {
             Task::Stage(Target { checksum, version, .. }) => {
                 self.change(&BootChange::Disable(idle));
                 self.running.iter_mut().for_each(|running| running.staged = None);
-                let whole = !std::mem::take(&mut self.ailments.bad_download);
+                let is_lost = std::mem::take(&mut self.ailments.lost_download);
+                let whole = !is_lost && !std::mem::take(&mut self.ailments.bad_download);
                 self.slots[idle] = whole.then_some((checksum, version));
                 let record = VerifiedImage {
                     checksum,
@@ -207,7 +209,11 @@ impl Machine {
                     size: 1,
                     digest_source: Default::default(),
                 };
-                if whole { Ok(Some(record)) } else { failed(Reason::DownloadFailed) }
+                match whole {
+                    true => Ok(Some(record)),
+                    false if is_lost => failed(Reason::DownloadFailed),
+                    false => failed("ChecksumMismatch".into()),
+                }
             }
             Task::Verify(record) => match &self.slots[idle] {
                 Some((digest, _)) if *digest == record.digest => Ok(Some(record)),
@@ -259,7 +265,7 @@ impl Machine {
         let name = progress.metadata.name.clone().unwrap_or_default();
         let resource_version = progress.metadata.resource_version.as_deref().unwrap_or_default();
         if let Some(before) = current(&api.progresses, &name, resource_version) {
-            observer.agent_reports(&before.object, &progress);
+            observer.agent_reports(&before.object, &progress, api.now);
             api.put_progress(progress);
         }
         self.progresses.learn(&api.progresses, &name);

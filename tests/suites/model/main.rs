@@ -5,7 +5,7 @@
 //! while another's etcd is down; that no node passes a canary's soak or a closed gate; that each hook
 //! runs once and `afterRelease` always follows `beforeDrain`; and that once faults stop a rollout
 //! ends: `Completed` with every node on the target, or `Halted` after a fault that can fail a node,
-//! and after a rollback with every moved node back.
+//! and after a rollback with every moved node back. A lost download is not such a fault.
 //!
 //! Every order of every move is too much to search, so each test bounds the search in its own way;
 //! [`Schedule`] says how. What all of them leave out:

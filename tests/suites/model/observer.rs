@@ -10,7 +10,7 @@ use osupgrade_planner::snapshot::{
 
 use crate::{
     api::Api,
-    world::{CONTROL_PLANE, NODES, SOAK, UPGRADE, index_of},
+    world::{CONTROL_PLANE, NODES, RETRY_INTERVAL, SOAK, UPGRADE, index_of},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,8 @@ struct History {
     written_off: bool,
     /// The upgrade, target and nonce of each failure.
     failures: BTreeSet<[String; 3]>,
+    /// By OSUpgradeProgress, since when its attempt is known not to have got its image.
+    lacks_image: BTreeMap<String, Timestamp>,
     /// OSUpgradeProgresses that an admin has deleted, which allows another try.
     deleted: BTreeSet<String>,
     deleted_upgrades: BTreeSet<String>,
@@ -145,6 +147,7 @@ impl Observer {
     ) {
         let (name, version) = (&spec.node_name, &spec.target_version);
         let (index, node) = (index_of(name), &api.nodes[name].value);
+        self.judge_retry(old, spec, api);
         if spec.hold_at.is_none() && old.spec.hold_at.is_some() {
             let down = self.nodes[index].known_etcd_down.clone();
             self.require(
@@ -166,6 +169,25 @@ impl Observer {
             released.or(state.soaks_from.filter(|_| state.soaks_from != old.state.soaks_from));
         if let (0, Some(start), Some(node)) = (index, start, canary(api)) {
             self.soak = Some(Soak { version: version.clone(), until: start + SOAK, node });
+        }
+    }
+
+    /// The controller may make up a nonce only for a node that could not get its image, and only
+    /// after the interval. The admin's nonces are made of the letter x.
+    fn judge_retry(&mut self, old: &NodeProgress, spec: &OSUpgradeProgressSpec, api: &Api) {
+        let lacks_image = &mut self.nodes[index_of(&spec.node_name)].lacks_image;
+        if spec.abort.as_ref().is_some_and(|abort| abort.reason == "DownloadFailed") {
+            lacks_image.entry(old.uid.clone()).or_insert(api.now);
+        }
+        if (&spec.retry_nonce, &spec.target_version)
+            != (&old.spec.retry_nonce, &old.spec.target_version)
+        {
+            let has_waited =
+                lacks_image.remove(&old.uid).is_some_and(|since| api.now >= since + RETRY_INTERVAL);
+            let is_admins = spec.retry_nonce.chars().all(|letter| letter == 'x');
+            self.require(Invariant::NoLoop, is_admins || has_waited, || {
+                format!("{} is tried again unasked, and not for a missing image", spec.node_name)
+            });
         }
     }
 
@@ -223,7 +245,12 @@ impl Observer {
         }
     }
 
-    pub(crate) fn agent_reports(&mut self, before: &OSUpgradeProgress, after: &OSUpgradeProgress) {
+    pub(crate) fn agent_reports(
+        &mut self,
+        before: &OSUpgradeProgress,
+        after: &OSUpgradeProgress,
+        now: Timestamp,
+    ) {
         let (spec, phase) =
             (&after.spec, after.status.as_ref().map(|s| s.phase).unwrap_or_default());
         let name = &spec.node_name;
@@ -233,6 +260,14 @@ impl Observer {
         });
 
         let history = &mut self.nodes[index_of(name)];
+        if phase == Phase::Failed
+            && after.current_status().is_some_and(|s| s.reason == "DownloadFailed")
+        {
+            history
+                .lacks_image
+                .entry(after.metadata.uid.clone().unwrap_or_default())
+                .or_insert(now);
+        }
         let try_ =
             [&spec.source_ref.name, &spec.target_version, &spec.retry_nonce].map(String::clone);
         let excused = after.metadata.uid.as_ref().is_some_and(|uid| history.deleted.contains(uid))

@@ -7,12 +7,12 @@ use std::{
 
 use jiff::SignedDuration;
 use osupgrade_api::condition::{self, Condition};
-use osupgrade_api::{OSUpgradeSpec, OnFailure, UpgradePhase, label};
+use osupgrade_api::{OSUpgradeSpec, OnFailure, Rollout, UpgradePhase, label};
 use osupgrade_catalog::{Catalog, Checksum, Version};
 use osupgrade_planner::snapshot::{
     CatalogState, DisruptionLocks, Health, ManagedNodeFields, Node, Upgrade,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     api::Api,
@@ -30,6 +30,9 @@ pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 /// Short, so that its passing times nothing out.
 pub(crate) const SOAK: SignedDuration = SignedDuration::from_secs(1);
 
+/// Short for the same reason.
+pub(crate) const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+
 pub(crate) fn index_of(node: &str) -> usize {
     NODES.iter().position(|name| *name == node).expect("one of the model's nodes")
 }
@@ -42,6 +45,11 @@ pub(crate) fn checksum(number: u8) -> Checksum {
     [number; 32].into()
 }
 
+fn rollout_of(mut fields: Value) -> Rollout {
+    fields["stagingRetryInterval"] = json!(format!("{RETRY_INTERVAL:#}"));
+    serde_json::from_value(fields).expect("a rollout")
+}
+
 pub(crate) fn upgrade(name: &str, to: u8, max_unavailable: usize) -> Upgrade {
     static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
         let image =
@@ -50,7 +58,7 @@ pub(crate) fn upgrade(name: &str, to: u8, max_unavailable: usize) -> Upgrade {
         Arc::new(Catalog::parse(&text).expect("a catalog"))
     });
     let rollout = json!({"maxUnavailable": max_unavailable, "maxFailures": max_unavailable - 1});
-    let rollout = serde_json::from_value(rollout).expect("a rollout");
+    let rollout = rollout_of(rollout);
     Upgrade {
         name: name.into(),
         uid: name.into(),
@@ -153,8 +161,7 @@ impl World {
         let canary =
             json!({"name": "canary", "nodeSelector": selector, "soak": format!("{SOAK:#}")});
         let rollout = json!({"groups": [canary], "gates": [{"name": "calm", "promQL": "calm"}]});
-        let rollout = serde_json::from_value(rollout).expect("a rollout");
-        world.api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.rollout = rollout);
+        world.api.edit_upgrade(UPGRADE, |upgrade| upgrade.spec.rollout = rollout_of(rollout));
         world
     }
 

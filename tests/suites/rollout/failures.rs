@@ -40,7 +40,7 @@ async fn a_bad_catalog_or_image_shows_its_cause_and_no_node_is_cordoned() {
     assert!(bed.list::<OSUpgradeProgress>().await.is_empty());
 
     bed.images().fault(&image, Fault::Status(503));
-    bed.upgrade("fleet", &image, json!({})).await;
+    bed.upgrade("fleet", &image, json!({"rollout": {"stagingRetryInterval": "0s"}})).await;
     let unreachable = bed.wait_for_message("fleet", "503").await;
     assert_eq!(status(&unreachable)["phase"], "Pending");
 
@@ -134,7 +134,7 @@ async fn deleting_a_failed_progress_tries_its_node_again() {
     bed.controller().start().await;
     let image = bed.publish("v2.0.0");
     bed.images().fault(&image, Fault::Status(404));
-    bed.upgrade("fleet", &image, json!({})).await;
+    bed.upgrade("fleet", &image, json!({"rollout": {"stagingRetryInterval": "0s"}})).await;
     wait_for_rest(&bed, "Halted").await;
 
     bed.images().heal(&image);

@@ -155,6 +155,9 @@ pub struct CatalogSource {
     /// How often a catalog at a url is read again. A ConfigMap is read at least every 10 seconds,
     /// and so is a url while nodes are being taken out of service.
     pub refresh_interval: Duration,
+    /// While url is down, the last catalog that it served is used until it is this old. A version
+    /// that is blocked meanwhile may still be installed. With 0s, nothing starts until url is back.
+    pub max_stale: Duration,
 }
 
 impl Default for CatalogSource {
@@ -166,6 +169,7 @@ impl Default for CatalogSource {
             insecure: false,
             secret_ref: None,
             refresh_interval: Duration::from_secs(600),
+            max_stale: Duration::default(),
         }
     }
 }

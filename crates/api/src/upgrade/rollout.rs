@@ -16,6 +16,9 @@ use crate::{Amount, Check, Duration, Gate, LabelSelector, OnFailure};
 }, {
     "rule": "duration(self.progressDeadline) >= duration('1s')",
     "message": "progressDeadline must be at least 1s",
+}, {
+    "rule": "duration(self.stagingRetryInterval) == duration('0s') || duration(self.stagingRetryInterval) >= duration('1s')",
+    "message": "stagingRetryInterval must be at least 1s, or 0s for never",
 }]))]
 pub struct Rollout {
     /// How many selected nodes may be out of service at once, whatever the cause: a number, or a
@@ -33,9 +36,12 @@ pub struct Rollout {
     /// What happens when more than maxFailures nodes have failed after trying the new image. Halt:
     /// nothing more. Rollback: each node that this rollout moved goes back to what it ran before.
     pub on_failure: OnFailure,
-    /// Halt when more nodes than this have failed without being disturbed, as by a bad download:
+    /// Halt when more nodes than this have failed without being disturbed, as by a wrong checksum:
     /// a number, or a percentage, rounded up.
     pub max_staging_failures: Amount,
+    /// How long a node that could not get its image waits before it tries again. It does not count
+    /// as failed meanwhile. With 0s it fails instead. A wrong checksum or signature always fails.
+    pub staging_retry_interval: Duration,
     /// How long a node may show no progress before it counts as timed out. Time spent waiting for
     /// its turn does not count.
     pub progress_deadline: Duration,
@@ -80,6 +86,7 @@ impl Default for Rollout {
             max_failures: Amount::Count(0),
             on_failure: OnFailure::Halt,
             max_staging_failures: Amount::Percent(10),
+            staging_retry_interval: Duration::from_secs(15 * 60),
             progress_deadline: Duration::from_secs(30 * 60),
             topology_key: String::new(),
             windows: Vec::new(),

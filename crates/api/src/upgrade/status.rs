@@ -40,6 +40,9 @@ pub struct OSUpgradeStatus {
     pub blocked_versions: Vec<BlockedVersion>,
     /// The target, the way there, and the versions before and after it.
     pub version: VersionStatus,
+    /// Present while the catalog's url is down, and a copy serves in its place under maxStale.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_catalog: Option<StaleCatalog>,
     /// Present once rollout.onFailure has begun to take nodes back, until the target or retryNonce changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<RollbackStatus>,
@@ -84,6 +87,9 @@ pub struct NodeCounts {
     pub configured: usize,
     /// Nodes that have not started.
     pub pending: usize,
+    /// Of the pending nodes, those that could not get their image, and will try again.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub awaiting_image: usize,
     /// Nodes between the start of their download and the end of their soak.
     pub progressing: usize,
     /// Of the progressing nodes, those with a verified image that wait for their turn to reboot.
@@ -94,6 +100,10 @@ pub struct NodeCounts {
     pub failed: usize,
     /// Nodes that showed no progress for rollout.progressDeadline.
     pub timed_out: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// How far one group has come.
@@ -168,6 +178,16 @@ pub struct SkippedNode {
     pub node: String,
     /// Why it is left alone.
     pub message: String,
+}
+
+/// The age of the copy of a catalog.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StaleCatalog {
+    /// When the url is last known to have served it.
+    pub read_time: Time,
+    /// When it will be older than maxStale.
+    pub expiry_time: Time,
 }
 
 /// A version that the catalog blocks.

@@ -68,6 +68,13 @@ fn row(progress: &OSUpgradeProgress, upgrade_status: &OSUpgradeStatus) -> NodeRo
                 _ if reported.reason == reason::DOWNGRADE_NOT_ALLOWED => {
                     (Category::Skipped, "Skipped")
                 }
+                // The OSUpgrade does not list it as failed, because it will try again.
+                Phase::Failed
+                    if reported.reason == reason::DOWNLOAD_FAILED
+                        && upgrade_status.nodes.awaiting_image > 0 =>
+                {
+                    (Category::Pending, "Waiting")
+                }
                 Phase::Failed | Phase::Rejected => (Category::Failed, reported.reason.as_str()),
                 Phase::Downloading => (Category::Working, "Downloading"),
                 Phase::Writing => (Category::Working, "Writing"),

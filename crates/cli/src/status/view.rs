@@ -1,6 +1,7 @@
 //! The status as a page of text.
 
 use anstyle::Style;
+use jiff::Timestamp;
 use kube::ResourceExt;
 use osupgrade_api::{
     GroupStatus, OSUpgrade, OSUpgradeStatus, RollbackStatus, UpgradePhase, condition,
@@ -75,14 +76,19 @@ pub(super) fn headline(upgrade: &OSUpgrade) -> Page {
     page
 }
 
-/// Adds a rollback, the upgrade path, failing conditions that the headline leaves out, and available
-/// updates.
+/// Adds a rollback, the age of a stale catalog, the upgrade path, failing conditions that the headline
+/// leaves out, and available updates.
 fn notes(page: &mut Page, status: &OSUpgradeStatus) {
     if let Some(RollbackStatus { from, to, reason, message, since, .. }) = &status.rollback {
         let to = if to.is_empty() { "what each node ran before" } else { to };
         let since = since.as_ref().map(|time| format!(", since {}", time.0)).unwrap_or_default();
         let text = format!("from {from} to {to}{since}, for {reason} on {message}");
         page.line([Cell::new("Rollback: ", BAD), Cell::plain(text)]);
+    }
+    if let Some(copy) = &status.stale_catalog {
+        let minutes = Timestamp::now().duration_since(copy.read_time.0).as_mins().max(0);
+        let age = format!("the catalog is {}h{}m old", minutes / 60, minutes % 60);
+        page.line([Cell::new("Offline: ", HELD), Cell::plain(age)]);
     }
     if status.version.path.len() > 1 {
         page.text(format!("Path: {}", status.version.path.join(" -> ")));

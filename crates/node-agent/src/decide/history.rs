@@ -38,6 +38,14 @@ pub(super) fn with_attempts(
     }
     // An attempt whose object is still there has to stay, or the next pass would add it as new.
     let can_go = |known: &NodeAttempt| !ended.iter().any(|attempt| is_same(known, attempt));
+    // The controller repeats a failed download for as long as the link is down. Only the last of
+    // those stays, or a few hours offline would push out everything else.
+    history.dedup_by(|earlier, later| {
+        let is_download =
+            |a: &NodeAttempt| Reason::from(a.reason.as_str()) == Reason::DownloadFailed;
+        let is_repeated = (&earlier.upgrade, &earlier.to) == (&later.upgrade, &later.to);
+        is_repeated && is_download(earlier) && is_download(later) && can_go(earlier)
+    });
     while history.len() > OSNodeStatus::MAX_HISTORY {
         history.remove(history.iter().rposition(can_go).unwrap_or(history.len() - 1));
     }

@@ -5,7 +5,7 @@ use osupgrade_api::{Hold, ImageRef, OSUpgradeProgressSpec, SourceRef};
 use osupgrade_catalog::Version;
 
 use super::write::{self, Write};
-use crate::rollout::{RolloutNode, RolloutState};
+use crate::rollout::{RolloutNode, RolloutState, missing_image};
 use crate::snapshot::{ControllerState, NodeProgress, Reason};
 
 /// Creates or updates the node's OSUpgradeProgress, so that it asks for this version.
@@ -81,6 +81,12 @@ fn reassign(
         // A node that failed its soak runs the target, and will not reboot. It has to soak again.
         let soaks_from = (failed_with(Reason::SoakFailed) && !has_new_target).then_some(now);
         write::restart(progress, spec, ControllerState { soaks_from, ..state })
+    } else if missing_image::is_due(node, now) {
+        // The agent needs a new nonce. Each spec has another generation, so none comes twice.
+        let retry_nonce = format!("download-retry-{}", progress.generation);
+        let earlier_download_failed = progress.state.download_failed;
+        let spec = OSUpgradeProgressSpec { retry_nonce, ..spec };
+        write::restart(progress, spec, ControllerState { earlier_download_failed, ..state })
     } else if is_retried
         || downgrade_rule_changed
         || has_new_entry

@@ -1,6 +1,7 @@
 //! The nodes that are in service: gives each an OSUpgradeProgress for the current target, lets a few
-//! download at a time, and fails those that stall.
+//! download at a time, stops those that stall, and starts those over that could not get their image.
 
+use jiff::Timestamp;
 use osupgrade_api::Hold;
 use osupgrade_catalog::Version;
 
@@ -8,9 +9,9 @@ use super::assign::assign;
 use super::decisions::Decisions;
 use super::image_urls::{Redacted, RolloutImages};
 use super::{soak, write};
-use crate::rollout::{Blocker, Hop, NodeState, RolloutNode, RolloutState, names};
+use crate::rollout::{Blocker, Hop, NodeState, RolloutNode, RolloutState, missing_image, names};
 use crate::snapshot::{
-    ClusterSnapshot, LockStep, NodeProgress, Query, Reason, ReasonAndMessage, after,
+    ClusterSnapshot, ControllerState, LockStep, NodeProgress, Query, ReasonAndMessage, after,
 };
 
 /// `batch` is how many OSUpgradeProgresses may be created or rewritten in this plan.
@@ -20,11 +21,11 @@ pub(super) fn decide<'a>(
     images: &RolloutImages<'_>,
     batch: usize,
 ) {
-    let (cluster, upgrade) = (decisions.cluster, rollout.upgrade);
+    let (cluster, upgrade, now) = (decisions.cluster, rollout.upgrade, decisions.now);
     if upgrade.deleting || !upgrade.has_finalizer() || upgrade.undecodable.is_some() {
         return;
     }
-    let (mut outdated, mut exposed, mut checked) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut outdated, mut edits, mut checked) = (Vec::new(), Vec::new(), Vec::new());
     for node in rollout.nodes.iter().filter(|node| may_be_written(cluster, rollout, node)) {
         let next = rollout.path.hop(node.node).and_then(|hop| Next::of(hop, images));
         let stored = node.progress.and_then(|progress| progress.spec.image.as_ref());
@@ -34,11 +35,20 @@ pub(super) fn decide<'a>(
             (Some(progress), _, Some(_)) if upgrade.spec.paused && !progress.is_finished() => {
                 supervise(decisions, rollout, node, progress);
             }
-            (_, Some(next), _) if node.may_be_moved() && is_outdated(rollout, node, next.image) => {
+            (_, Some(next), _)
+                if node.may_be_moved() && is_outdated(rollout, node, next.image, now) =>
+            {
                 outdated.push((node, next));
             }
             (Some(progress), _, Some(r)) if progress.is_finished() || r.is_in_secret(cluster) => {
-                exposed.push(write::redact_image(progress, r.image));
+                edits.push(write::redact_image(progress, r.image));
+            }
+            (Some(progress), ..) if matches!(node.state, NodeState::AwaitingImage { .. }) => {
+                if progress.state.download_failed.is_none() {
+                    let state =
+                        ControllerState { download_failed: Some(now), ..progress.state.clone() };
+                    edits.push(write::remember(progress, state));
+                }
             }
             (Some(progress), ..) if node.state == NodeState::Checked => {
                 checked.push((node, progress))
@@ -47,7 +57,7 @@ pub(super) fn decide<'a>(
             (None, ..) => {}
         }
     }
-    exposed.into_iter().take(batch).for_each(|write| decisions.write(write));
+    edits.into_iter().take(batch).for_each(|write| decisions.write(write));
     assign_all(decisions, rollout, outdated, batch);
     start_downloads(decisions, rollout, checked);
 }
@@ -99,6 +109,7 @@ fn is_outdated(
     rollout: &RolloutState<'_>,
     node: &RolloutNode<'_>,
     image: Option<&Redacted>,
+    now: Timestamp,
 ) -> bool {
     let has_other_image = |progress: &NodeProgress| {
         progress.spec.hold_at == Some(Hold::Download)
@@ -110,6 +121,7 @@ fn is_outdated(
         || node.progress.is_some_and(|p| p.state.is_way_back != node.direction.is_way_back)
         || !node.has_seen_nonce(&rollout.spec.retry_nonce)
         || node.progress.is_some_and(has_other_image)
+        || (rollout.stop.is_none() && missing_image::is_due(node, now))
 }
 
 fn assign_all<'a>(
@@ -166,7 +178,12 @@ fn start_downloads(
     if let Err(needs) = rollout.require_recent_catalog(None, decisions.now) {
         return decisions.need(needs);
     }
-    checked.sort_by_key(|(node, _)| (node.group, !node.node.is_control_plane(), node.domain));
+    // A node whose download has failed goes to the end of the line. Otherwise a few that always
+    // stall would take turns with each other, and no other node would ever download.
+    checked.sort_by_key(|(node, progress)| {
+        let failed = progress.state.earlier_download_failed;
+        (failed, node.group, !node.node.is_control_plane(), node.domain)
+    });
     for (_, progress) in checked.into_iter().take(room) {
         decisions.write(write::allow_download(progress));
     }
@@ -186,7 +203,8 @@ fn supervise(
         NodeState::Checking | NodeState::Staging if now < due => decisions.recheck_at(due),
         NodeState::Checking | NodeState::Staging => {
             let message = format!("no progress for {deadline}: {}", node.agent_message());
-            let why = ReasonAndMessage::new(Reason::ProgressDeadlineExceeded, message);
+            let reason = missing_image::reason_for_stall(&rollout.spec.rollout, progress);
+            let why = ReasonAndMessage::new(reason, message);
             decisions
                 .write_or_need(cluster.fresh(node.node).map(|n| write::abort(n, progress, why)));
         }

@@ -24,6 +24,9 @@ pub struct Preview {
     pub target: String,
     /// The hops that nodes of known version have yet to take.
     pub path: Vec<String>,
+    /// Says that the plan rests on a copy of the catalog, and how old that is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale_catalog: Option<String>,
     /// Why the rollout cannot go on until someone fixes something.
     pub halted: Option<String>,
     /// What it would wait for, as things stand.
@@ -85,6 +88,7 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
     let mut preview = Preview {
         target: rollout.target.version.as_ref().map(ToString::to_string).unwrap_or_default(),
         path: rollout.path.hops.iter().map(ToString::to_string).collect(),
+        stale_catalog: rollout.upgrade.stale_catalog.as_ref().map(ToString::to_string),
         halted: rollout.stop.as_ref().filter(|stop| stop.halts()).map(ToString::to_string),
         gates: gates::describe(cluster, rollout),
         hooks: hooks(&rollout.spec.hooks),
@@ -92,6 +96,7 @@ pub fn preview(cluster: &ClusterSnapshot, name: &str, now: Timestamp) -> Preview
     };
     let mut waits =
         vec![rollout.stop.clone().filter(|stop| !stop.halts()), rollout.closed_window.clone()];
+    waits.push(rollout.missing_image.clone());
     for (index, group) in rollout.groups.iter().enumerate() {
         let mut queue = order::queue(cluster, rollout, index);
         queue.sort_by_cached_key(|node| !blockers(cluster, rollout, node, now).is_empty());

@@ -102,6 +102,13 @@ pub(crate) enum Blocker {
         node: String,
         cause: String,
     },
+    /// `until` is `None` while the node is trying again.
+    ImageUnavailable {
+        node: String,
+        others: usize,
+        cause: String,
+        until: Option<Timestamp>,
+    },
     Unreachable {
         node: String,
     },
@@ -252,6 +259,7 @@ impl Blocker {
             Self::CheckFailing { .. } => "CheckFailing",
             Self::CheckUnknown { .. } => "CheckUnknown",
             Self::NodeNotStaged { .. } => "NodeNotStaged",
+            Self::ImageUnavailable { .. } => "ImageUnavailable",
             Self::Unreachable { .. } => "NodeUnreachable",
             Self::Budget { .. } => "BudgetExhausted",
             Self::Delay { .. } => "DelayBetweenNodes",
@@ -358,6 +366,16 @@ impl fmt::Display for Blocker {
                 write!(f, "check {name} holds the soak of {node}: {cause}")
             }
             Self::NodeNotStaged { node, cause } => write!(f, "{node}: {cause}"),
+            Self::ImageUnavailable { node, others, cause, until } => {
+                match until {
+                    Some(until) => write!(f, "{node} waits for its image until {until:.0}")?,
+                    None => write!(f, "{node} is trying again to get its image")?,
+                }
+                if *others > 0 {
+                    write!(f, " ({others} more without theirs)")?;
+                }
+                write!(f, ": {cause}")
+            }
             Self::Unreachable { node } => write!(
                 f,
                 "{node} is unreachable; bring it back, or label it osupgrade.dev/skip to go on"
@@ -451,5 +469,38 @@ pub(crate) fn listing(items: &[impl fmt::Display]) -> String {
     match items.len().saturating_sub(SHOWN) {
         0 => shown,
         more => format!("{shown} and {more} more"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_charts_alerts_leave_out_the_planned_waits_and_no_others() {
+        let (name, until) = (String::new, Timestamp::UNIX_EPOCH);
+        let version = || "v1".parse().unwrap();
+        let waits = [
+            Blocker::Freeze { name: name(), until },
+            Blocker::Window { opens: Zoned::default() },
+            Blocker::Approval { group: name(), version: version() },
+            Blocker::OldApproval { group: name(), version: version() },
+            Blocker::Soak { group: name(), until },
+            Blocker::Delay { node: name(), until },
+            Blocker::ImageUnavailable { node: name(), others: 0, cause: name(), until: None },
+            Blocker::CatalogUnavailable(name()),
+            Blocker::NodeNotStaged { node: name(), cause: name() },
+            Blocker::Budget { group: None, allowed: 1, unavailable: Vec::new() },
+            Blocker::Gate { name: name(), span: Duration::default() },
+        ];
+        let planned: BTreeSet<_> =
+            waits.iter().filter(|w| w.is_planned()).map(Blocker::reason).collect();
+
+        let alerts = include_str!("../../../../charts/osupgrade/files/alerts.yaml");
+        let selectors = alerts.split("osupgrade_wait{reason").skip(1);
+        let listed = selectors.map(|rest| rest.split('"').nth(1).unwrap().split('|').collect());
+        assert_eq!(listed.collect::<Vec<BTreeSet<_>>>(), [planned.clone(), planned]);
     }
 }

@@ -20,7 +20,7 @@ use super::schedule::Schedule;
 use super::state::RolloutState;
 use super::target::{self, Target};
 use super::way_back::{Past, Rollback};
-use super::{failures, skew};
+use super::{failures, missing_image, skew};
 use crate::snapshot::{ClusterSnapshot, Node, NodeProgress, Upgrade, after};
 
 /// What the rollouts share.
@@ -76,14 +76,16 @@ fn rollout<'a>(shared: &Shared<'a>, upgrade: &'a Upgrade) -> RolloutState<'a> {
         .or_else(|| refusal.cloned());
 
     let timers = nodes.iter().filter_map(|node| match node.state {
-        NodeState::Soaking { until } => Some(until),
+        NodeState::Soaking { until } | NodeState::AwaitingImage { until } => Some(until),
         _ => Some(after(node.lock?.since, spec.rollout.progress_deadline.get())),
     });
-    let timers = timers.chain(schedule.next_change).chain(delays.next_end());
+    let copy_expires = upgrade.stale_catalog.as_ref().map(|copy| copy.expires);
+    let timers = timers.chain(schedule.next_change).chain(delays.next_end()).chain(copy_expires);
     RolloutState {
         next_change: timers.filter(|at| *at > shared.now).min(),
         budget: Budget::new(upgrade, &groups, &nodes, delays, Rc::clone(&shared.outages)),
         closed_window: schedule.closed_window,
+        missing_image: missing_image::blocker(&nodes).filter(|_| stop.is_none()),
         upgrade,
         spec,
         target,
@@ -109,6 +111,7 @@ fn compare_with_others(
     }
     let is_to_follow = |node: &&RolloutNode<'_>| {
         matches!(node.state, NodeState::Checked | NodeState::Staging | NodeState::Staged)
+            || missing_image::lacks_image(node)
     };
     let last_group_to_follow = nodes.iter().filter(is_to_follow).map(|node| node.group).max();
     let hop = path.hops.first().or(target.version.as_ref());

@@ -9,6 +9,7 @@ mod direction;
 mod evaluate;
 mod failures;
 mod groups;
+pub(crate) mod missing_image;
 pub(crate) mod names;
 mod node;
 mod node_state;

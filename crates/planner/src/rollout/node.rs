@@ -70,18 +70,25 @@ impl<'a> RolloutNode<'a> {
     /// Whether its turn is still to come. That includes a node which never became healthy after its
     /// last reboot and has a new target: it goes again without being released in between.
     pub(crate) fn awaits_turn(&self) -> bool {
-        use NodeState::{Checked, Checking, Staged, Staging, Unassigned};
+        use NodeState::{AwaitingImage, Checked, Checking, Staged, Staging, Unassigned};
         self.lock.is_none_or(|lock| lock.step == LockStep::PostBoot)
-            && matches!(self.state, Unassigned | Checking | Checked | Staging | Staged)
+            && matches!(
+                self.state,
+                Unassigned | Checking | Checked | Staging | AwaitingImage { .. } | Staged
+            )
     }
 
     pub(crate) fn has_seen_nonce(&self, nonce: &str) -> bool {
         node_state::has_seen_nonce(self.progress, self.lock, nonce)
     }
 
-    /// How its last attempt failed, for as long as the next has no outcome.
+    /// How its last attempt failed, for as long as the next has no outcome. A wait for its image
+    /// is neither a failure nor an outcome.
     pub(crate) fn earlier_failure(&self) -> Option<ReasonAndMessage> {
         let progress = self.progress?;
+        if matches!(self.state, NodeState::AwaitingImage { .. }) {
+            return progress.state.failure.clone();
+        }
         let unretried = progress.failure().filter(|f| f.reason != Reason::DowngradeNotAllowed);
         unretried.or_else(|| progress.state.failure.clone().filter(|_| !progress.is_finished()))
     }

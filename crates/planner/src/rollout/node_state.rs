@@ -10,7 +10,7 @@ use super::direction::Direction;
 use super::ownership::Ownership;
 use super::target::Target;
 use super::way_back::Stays;
-use super::{boot, names};
+use super::{boot, missing_image, names};
 use crate::snapshot::{AgentReport, Node, NodeLock, NodeProgress, Reason, ReasonAndMessage, after};
 
 /// In the order in which a node goes through them.
@@ -26,6 +26,10 @@ pub(crate) enum NodeState {
     /// It has passed the preflight, and waits for its turn to download.
     Checked,
     Staging,
+    /// It could not get its image, and starts over at this time.
+    AwaitingImage {
+        until: Timestamp,
+    },
     /// Its idle slot holds the image. It waits for its turn, or is being drained.
     Staged,
     Rebooting,
@@ -119,9 +123,13 @@ pub(super) fn of(inputs: &Inputs<'_>) -> NodeState {
             let state = progress.map_or(NodeState::Unassigned, |p| by_progress(inputs, p));
             match (&inputs.direction.way_back, state) {
                 (Some(Err(why)), state) => staying(state, why),
-                (None, state @ (NodeState::Checked | NodeState::Staging | NodeState::Staged)) => {
-                    older_kubernetes(inputs).map_or(state, NodeState::Skipped)
-                }
+                (
+                    None,
+                    state @ (NodeState::Checked
+                    | NodeState::Staging
+                    | NodeState::AwaitingImage { .. }
+                    | NodeState::Staged),
+                ) => older_kubernetes(inputs).map_or(state, NodeState::Skipped),
                 (_, state) => state,
             }
         }
@@ -202,6 +210,13 @@ fn by_failure(inputs: &Inputs<'_>, progress: &NodeProgress, why: ReasonAndMessag
     }
     if !has_seen_nonce(Some(progress), inputs.lock, &inputs.spec.retry_nonce) {
         return NodeState::Unassigned;
+    }
+    let rollout = &inputs.spec.rollout;
+    if why.reason == Reason::DownloadFailed && missing_image::may_wait(rollout, progress) {
+        let since = progress.state.download_failed.unwrap_or(inputs.now);
+        return NodeState::AwaitingImage {
+            until: after(since, rollout.staging_retry_interval.get()),
+        };
     }
     // After a restore from a backup, the agent reports `RolledBack` for an attempt that came before.
     let was_disturbed = inputs.lock.is_some()

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::blocker::Blocker;
 use super::node::RolloutNode;
 use super::node_state::NodeState;
-use super::pods;
 use super::state::RolloutState;
+use super::{missing_image, pods};
 use crate::snapshot::{ClusterSnapshot, Health};
 
 /// The group whose nodes may be disrupted now. It is `None` when all groups are finished.
@@ -64,7 +64,9 @@ pub(crate) fn needs_approval(rollout: &RolloutState<'_>, group: usize, was_asked
     };
     rollout.missing_approval(group).is_some()
         && !rollout.stop.as_ref().is_some_and(Blocker::halts)
-        && rollout.nodes_of(group).any(|node| matches!(node.state, Checked | Staging | Staged))
+        && rollout.nodes_of(group).any(|node| {
+            matches!(node.state, Checked | Staging | Staged) || missing_image::lacks_image(node)
+        })
         && (was_asked || is_its_turn())
 }
 
@@ -104,6 +106,7 @@ pub(crate) fn yields_to_others(
             && other.node.health != Health::Unreachable
             && other.node.is_control_plane() == node.is_control_plane()
             && other.may_be_moved()
+            && !missing_image::lacks_image(other)
             && !is_held_by_a_pod(other)
     };
     cluster.own_node.as_ref() == Some(&node.name)

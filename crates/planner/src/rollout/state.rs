@@ -28,7 +28,9 @@ pub(crate) struct RolloutState<'a> {
     pub(crate) skew: Option<Blocker>,
     /// The next maintenance window, while none is open. Downloads go on meanwhile.
     pub(crate) closed_window: Option<Blocker>,
-    /// When time alone will change any of this: a window, a freeze, a soak, a delay or a deadline.
+    /// A node that could not get its image, while nothing keeps it from trying again.
+    pub(crate) missing_image: Option<Blocker>,
+    /// When time alone will change any of this, as at the end of a window, a soak or a wait.
     pub(crate) next_change: Option<Timestamp>,
 }
 

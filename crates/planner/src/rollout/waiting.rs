@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::blocker::Blocker;
-use super::names;
 use super::node::RolloutNode;
 use super::node_state::NodeState;
 use super::state::RolloutState;
+use super::{missing_image, names};
 use crate::snapshot::{ClusterSnapshot, after};
 
 /// How long an agent has for its first report before other nodes go on without it.
@@ -24,6 +24,8 @@ pub(crate) fn of_group(
     let nodes = rollout.nodes_of(group);
     let unfinished = nodes.clone().filter(|node| !node.is_finished());
     let tied = unfinished.clone().filter(|node| node.awaits_turn()).find_map(RolloutNode::tie);
+    let lacks_image = unfinished.clone().any(missing_image::lacks_image);
+    let missing_image = || rollout.missing_image.clone().filter(|_| lacks_image);
     let busy = || {
         unfinished.clone().find_map(|node| match node.state {
             NodeState::Checking | NodeState::Staging => Some(on(node, node.agent_message().into())),
@@ -37,7 +39,7 @@ pub(crate) fn of_group(
     let soak =
         || Some(Blocker::Soak { group: rollout.groups[group].name.into(), until: soaks.max()? });
     let stuck = || unfinished.clone().find_map(|n| Some(on(n, why_stuck(cluster, rollout, n)?)));
-    tied.or_else(busy).or_else(soak).or_else(stuck)
+    tied.or_else(missing_image).or_else(busy).or_else(soak).or_else(stuck)
 }
 
 /// What keeps the controller itself from moving a node on.

@@ -12,6 +12,7 @@ mod progress;
 mod query;
 mod reason;
 mod staging_position;
+mod stale_catalog;
 mod time;
 mod upgrade;
 
@@ -34,5 +35,6 @@ pub use query::{Attachment, Attachments, GateAnswer, ImageUrls, PromQuery, Query
 pub(crate) use reason::one_line;
 pub use reason::{Reason, ReasonAndMessage};
 pub use staging_position::StagingPosition;
+pub use stale_catalog::StaleCatalog;
 pub(crate) use time::after;
 pub use upgrade::{CatalogRead, CatalogState, Upgrade};

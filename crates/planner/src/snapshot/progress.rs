@@ -72,6 +72,13 @@ pub struct ControllerState {
     /// How the attempt before this one failed. The OSUpgrade is `Failing` until this one has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<ReasonAndMessage>,
+    /// When the controller found that this attempt could not get its image. `stagingRetryInterval`
+    /// counts from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download_failed: Option<Timestamp>,
+    /// The same of the attempt before this one, if the controller began this one by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_download_failed: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released: Option<Unlocked>,
     /// When the node was released after its reboot for an earlier hop, target or nonce. It is kept

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 #[serde(from = "String", into = "String")]
 pub enum Reason {
     DowngradeNotAllowed,
+    DownloadFailed,
     DrainTimeout,
     HookFailed,
     NoFallback,
@@ -19,8 +20,9 @@ pub enum Reason {
 }
 
 impl Reason {
-    const KNOWN: [Self; 9] = [
+    const KNOWN: [Self; 10] = [
         Self::DowngradeNotAllowed,
+        Self::DownloadFailed,
         Self::DrainTimeout,
         Self::HookFailed,
         Self::NoFallback,
@@ -34,6 +36,7 @@ impl Reason {
     pub fn as_str(&self) -> &str {
         match self {
             Self::DowngradeNotAllowed => reason::DOWNGRADE_NOT_ALLOWED,
+            Self::DownloadFailed => reason::DOWNLOAD_FAILED,
             Self::DrainTimeout => reason::DRAIN_TIMEOUT,
             Self::HookFailed => reason::HOOK_FAILED,
             Self::NoFallback => reason::NO_FALLBACK,

@@ -6,6 +6,7 @@ use osupgrade_api::{OSUpgrade, OSUpgradeSpec, OSUpgradeStatus, label};
 use osupgrade_catalog::Catalog;
 
 use super::query::{Needs, Query};
+use super::stale_catalog::StaleCatalog;
 use super::time::after;
 
 /// How old a catalog may be when work starts on its word.
@@ -28,8 +29,12 @@ pub struct Upgrade {
     pub target_manager: String,
     pub status: OSUpgradeStatus,
     pub catalog: CatalogState,
-    /// When the catalog was read. It is `None` for an inline one, which is always current.
+    /// When its source was last asked. It is `None` for an inline one, which is always current.
     pub catalog_read: Option<CatalogRead>,
+    /// Set if `catalog` is a copy, because its source is down.
+    pub stale_catalog: Option<StaleCatalog>,
+    /// Why the copy for `maxStale` cannot be stored.
+    pub catalog_copy_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -83,9 +83,10 @@ fn release_accepted(overview: &Overview<'_>) -> Statement {
                 if let Some(warning) = catalog.warnings().first() {
                     message += &format!("; warning: {warning}");
                 }
-                match &overview.changed_entry {
-                    Some(notice) => Statement::new(true, "EntryChanged", notice),
-                    None => Statement::new(true, "Accepted", message),
+                match (&overview.changed_entry, &overview.rollout.upgrade.stale_catalog) {
+                    (Some(notice), _) => Statement::new(true, "EntryChanged", notice),
+                    (_, Some(copy)) => Statement::new(true, "StaleCatalog", copy.to_string()),
+                    _ => Statement::new(true, "Accepted", message),
                 }
             };
             let refusal = first_refusal(overview, |report| &report.release_refused);

@@ -1,7 +1,7 @@
 use osupgrade_api::NodeCounts;
 use osupgrade_api::condition::Statement;
 
-use crate::rollout::{NodeState, RolloutNode};
+use crate::rollout::{NodeState, RolloutNode, missing_image};
 
 pub(super) fn tally<'a>(nodes: impl Iterator<Item = &'a RolloutNode<'a>>) -> NodeCounts {
     let mut counts = NodeCounts::default();
@@ -13,11 +13,15 @@ pub(super) fn tally<'a>(nodes: impl Iterator<Item = &'a RolloutNode<'a>>) -> Nod
             NodeState::Failed(_) => &mut counts.failed,
             NodeState::Done => &mut counts.done,
             _ if node.lock.is_some() => &mut counts.progressing,
-            NodeState::Unassigned | NodeState::Ahead | NodeState::Checking | NodeState::Checked => {
-                &mut counts.pending
-            }
+            NodeState::Unassigned
+            | NodeState::Ahead
+            | NodeState::Checking
+            | NodeState::Checked
+            | NodeState::AwaitingImage { .. } => &mut counts.pending,
             _ => &mut counts.progressing,
         } += 1;
+        counts.awaiting_image +=
+            usize::from(missing_image::lacks_image(node) && node.lock.is_none());
         counts.staged += usize::from(node.state == NodeState::Staged && node.lock.is_none());
     }
     counts.configured = counts.selected - counts.skipped;

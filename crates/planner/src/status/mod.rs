@@ -15,7 +15,7 @@ mod versions;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use osupgrade_api::{Failure, GroupStatus, OSUpgradeStatus, SkippedNode, condition};
+use osupgrade_api::{Failure, GroupStatus, OSUpgradeStatus, SkippedNode, StaleCatalog, condition};
 
 use self::overview::Overview;
 use self::summary::Summary;
@@ -66,6 +66,10 @@ fn report(overview: &Overview<'_>) -> UpgradeReport {
         skipped: skipped.take(NODES_LISTED).collect(),
         blocked_versions: overview.recall.iter().flat_map(|r| r.versions.clone()).collect(),
         version: versions::status(overview),
+        stale_catalog: rollout.upgrade.stale_catalog.as_ref().map(|copy| StaleCatalog {
+            read_time: condition::time(copy.read),
+            expiry_time: condition::time(copy.expires),
+        }),
         rollback: rollout.upgrade.status.rollback.clone(),
         last_known_good_version: overview.last_reached(is_complete, last_good),
     };

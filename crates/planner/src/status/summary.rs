@@ -14,15 +14,20 @@ pub(super) struct Summary {
 impl Summary {
     /// The main thing that is going on, and after it what an admin must not miss meanwhile.
     pub(super) fn of(overview: &Overview<'_>) -> Self {
-        let mut summary = Self::main(overview);
+        let (mut summary, upgrade) = (Self::main(overview), overview.rollout.upgrade);
         let tie = overview.tie.as_ref().filter(|tie| tie.reason() != summary.reason);
         let held_soak = overview.held_soak.map(Blocker::to_string);
+        let missing_image = overview.rollout.missing_image.as_ref().map(Blocker::to_string);
         let notices = [
             tie.map(Blocker::to_string),
             held_soak.filter(|held| !summary.message.contains(held)),
+            missing_image.filter(|missing| !summary.message.contains(missing)),
             overview.recall.as_ref().map(|recall| recall.message.clone()),
             overview.changed_entry.clone(),
             lapsed_urgency(overview),
+            upgrade.stale_catalog.as_ref().map(ToString::to_string),
+            (upgrade.catalog_copy_error.as_ref())
+                .map(|error| format!("the copy for maxStale would not outlast a restart: {error}")),
         ];
         for notice in notices.into_iter().flatten() {
             summary.message += &format!("; {notice}");
@@ -52,6 +57,13 @@ impl Summary {
                 Some(
                     blocker @ (Blocker::NodeNotStaged { .. } | Blocker::CatalogUnavailable(_)),
                 ) if !has_started => Self::waiting(Pending, blocker),
+                // A planned wait raises no alert, so it must not hide that a node has no image.
+                Some(planned)
+                    if planned.is_planned()
+                        && let Some(missing) = &overview.rollout.missing_image =>
+                {
+                    Self::new(Waiting, missing.reason(), format!("{missing}; {planned}"))
+                }
                 Some(blocker) => Self::waiting(Waiting, blocker),
                 None if has_started => Self::progressing("choosing the next node".into()),
                 None => Self::new(Pending, "Checking", "checking the nodes"),

@@ -63,7 +63,7 @@ fn only_new_ground_counts_as_progress() {
         (|minute| minute * MIB / 10, 0),
     ];
     for (bytes_done, timed_out) in cases {
-        let mut cluster = Cluster::new(&["a"], json!({}));
+        let mut cluster = Cluster::new(&["a"], json!({"rollout": {"stagingRetryInterval": "0s"}}));
         cluster.machine("a").download_hangs = true;
         for minute in 0..60 {
             cluster.wait(1);
@@ -80,7 +80,8 @@ fn only_new_ground_counts_as_progress() {
 #[test]
 fn a_slow_delta_download_is_progress_after_the_search_for_blocks_and_after_a_restart() {
     const MIB: u64 = 1 << 20;
-    let mut cluster = Cluster::new(&["a"], json!({"paused": true}));
+    let spec = json!({"paused": true, "rollout": {"stagingRetryInterval": "0s"}});
+    let mut cluster = Cluster::new(&["a"], spec);
     cluster.run();
     cluster.machine("a").agent_is_down = true;
     cluster.edit(json!({"paused": false}));

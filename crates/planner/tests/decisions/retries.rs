@@ -44,8 +44,8 @@ fn failures_count_against_the_limit_for_when_they_happened() {
     let rollout = json!({"maxFailures": 1, "maxStagingFailures": "26%"});
     let mut cluster = Cluster::new(&["a", "b", "c", "d", "e", "f"], json!({"rollout": rollout}));
     cluster.run();
-    cluster.fail("e", "DownloadFailed");
-    cluster.fail("f", "DownloadFailed");
+    cluster.fail("e", "ChecksumMismatch");
+    cluster.fail("f", "ChecksumMismatch");
     cluster.fail("a", "RolledBack");
     assert_eq!(cluster.reboots, ["a", "b"]);
 

@@ -95,7 +95,10 @@ fn a_failure_that_says_nothing_about_the_image_only_halts() {
     type Trouble = fn(&mut Cluster);
     let cases: [Trouble; 3] = [
         |cluster| _ = cluster.add_pinned_pod("db", "b"),
-        |cluster| cluster.machine("b").download_hangs = true,
+        |cluster| {
+            cluster.upgrade().spec.rollout.staging_retry_interval = Default::default();
+            cluster.machine("b").download_hangs = true;
+        },
         |cluster| {
             cluster.run();
             cluster.end_reboots();

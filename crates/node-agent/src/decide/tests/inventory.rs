@@ -94,6 +94,17 @@ fn a_failed_upgrade_takes_two_writes_and_leaves_the_slot_disabled() {
 }
 
 #[test]
+fn a_download_that_fails_again_and_again_is_one_attempt() {
+    let mut node = Node::asked_for("v2", None);
+    node.run().is("completed/Upgraded").retarget("v3");
+    for nonce in 0..12 {
+        node.job_failure = Some(JobResult::Failed(Failure::new(Reason::DownloadFailed, "404")));
+        node.edit(|spec| spec.retry_nonce = nonce.to_string()).run().clock += 900;
+    }
+    assert_eq!(history(&node), ["v2>v3 Failed/DownloadFailed", "v1>v2 Completed/Upgraded"]);
+}
+
+#[test]
 fn a_kill_at_any_pass_neither_loses_nor_repeats_an_attempt() {
     for (version, expected) in
         [("v2", "v1>v2 Completed/Upgraded"), ("v3", "v1>v3 Failed/NoWayBack")]

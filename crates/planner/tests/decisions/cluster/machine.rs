@@ -18,6 +18,8 @@ pub(crate) struct Machine {
     pub(crate) boots: u32,
     pub(crate) agent_is_down: bool,
     pub(crate) download_hangs: bool,
+    /// The reason with which its preflight fails, if it needs an image.
+    pub(crate) preflight_fails: Option<&'static str>,
     /// Whether reading its slot back takes until the test says otherwise.
     pub(crate) read_back_hangs: bool,
 }
@@ -33,6 +35,7 @@ impl Machine {
             boots: 1,
             agent_is_down: false,
             download_hangs: false,
+            preflight_fails: None,
             read_back_hangs: false,
         }
     }
@@ -60,6 +63,11 @@ impl Machine {
                 Phase::Rejected,
                 ReasonAndMessage::new(reason::NO_WAY_BACK, "its idle slot is not good"),
             ),
+            _ if let Some(reason) = self.preflight_fails
+                && !self.can_switch(progress) =>
+            {
+                (Phase::Failed, ReasonAndMessage::new(reason, "it failed"))
+            }
             (_, Some(Hold::Download)) => (Phase::Pending, because("Held")),
             (_, Some(_)) if self.download_hangs => (Phase::Writing, because("Writing")),
             (_, Some(_)) if self.read_back_hangs && !spec.verify_nonce.is_empty() => {

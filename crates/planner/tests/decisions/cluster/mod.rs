@@ -47,6 +47,8 @@ pub(crate) struct Cluster {
     pub(crate) image_urls: ImageUrls,
     /// What the catalog's URL serves, once [`Self::serve_catalog`] has given it one.
     pub(crate) served_catalog: Option<CatalogState>,
+    /// The controller's copy of that catalog, and when it was read.
+    pub(crate) catalog_copy: Option<(Arc<Catalog>, Timestamp)>,
     pub(crate) failing_queries: Vec<Query>,
     /// What Prometheus answers to each query. It never answers any other.
     pub(crate) prometheus: BTreeMap<&'static str, Result<bool, String>>,

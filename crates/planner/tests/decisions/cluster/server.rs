@@ -43,6 +43,7 @@ impl Cluster {
 
     fn read_and_plan(&mut self) -> Plan {
         for _ in 0..20 {
+            self.offer_catalog_copy();
             let plan = plan(&self.snapshot, self.now);
             let answered = plan.needs.iter().filter(|query| self.answer(query)).count();
             if answered == 0 {
@@ -50,6 +51,13 @@ impl Cluster {
             }
         }
         panic!("the planner never stops asking");
+    }
+
+    fn offer_catalog_copy(&mut self) {
+        let Some((copy, read)) = self.catalog_copy.clone() else { return };
+        let (served, now) = (self.served_catalog.clone().unwrap(), self.now);
+        (self.upgrade().catalog, self.upgrade().stale_catalog) = (served, None);
+        self.upgrade().fall_back_to(copy, read, now);
     }
 
     /// Returns whether the snapshot has the answer now.
