@@ -114,6 +114,16 @@ impl Error {
         self.download()?.retry_after()
     }
 
+    /// Whether another copy of the same file might not have this fault.
+    pub(crate) fn is_about_content(&self) -> bool {
+        match self {
+            Self::Download(error) => matches!(error.cause, Cause::Changed),
+            Self::ChecksumMismatch { .. } | Self::Damaged { .. } | Self::CutShort { .. } => true,
+            Self::Index(_) | Self::Unsupported(_) | Self::Bundle(_) | Self::TooLarge { .. } => true,
+            _ => false,
+        }
+    }
+
     fn download(&self) -> Option<&osupgrade_fetch::Error> {
         match self {
             Self::Download(error) => Some(error),

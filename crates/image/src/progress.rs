@@ -14,6 +14,8 @@ pub struct Progress {
     pub downloaded: u64,
     /// What `downloaded` will come to, as far as that is known.
     pub download_total: Option<u64>,
+    /// Bytes of earlier attempts, which a mirror with wrong bytes has spoiled.
+    pub discarded: u64,
     /// Bytes written to the slot.
     pub written: u64,
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
@@ -35,7 +37,16 @@ impl Progress {
     /// Of all parts so far.
     pub fn totals(&self) -> Totals {
         let Totals { downloaded, written } = self.earlier;
-        Totals { downloaded: downloaded + self.downloaded, written: written + self.written }
+        Totals {
+            downloaded: downloaded + self.discarded + self.downloaded,
+            written: written + self.written,
+        }
+    }
+
+    pub(crate) fn start_over(&mut self) {
+        let earlier = Totals { written: self.totals().written, ..self.earlier };
+        let discarded = self.discarded + self.downloaded;
+        *self = Self { part: self.part.take(), earlier, discarded, ..Self::default() };
     }
 
     pub(crate) fn begin_part(&mut self, part: Option<PartName>) {
@@ -48,7 +59,10 @@ impl Progress {
         match self.phase {
             Phase::Verifying => (self.read, Some(self.read_total)),
             _ if self.reusing => (self.read + self.written, Some(self.read_total + self.written)),
-            _ => (self.downloaded, self.download_total),
+            _ => (
+                self.discarded + self.downloaded,
+                self.download_total.map(|total| self.discarded + total),
+            ),
         }
     }
 }

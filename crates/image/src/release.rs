@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::blocking::spawn;
 use crate::destination::{self, Destinations};
 use crate::slot::{Access, Slot};
-use crate::stage::PartStager;
+use crate::stage::{PartStager, once};
 use crate::verify::read_back;
 use crate::{DownloadSettings, Error, Progress, SetupError, StageError, TrustedKeys};
 
@@ -74,8 +74,7 @@ impl Stager {
         for part in &parts {
             let label = release.single().is_none().then(|| part.name.clone());
             progress.send_modify(|progress| progress.begin_part(label));
-            let first = before_write.take();
-            let hook = async { if let Some(hook) = first { hook.await } else { Ok(()) } };
+            let hook = once(&mut before_write);
             let outcome = part.stage(progress, cancel, hook).await.map_err(|error| match error {
                 StageError::Image(error) => named(release, part.name, error).into(),
                 hook => hook,

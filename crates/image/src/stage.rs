@@ -32,6 +32,15 @@ pub(crate) struct PartStager<'a> {
 
 impl PartStager<'_> {
     pub(crate) async fn probe(&self) -> Result<(), Error> {
+        loop {
+            match self.probe_once().await {
+                Err(error) if self.blame_mirror(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn probe_once(&self) -> Result<(), Error> {
         let Self { part: source, trust, .. } = *self;
         let slot = self.destination.room(source)?;
         slot.check_fit(source.size.unwrap_or(0), true)?;
@@ -67,11 +76,27 @@ impl PartStager<'_> {
         let (destination, part) = (self.destination.clone(), self.part.clone());
         let idle = Arc::new(spawn(move || destination.open(&part)).await?);
         idle.check_fit(self.part.size.unwrap_or(0), true)?;
-        let staged = self.fill(&idle, progress, cancel, before_write).await?;
+        let mut before_write = Some(before_write);
+        let staged = loop {
+            match self.fill(&idle, progress, cancel, once(&mut before_write)).await {
+                Err(StageError::Image(error)) if self.blame_mirror(&error) => {
+                    progress.send_modify(Progress::start_over);
+                }
+                outcome => break outcome?,
+            }
+        };
         if self.destination.is_file() && staged.size < idle.capacity {
             self.destination.set_length(staged.size)?;
         }
         Ok(staged)
+    }
+
+    /// Whether a mirror may be the cause of this error. It is then left out of the next attempt.
+    fn blame_mirror(&self, error: &Error) -> bool {
+        let mirror = error.is_about_content().then(|| self.client.blame_mirror()).flatten();
+        let warn =
+            |mirror: &_| tracing::warn!(%mirror, "{error}; going on without this mirror's copy");
+        mirror.inspect(warn).is_some()
     }
 
     async fn fill<E>(
@@ -120,9 +145,7 @@ impl PartStager<'_> {
             let outcome = match self.identify(input, &running, &slot.room()).await {
                 _ if cancel.is_cancelled() => Err(Error::Cancelled),
                 Ok(decoder) => {
-                    if let Some(hook) = before_write.take() {
-                        hook.await?;
-                    }
+                    once(&mut before_write).await?;
                     progress.send_modify(|progress| progress.phase = Phase::Writing);
                     write(decoder, self.part.checksum, slot, progress, cancel).await
                 }
@@ -170,6 +193,13 @@ impl PartStager<'_> {
         }
         Ok(decoder)
     }
+}
+
+/// Runs the hook, unless it has run before.
+pub(crate) async fn once<E>(
+    hook: &mut Option<impl Future<Output = Result<(), E>>>,
+) -> Result<(), E> {
+    if let Some(hook) = hook.take() { hook.await } else { Ok(()) }
 }
 
 /// Only an index of a later format is skipped. Any other fault of an index is for its publisher to

@@ -3,6 +3,7 @@
 mod costs;
 mod devices;
 mod faults;
+mod mirrors;
 mod properties;
 mod server;
 
@@ -32,6 +33,7 @@ struct Site {
     server: Server,
     source: Part,
     signature: Option<String>,
+    settings: DownloadSettings,
     keys: Vec<String>,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
@@ -63,6 +65,7 @@ impl Site {
             server,
             source,
             signature: None,
+            settings: DownloadSettings::default(),
             keys: Vec::new(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
@@ -129,7 +132,7 @@ impl Site {
     }
 
     fn stager(&self) -> Stager {
-        Stager::new(&DownloadSettings::default(), Path::new("/"), &self.keys).unwrap()
+        Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
     }
 
     fn release(&self) -> Release {
