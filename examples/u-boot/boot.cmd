@@ -2,7 +2,8 @@
 #
 #   mkimage -T script -C none -d boot.cmd boot.scr
 #
-# Distro boot sets devtype and devnum. Each slot brings its own /boot/vmlinuz.
+# Distro boot sets devtype and devnum. Each slot brings its own /boot/vmlinuz, or a /vmlinuz on a
+# kernel partition of its own if kernel_part_a and kernel_part_b are set.
 # A board replaces these defaults in its environment, to load a device tree or an initrd, say.
 
 env exists part_a || setenv part_a 3
@@ -11,7 +12,9 @@ env exists kernel_args || setenv kernel_args panic=10
 # A trial must not wait for its root for ever. Kernels before 6.5 ignore rootwait's
 # limit, and get rootdelay instead.
 env exists trial_args || setenv trial_args osupgrade.trial=1 rootwait=60 rootdelay=5
-env exists slot_load || setenv slot_load 'load ${devtype} ${devnum}:${slot_part} ${kernel_addr_r} /boot/vmlinuz'
+env exists kernel_part_a && setenv kernel_file /vmlinuz
+env exists kernel_part_a || setenv kernel_file /boot/vmlinuz
+env exists slot_load || setenv slot_load 'load ${devtype} ${devnum}:${slot_kernel_part} ${kernel_addr_r} ${kernel_file}'
 env exists slot_start || setenv slot_start 'booti ${kernel_addr_r} - ${fdtcontroladdr}'
 env exists slot_save || setenv slot_save saveenv
 
@@ -29,10 +32,13 @@ for pass in first last-resort; do
   for name in ${order}; do
     go=no; spent=no
     if test "${name}" = A; then
+      setenv slot_kernel_part ${kernel_part_a}
       setenv slot_part ${part_a}; go=yes; left="x${BOOT_A_LEFT}"
     elif test "${name}" = B; then
+      setenv slot_kernel_part ${kernel_part_b}
       setenv slot_part ${part_b}; go=yes; left="x${BOOT_B_LEFT}"
     fi
+    env exists slot_kernel_part || setenv slot_kernel_part ${slot_part}
     if test "${pass}" = first && test "${left}" = x0; then go=no; fi
 
     # Only a trial spends its try, so ordinary reboots never change the slot or wear the flash.

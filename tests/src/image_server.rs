@@ -43,12 +43,20 @@ pub struct Published {
     /// The file as served.
     pub bytes: Bytes,
     path: String,
+    entry: Option<Value>,
 }
 
 impl Published {
     /// The catalog's entry, to which a test may add fields.
     pub fn entry(&self) -> Value {
-        json!({"version": self.version, "url": self.url, "checksum": self.checksum})
+        let single =
+            || json!({"version": self.version, "url": self.url, "checksum": self.checksum});
+        self.entry.clone().unwrap_or_else(single)
+    }
+
+    /// Makes the file stand for a release that has more to it.
+    pub fn with_entry(self, entry: Value) -> Self {
+        Self { entry: Some(entry), ..self }
     }
 }
 
@@ -114,6 +122,7 @@ impl ImageServer {
             checksum: format!("sha256:{digest}"),
             bytes: bytes.clone(),
             path,
+            entry: None,
         };
         self.edit(&published, |file| (file.bytes, file.etag) = (bytes, format!("\"{digest}\"")));
         published

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
@@ -38,7 +38,10 @@ impl Debian {
             let state = scratch();
             fs::create_dir_all(state.path().join("lists/partial"))?;
             let sources = state.path().join("sources.list");
-            fs::write(&sources, format!("deb [signed-by={KEYRING}] {} {release} main", mirror()?))?;
+            fs::write(
+                &sources,
+                format!("deb [signed-by={KEYRING}] {} {release} main", Self::mirror()?),
+            )?;
             let apt = || {
                 let mut apt = apt_get(state.path());
                 apt.arg(format!("-oDir::Etc::SourceList={}", sources.display()));
@@ -49,6 +52,13 @@ impl Debian {
             extract(apt(), [package], root)
         })?;
         Ok(Self { root })
+    }
+
+    /// Where the machine gets Debian's main archive.
+    pub fn mirror() -> Result<String> {
+        let query = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];
+        let found = run(apt_get(&package_lists()?).args(query))?;
+        Ok(found.lines().next().context("apt has no source for Debian's main archive")?.to_owned())
     }
 
     /// A path in the tree, such as `usr/lib/grub`.
@@ -62,6 +72,17 @@ impl Debian {
             .map(|directory| self.path(directory).display().to_string());
         let mut command = Command::new(self.path(program));
         command.env("LD_LIBRARY_PATH", libraries.join(":"));
+        command
+    }
+
+    /// Runs a program from elsewhere, which finds the tree's programs and their libraries.
+    pub fn command_for(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.envs(self.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let own = ["usr/bin", "usr/sbin", "sbin"].map(|directory| self.path(directory));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths(own.into_iter().chain(env::split_paths(&path)));
+        command.env("PATH", path.expect("no directory has a colon"));
         command
     }
 
@@ -96,13 +117,6 @@ fn extract(
         run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;
     }
     Ok(())
-}
-
-/// Where the machine gets Debian's main archive.
-fn mirror() -> Result<String> {
-    let query = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];
-    let found = run(apt_get(&package_lists()?).args(query))?;
-    Ok(found.lines().next().context("apt has no source for Debian's main archive")?.to_owned())
 }
 
 /// A directory of apt's package lists, which are fetched once a process.

@@ -10,8 +10,9 @@ use crate::Slot;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Boot {
     pub id: String,
-    /// By the device that is mounted on `/`.
+    /// By the device that is mounted on `/`, or on `/usr`.
     pub slot: Slot,
+    /// `mixed` if the kernel came with another release than the root.
     pub version: String,
 }
 
@@ -50,8 +51,8 @@ pub(super) fn boots(console: &str) -> impl Iterator<Item = Boot> {
     console.split("booted: ").skip(1).filter_map(|report| {
         let words: Vec<_> = report.split_whitespace().take(4).collect();
         let (id, slot, version) = match words[..] {
-            [id, "nvme0n1p3", version, "."] => (id, Slot::A, version),
-            [id, "nvme0n1p4", version, "."] => (id, Slot::B, version),
+            [id, "a", version, "."] => (id, Slot::A, version),
+            [id, "b", version, "."] => (id, Slot::B, version),
             _ => return None,
         };
         Some(Boot { id: id.to_owned(), slot, version: version.to_owned() })

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::sync::MutexGuard;
 
 use super::packages::{in_guest_packages, tool};
-use super::qemu::{self, API_SERVER, Qemu};
-use super::{Boot, Firmware, NODE, TURN, boots, system};
+use super::qemu::{API_SERVER, Qemu};
+use super::{Boot, Firmware, NODE, TURN, boots, release, system};
 use crate::dist::archive::File;
 use crate::dist::{self, Dist, oci};
 use crate::process::{blocking, scratch};
@@ -78,7 +78,12 @@ impl DebianNode {
             make_image(dist, version, &files, &image)?;
             anyhow::Ok(zstd::encode_all(fs::File::open(image)?, 1)?)
         });
-        qemu::publish(&self.bed, version, image.await.expect("the example builds"))
+        release::serve(
+            &self.bed,
+            version,
+            &format!("{version}.img.zst"),
+            image.await.expect("the example builds"),
+        )
     }
 
     /// Waits far longer than other tests do. On a timeout it shows the end of the node's journal.

@@ -2,9 +2,12 @@
 
 mod console;
 mod debian;
+mod mkosi;
 mod packages;
 mod qemu;
+mod release;
 mod system;
+mod uki;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -15,17 +18,20 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
+use osupgrade_catalog::Catalog;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 pub use console::Boot;
 pub use debian::DebianNode;
+pub use mkosi::MkosiNode;
 pub use packages::tool;
 pub use qemu::Firmware;
 pub use system::System;
+pub use uki::{SystemdVersion, unified_kernel_image};
 
 use crate::process::{Task, blocking};
-use crate::{Account, Bed, Published, Slot, TIMEOUT, status};
+use crate::{Account, Bed, Published, Slot, TIMEOUT, catalog, status};
 use console::{BootLog, boots};
 use qemu::{API_SERVER, Qemu};
 
@@ -55,32 +61,49 @@ pub struct Vm {
 impl Vm {
     /// Boots `v1.0.0` from slot a.
     pub async fn start(firmware: Firmware) -> Self {
+        let install = async |bed: &Bed, directory: PathBuf, kubeconfig: String| {
+            let agent = bed.binary("osupgrade-agent").await;
+            let installed = blocking(move || {
+                let parts = System::new("v1.0.0").build(firmware)?;
+                system::install(&directory, firmware, &parts, &agent, &kubeconfig)
+                    .map(|()| parts.root)
+            });
+            vec![installed.await.expect("the disk builds")]
+        };
+        let mut vm = Self::assemble(firmware, 384, install).await;
+        vm.expect_boot(Slot::A, "v1.0.0").await;
+        vm
+    }
+
+    /// Turns the power on. `install` is given a directory and the agent's kubeconfig. It makes
+    /// `disk` there, and returns the root images that the slots hold.
+    async fn assemble(
+        firmware: Firmware,
+        memory_mib: u32,
+        install: impl AsyncFnOnce(&Bed, PathBuf, String) -> Vec<Vec<u8>>,
+    ) -> Self {
         let _turn = TURN.lock().await;
         let bed = Bed::new().await;
         let directory = bed.new_directory("vm");
         let kubeconfig = enrol(&bed, Some(&format!("https://{API_SERVER}"))).await;
-        let (agent, place) = (bed.binary("osupgrade-agent").await, directory.clone());
-        let installed = blocking(move || {
-            let image = System::new("v1.0.0").build(firmware)?;
-            system::install(&place, firmware, &image, &agent, &kubeconfig).map(|()| image)
-        });
-        let images = vec![installed.await.expect("the disk builds")];
-        let qemu = Qemu::new(&bed, &directory, firmware, 384).expect("the machine assembles");
+        let images = install(&bed, directory.clone(), kubeconfig).await;
+        let qemu =
+            Qemu::new(&bed, &directory, firmware, memory_mib).expect("the machine assembles");
         let _kubelet = Task::spawn(report_boots(bed.client(), qemu.console_path()));
         let boot_log = RefCell::new(BootLog::of(qemu.console_path()));
         let mut vm =
             Self { qemu, _kubelet, bed, firmware, images, boot_log, boots_awaited: 0, _turn };
         vm.power_on();
-        vm.expect_boot(Slot::A, "v1.0.0").await;
         vm
     }
 
     pub async fn publish(&mut self, system: System) -> Published {
-        let (version, firmware) = (system.version.clone(), self.firmware);
-        let image = blocking(move || system.build(firmware)).await.expect("the image builds");
-        let compressed = zstd::encode_all(&image[..], 1).expect("compressing into memory");
-        let published = qemu::publish(&self.bed, &version, compressed);
-        self.images.push(image);
+        let (version, firmware, is_packed) =
+            (system.version.clone(), self.firmware, system.is_packed);
+        let parts = blocking(move || system.build(firmware)).await.expect("the image builds");
+        let patch_from = self.images.last().filter(|_| is_packed).map(Vec::as_slice);
+        let published = release::publish(&self.bed, &version, &parts, patch_from).await;
+        self.images.push(parts.root);
         published
     }
 
@@ -173,9 +196,11 @@ pub async fn enrol(bed: &Bed, server: Option<&str>) -> String {
 /// Points the OSUpgradeProgress of [`NODE`] at `image`, with no controller.
 pub async fn request(bed: &Bed, image: &Published, nonce: &str) {
     bed.upgrade("fleet", image, json!({})).await;
+    let catalog = Catalog::parse(&catalog([image.entry()])).expect("the entry is valid");
+    let entry = catalog.images(&catalog.versions()[0]).next().expect("the entry is known");
     let spec = json!({
         "targetVersion": image.version,
-        "image": {"url": image.url, "checksum": image.checksum},
+        "image": entry.release.to_image_ref(&entry.requires),
         "allowDowngrade": true,
         "retryNonce": nonce,
     });

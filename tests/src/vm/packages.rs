@@ -1,9 +1,9 @@
 //! Debian's QEMU, bootloaders, kernel and disk tools.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -55,13 +55,7 @@ fn guest() -> Result<Debian> {
 
 /// One of the disk tools, such as `grub-editenv` or `fw_printenv`; or a script that calls them.
 pub fn tool(program: impl AsRef<Path>) -> Command {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let path = DIRECTORIES.map(|d| DISK_TOOLS.path(d)).into_iter().chain(env::split_paths(&path));
-    let mut command = Command::new(program.as_ref());
-    command
-        .envs(DISK_TOOLS.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.env("PATH", env::join_paths(path).expect("no directory has a colon"));
-    command
+    DISK_TOOLS.command_for(program.as_ref())
 }
 
 pub(super) fn tool_path(name: &str) -> PathBuf {

@@ -8,14 +8,15 @@ use anyhow::Result;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
+use super::SystemdVersion;
 use super::packages::{GUEST, QEMU, tool};
 use crate::process::{Process, read_log, tail};
 use crate::tools::{repository, run};
-use crate::{Bed, Published, within_timeout};
+use crate::{Bed, within_timeout};
 
 /// Where a guest finds the API server. It is also the address of the `kubernetes` Service.
 pub(super) const API_SERVER: &str = "10.96.0.1:443";
-const IMAGE_SERVER: &str = "10.96.0.100:80";
+pub(super) const IMAGE_SERVER: &str = "10.96.0.100:80";
 /// Starts a new QEMU for each boot. One that has already run a kernel takes twice as long to boot,
 /// as the bootloader overwrites memory whose code QEMU has translated. QEMU dies with the shell.
 const RESTART_ON_REBOOT: &str = r#"while setpriv --pdeathsig KILL "$@" -no-reboot; do :; done"#;
@@ -25,13 +26,18 @@ pub enum Firmware {
     GrubOnBios,
     GrubOnEfi,
     Uboot,
+    /// The same U-Boot, on a disk whose slots each have a kernel partition.
+    UbootWithKernelPartitions,
+    /// OVMF with stored variables. The version is that of the small guest's loader.
+    SystemdBoot(SystemdVersion),
+    /// The same with Secure Boot, and no keys until the disk enrols some.
+    SecureBoot,
 }
 
-/// Serves a zstd-compressed image at an address that guests can reach.
-pub(super) fn publish(bed: &Bed, version: &str, bytes: Vec<u8>) -> Published {
-    let mut published = bed.images().publish_bytes(version, &format!("{version}.img.zst"), bytes);
-    published.url = published.url.replace(&bed.images().address().to_string(), IMAGE_SERVER);
-    published
+impl Firmware {
+    pub(super) fn is_u_boot(self) -> bool {
+        matches!(self, Self::Uboot | Self::UbootWithKernelPartitions)
+    }
 }
 
 pub(super) struct Qemu {
@@ -71,7 +77,22 @@ impl Qemu {
         match firmware {
             Firmware::GrubOnBios => {}
             Firmware::GrubOnEfi => add("-bios", text(GUEST.path("usr/share/ovmf/OVMF.fd"))),
-            Firmware::Uboot => {
+            Firmware::SystemdBoot(_) | Firmware::SecureBoot => {
+                let is_secure = firmware == Firmware::SecureBoot;
+                let code = if is_secure { "OVMF_CODE_4M.secboot.fd" } else { "OVMF_CODE_4M.fd" };
+                let ovmf = GUEST.path("usr/share/OVMF");
+                fs::copy(ovmf.join("OVMF_VARS_4M.fd"), directory.join("variables"))?;
+                add(
+                    "-drive",
+                    format!("if=pflash,format=raw,readonly=on,file={}", text(ovmf.join(code))),
+                );
+                add("-drive", "if=pflash,format=raw,file=variables".into());
+                if is_secure {
+                    add("-machine", "q35,smm=on".into());
+                    add("-global", "driver=cfi.pflash01,property=secure,value=on".into());
+                }
+            }
+            Firmware::Uboot | Firmware::UbootWithKernelPartitions => {
                 make_board_disk(directory)?;
                 add("-bios", text(GUEST.path("usr/lib/u-boot/qemu-x86/u-boot.rom")));
                 add("-drive", "if=virtio,format=raw,file=board".into());

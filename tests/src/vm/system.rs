@@ -8,10 +8,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::Firmware;
 use super::packages::{GUEST, copy_program, in_guest_packages, kernel_release, tool, tool_path};
+use super::{Firmware, uki};
 use crate::process::scratch;
-use crate::tools::{repository, run};
+use crate::tools::{repository, run, sha256};
 
 pub(super) const SLOT_MIB: u64 = 20;
 /// All but `panic` only save time under emulation. Ten words are enough to exceed the 16
@@ -20,7 +20,12 @@ const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=
     audit=0 nowatchdog nomodeset";
 const MODULES: &str = "fat vfat nls_cp437 nls_ascii virtio virtio_ring virtio_pci \
     virtio_pci_legacy_dev virtio_pci_modern_dev virtio_net net_failover failover \
-    overlay loop dm-mod dm-bufio dm-verity reed_solomon";
+    overlay loop dm-mod dm-bufio dm-verity reed_solomon efivarfs";
+
+const LOAD_FROM_KERNEL_PARTITION: &str = "slot_load=\
+    load ${devtype} ${devnum}:${slot_kernel_part} 0x6200000 /uEnv.txt && \
+    env import -t 0x6200000 ${filesize} kernel_args && \
+    load ${devtype} ${devnum}:${slot_kernel_part} ${kernel_addr_r} /vmlinuz\n";
 
 /// The recipe for a slot's image.
 #[derive(Clone, Debug)]
@@ -31,6 +36,16 @@ pub struct System {
     flags: Vec<&'static str>,
     has_init: bool,
     boot_names: Option<[&'static str; 2]>,
+    pub(super) is_packed: bool,
+}
+
+/// A release as it was built.
+pub(super) struct Parts {
+    pub(super) root: Vec<u8>,
+    /// The UUID by which the kernel looks for the root partition, if its command line is fixed.
+    pub(super) root_uuid: Option<String>,
+    /// The name and the content of the part with the kernel, unless that is in the root.
+    pub(super) kernel: Option<(&'static str, Vec<u8>)>,
 }
 
 impl System {
@@ -43,7 +58,13 @@ impl System {
             flags: vec![],
             has_init: true,
             boot_names: None,
+            is_packed: false,
         }
+    }
+
+    /// Published with an index, and a patch from the system that was published before it.
+    pub fn packed(self) -> Self {
+        Self { is_packed: true, ..self }
     }
 
     /// With no init, the kernel panics.
@@ -71,7 +92,31 @@ impl System {
         Self { reported_version: version.to_owned(), ..self }
     }
 
-    pub(super) fn build(&self, firmware: Firmware) -> Result<Vec<u8>> {
+    pub(super) fn build(&self, firmware: Firmware) -> Result<Parts> {
+        let kernel = fs::read(GUEST.path(&format!("boot/vmlinuz-{}", kernel_release()?)))?;
+        let args = format!("{KERNEL_ARGS} kernel_of={}", self.reported_version);
+        let (root_uuid, part) = match firmware {
+            Firmware::UbootWithKernelPartitions => {
+                (None, Some(("boot", kernel_partition(&kernel, &args)?)))
+            }
+            Firmware::SystemdBoot(_) => {
+                let uuid = format!(
+                    "{}-0000-4000-8000-000000000000",
+                    &sha256(self.version.as_bytes())[..8]
+                );
+                let args = format!("root=PARTUUID={uuid} ro rootwait {args}");
+                (
+                    Some(uuid),
+                    Some(("uki", uki::unified_kernel_image(&kernel, &args, &self.version)?)),
+                )
+            }
+            _ => (None, None),
+        };
+        let root = self.root(firmware, part.is_none().then_some(&kernel))?;
+        Ok(Parts { root, root_uuid, kernel: part })
+    }
+
+    fn root(&self, firmware: Firmware, kernel: Option<&Vec<u8>>) -> Result<Vec<u8>> {
         let directory = scratch();
         let (root, image) = (directory.path().join("root"), directory.path().join("image"));
         for name in ["bin", "boot/loader", "data", "dev", "etc/osupgrade", "proc", "run", "sys"] {
@@ -80,8 +125,7 @@ impl System {
         for (link, target) in [("sbin", "bin"), ("lib", "data/lib"), ("lib64", "data/lib64")] {
             symlink(target, root.join(link))?;
         }
-        let kernel = GUEST.path(&format!("boot/vmlinuz-{}", kernel_release()?));
-        fs::copy(kernel, root.join("boot/vmlinuz"))?;
+        kernel.map(|kernel| fs::write(root.join("boot/vmlinuz"), kernel)).transpose()?;
         if self.has_init {
             let busybox = in_guest_packages("bin/busybox");
             fs::copy(&busybox, root.join("bin/busybox"))?;
@@ -105,16 +149,30 @@ impl System {
             fs::write(root.join("etc").join(name), content)?;
         }
         let options = ["-q", "-t", "ext4", "-O", "^has_journal", "-b", "4096", "-N", "512", "-d"];
-        run(tool("mke2fs").args(options).arg(root).arg(&image).arg("18M"))?;
+        run(tool("mke2fs").args(options).arg(root).arg(&image).arg(if kernel.is_some() {
+            "18M"
+        } else {
+            "6M"
+        }))?;
         Ok(fs::read(image)?)
     }
 
     fn config(&self, firmware: Firmware) -> String {
         let bootloader = match firmware {
-            Firmware::Uboot => json!({"uboot": {}}),
+            Firmware::SystemdBoot(_) => json!({"systemdBoot": {"esp": "/boot/loader"}}),
+            _ if firmware.is_u_boot() => json!({"uboot": {}}),
             _ => json!({"grub": {"env": "/boot/loader/grub/grubenv"}}),
         };
         let mut slots = json!({"a": {"root": "/dev/nvme0n1p3"}, "b": {"root": "/dev/nvme0n1p4"}});
+        let mut set = |part: &str, numbers: [u32; 2]| {
+            [slots["a"][part], slots["b"][part]] =
+                numbers.map(|number| json!({"partition": number}));
+        };
+        match firmware {
+            Firmware::UbootWithKernelPartitions => set("boot", [6, 7]),
+            Firmware::SystemdBoot(_) => set("root", [3, 4]),
+            _ => {}
+        }
         if let Some([a, b]) = self.boot_names {
             (slots["a"]["bootName"], slots["b"]["bootName"]) = (a.into(), b.into());
         }
@@ -122,7 +180,7 @@ impl System {
             "slots": slots,
             "bootloader": bootloader,
             // The script that stands in for this U-Boot's stored environment keeps one copy.
-            "acceptHazards": (firmware == Firmware::Uboot).then_some(["SingleEnvironmentCopy"]),
+            "acceptHazards": firmware.is_u_boot().then_some(["SingleEnvironmentCopy"]),
             "healthCommand": ["/bin/test", "!", "-e", "/etc/unhealthy"],
             "confirmTimeout": self.confirm_timeout,
         })
@@ -130,11 +188,21 @@ impl System {
     }
 }
 
-/// Makes `disk` in `directory`, with `image` in slot a.
+/// A FAT file system with the kernel, and with its command line for U-Boot to import.
+fn kernel_partition(kernel: &[u8], args: &str) -> Result<Vec<u8>> {
+    let directory = scratch();
+    fs::write(directory.path().join("vmlinuz"), kernel)?;
+    fs::write(directory.path().join("uEnv.txt"), format!("kernel_args={args}\n"))?;
+    let script = "mkfs.vfat -C image 16384; mcopy -i image vmlinuz uEnv.txt ::";
+    run(tool("sh").args(["-ec", script]).current_dir(&directory))?;
+    Ok(fs::read(directory.path().join("image"))?)
+}
+
+/// Makes `disk` in `directory`, with `parts` in slot a.
 pub(super) fn install(
     directory: &Path,
     firmware: Firmware,
-    image: &[u8],
+    parts: &Parts,
     agent: &Path,
     kubeconfig: &str,
 ) -> Result<()> {
@@ -144,9 +212,14 @@ pub(super) fn install(
     }
     fs::write(data.join("kubeconfig"), kubeconfig)?;
     copy_modules(&data)?;
-    fs::write(directory.join("root"), image)?;
+    fs::write(directory.join("root"), &parts.root)?;
+    parts.kernel.iter().try_for_each(|(_, bytes)| fs::write(directory.join("kernel"), bytes))?;
 
-    make_disk(directory, firmware, SLOT_MIB, KERNEL_ARGS)
+    make_disk(directory, firmware, SLOT_MIB, KERNEL_ARGS)?;
+    match (firmware, &parts.root_uuid) {
+        (Firmware::SystemdBoot(loader), Some(uuid)) => uki::replace_grub(directory, loader, uuid),
+        _ => Ok(()),
+    }
 }
 
 /// Makes `disk` in `directory`, from the image `root` and the directory `data` there.
@@ -162,7 +235,14 @@ pub(super) fn make_disk(
         .env("DATA_MIB", (slot_mib * 2).max(512).to_string());
     command.env("KERNEL_ARGS", kernel_args).env("GRUB_LIB", GUEST.path("usr/lib/grub"));
     command.env("UBOOT_ENV_COPIES", "1");
-    let loader = if firmware == Firmware::Uboot { "u-boot" } else { "grub" };
+    if firmware == Firmware::UbootWithKernelPartitions {
+        fs::write(directory.join("environment"), LOAD_FROM_KERNEL_PARTITION)?;
+        command
+            .env("KERNEL_IMAGE", "kernel")
+            .env("KERNEL_MIB", "16")
+            .env("UBOOT_ENV", "environment");
+    }
+    let loader = if firmware.is_u_boot() { "u-boot" } else { "grub" };
     run(command.args([loader, "root", "data", "disk"]).current_dir(directory)).map(drop)
 }
 

@@ -7,6 +7,8 @@ mod foreign_data;
 mod hosts;
 mod idle_version;
 mod interop;
+mod mkosi;
+mod parts;
 mod power_cuts;
 mod reboots;
 mod whole_product;

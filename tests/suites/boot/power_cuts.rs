@@ -1,18 +1,30 @@
-//! The power fails at random instants of one upgrade after another. Some are slot switches.
+//! The power fails at random instants of one upgrade after another. Some are slot switches, and
+//! those to the second image are written by delta.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use osupgrade_testbed::vm::{self, Firmware, NODE, System, Vm};
+use osupgrade_testbed::vm::{self, Firmware, NODE, System, SystemdVersion, Vm};
 use osupgrade_testbed::{Slot, status};
-
-use crate::with_each_bootloader;
 
 const CUTS: usize = 50;
 
-with_each_bootloader! {
-    #[ignore = "boots a VM some 80 times; cargo xtask test --all runs it"]
-    after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends,
+#[tokio::test]
+#[ignore = "boots a VM some 80 times; cargo xtask test --all runs it"]
+async fn a_whole_system_boots_after_each_under_grub() {
+    cut_again_and_again(Firmware::GrubOnBios).await;
+}
+
+#[tokio::test]
+#[ignore = "boots a VM some 80 times; cargo xtask test --all runs it"]
+async fn a_whole_system_boots_after_each_under_u_boot() {
+    cut_again_and_again(Firmware::Uboot).await;
+}
+
+#[tokio::test]
+#[ignore = "boots a VM some 80 times; cargo xtask test --all runs it"]
+async fn a_whole_system_boots_after_each_under_systemd_boot() {
+    cut_again_and_again(Firmware::SystemdBoot(SystemdVersion::V257)).await;
 }
 
 /// A stretch of an upgrade. Cuts are spread evenly over these, since one spread evenly over time
@@ -34,11 +46,12 @@ enum Stretch {
 const STRETCHES: [Stretch; 5] =
     [Stretch::Writing, Stretch::Verifying, Stretch::Arming, Stretch::Booting, Stretch::Confirming];
 
-async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware: Firmware) {
+async fn cut_again_and_again(firmware: Firmware) {
     let seed = std::env::var("OSUPGRADE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);
     let mut vm = Vm::start(firmware).await;
-    let images = [vm.publish(System::new("v2.0.0")).await, vm.publish(System::new("v3.0.0")).await];
+    let images =
+        [vm.publish(System::new("v2.0.0")).await, vm.publish(System::new("v3.0.0").packed()).await];
 
     // One upgrade undisturbed, to learn how long each stretch takes on this machine.
     vm::request(&vm.bed, &images[0], "").await;
@@ -74,7 +87,11 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
         tokio::time::timeout(delay, start.wait_past(&vm, STRETCHES[index])).await.ok();
         vm.cut_power();
 
-        let kind = if switch.is_some() { "a switch" } else { "an upgrade" };
+        let kind = match switch {
+            Some(_) => "a switch",
+            None if target == images[1].version => "a delta upgrade",
+            None => "an upgrade",
+        };
         let context = format!("cut {cut} of seed {seed}, in {:?} of {kind}", STRETCHES[index]);
         for slot in [Slot::A, Slot::B] {
             let loadable = vm.slot_bytes(slot)[1080..1082] == [0x53, 0xef];
@@ -83,7 +100,7 @@ async fn after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends(firmware:
         let phase = status(&vm.bed.progress(NODE).await)["phase"].as_str().unwrap().to_owned();
         vm.power_on();
         let boot = vm.next_boot().await;
-        assert!(vm.is_whole(boot.slot), "{context}: booted {boot:?}");
+        assert!(vm.is_whole(boot.slot) && boot.version != "mixed", "{context}: booted {boot:?}");
 
         // An upgrade that was cut early goes on by itself, and takes the next cut too.
         under_way =

@@ -29,7 +29,7 @@ with_each_bootloader! {
     lost_variables_do_not_make_an_abandoned_system_good,
 }
 
-async fn upgraded(firmware: Firmware) -> Vm {
+pub(crate) async fn upgraded(firmware: Firmware) -> Vm {
     let mut vm = Vm::start(firmware).await;
     vm.upgrade_to(System::new("v2.0.0")).await;
     vm.expect_boot(Slot::B, "v2.0.0").await;
@@ -38,7 +38,7 @@ async fn upgraded(firmware: Firmware) -> Vm {
 }
 
 /// The system boots from slot b as `version`, and is then left for the reason in `cause`.
-async fn comes_back(firmware: Firmware, system: System, version: &str, cause: &str) {
+pub(crate) async fn comes_back(firmware: Firmware, system: System, version: &str, cause: &str) {
     let mut vm = Vm::start(firmware).await;
     vm.upgrade_to(system).await;
     vm.expect_boot(Slot::B, version).await;

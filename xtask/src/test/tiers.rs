@@ -11,15 +11,17 @@ const NEEDS_ROOT_AND_TIME: &str = "needs_root_and_time";
 
 /// Slow tests that are a step by themselves: the step's name, and a part of the test's path.
 /// The other slow tests of a binary make the step `BINARY-slow`.
-const OWN_STEPS: [(&str, &str); 4] = [
-    ("power-cuts-grub", "after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends::grub"),
-    ("power-cuts-u-boot", "after_any_power_cut_a_whole_system_boots_and_the_upgrade_ends::u_boot"),
+const OWN_STEPS: [(&str, &str); 6] = [
+    ("power-cuts-grub", "a_whole_system_boots_after_each_under_grub"),
+    ("power-cuts-u-boot", "a_whole_system_boots_after_each_under_u_boot"),
     ("debian", "whole_product::"),
     ("cargo-install", "cargo_install_from_git"),
+    ("power-cuts-systemd-boot", "a_whole_system_boots_after_each_under_systemd_boot"),
+    ("mkosi", "mkosi::"),
 ];
 
 /// The order of the steps that take minutes: the longest first, so that no core idles at the end.
-const LONG_STEPS: [&str; 16] = [
+const LONG_STEPS: [&str; 18] = [
     "rollout",
     "agent",
     "boot",
@@ -30,7 +32,9 @@ const LONG_STEPS: [&str; 16] = [
     "cli",
     "demo",
     "debian",
+    "power-cuts-systemd-boot",
     "boot-slow",
+    "mkosi",
     "power-cuts-u-boot",
     "power-cuts-grub",
     "cargo-install",
@@ -124,6 +128,8 @@ mod tests {
             OWN_STEPS[0].1,
             OWN_STEPS[1].1,
             OWN_STEPS[3].1,
+            OWN_STEPS[4].1,
+            OWN_STEPS[5].1,
             debian,
             "efi",
             "needs_root_loop_device",
@@ -137,7 +143,9 @@ mod tests {
             ("new", Tier::Quick, "unit"),
             ("boot", Tier::Quick, "boots needs_root_loop_device"),
             ("debian", Tier::Slow, debian),
+            ("power-cuts-systemd-boot", Tier::Slow, OWN_STEPS[4].1),
             ("boot-slow", Tier::Slow, "efi"),
+            ("mkosi", Tier::Slow, OWN_STEPS[5].1),
             ("power-cuts-u-boot", Tier::Slow, OWN_STEPS[1].1),
             ("power-cuts-grub", Tier::Slow, OWN_STEPS[0].1),
             ("cargo-install", Tier::Slow, OWN_STEPS[3].1),
