@@ -149,7 +149,7 @@ fn build(directory: &Path, version: &str) -> Result<PathBuf> {
     mkosi.args(["--image-version", version, "--local-mirror", &Debian::mirror()?]);
     mkosi.args(["--kernel-command-line", KERNEL_ARGS, "--package=linux-image-cloud-amd64"]);
     mkosi.args(["--kernel-modules-initrd-exclude=.*", "--kernel-modules-initrd-include"]);
-    mkosi.arg(r"/(erofs|dm-verity|efivarfs|autofs4|crc32c_generic)\.ko");
+    mkosi.arg(r"/(erofs|loop|dm-verity|efivarfs|autofs4|crc32c_generic)\.ko");
     run(mkosi.args(["--incremental=yes", "build"]))?;
     Ok(directory.join(version).join(format!("node_{version}_x86-64.efi")))
 }

@@ -56,6 +56,26 @@ async fn write_stages_an_image_that_an_upgrade_then_need_not_download() {
 }
 
 #[tokio::test]
+async fn try_boots_what_write_staged_from_a_catalog_even_after_a_power_cycle() {
+    let bed = Bed::new().await;
+    let [machine] = bed.machines().await;
+    machine.edit_config(json!({"stateDir": "/data/osupgrade"}));
+    assert_has(&machine.host_command(&["try"]).await.failure(), "run `osupgrade-agent write` first");
+    let file = bed.directory().join("catalog.yaml");
+    std::fs::write(&file, osupgrade_testbed::catalog([bed.publish("v2.0.0").entry()])).unwrap();
+    let write = |version| ["write", "--catalog", file.to_str().unwrap(), "--version", version];
+    assert_has(&machine.host_command(&write("v3")).await.failure(), "it has v2.0.0");
+    machine.host_command(&write("v2.0.0")).await.success();
+    machine.power_cycle().await;
+
+    machine.host_command(&["try"]).await.success();
+
+    let status = async || machine.host_command(&["status"]).await.stdout;
+    wait_until("the agent's verdict", async || status().await.contains("slot b, confirmed")).await;
+    assert_eq!(machine.version(), "v2.0.0");
+}
+
+#[tokio::test]
 async fn write_refuses_a_trials_way_back_and_rollback_takes_it() {
     let bed = Bed::new().await;
     let [machine] = bed.machines().await;
