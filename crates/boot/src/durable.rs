@@ -37,3 +37,12 @@ pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     write().inspect_err(|_| drop(fs::remove_file(&fresh)))?;
     File::open(path.parent().unwrap_or(Path::new("/")))?.sync_all()
 }
+
+/// Creates a directory and those above it, unless it exists.
+pub(crate) fn create_directory(path: &Path) -> io::Result<()> {
+    if !path.exists() {
+        fs::create_dir_all(path)?;
+        rustix::fs::syncfs(File::open(path)?)?;
+    }
+    Ok(())
+}

@@ -93,7 +93,7 @@ impl Stager {
         let trust = self.keys.trust(release)?;
         let mut parts = destination::pair(&release.parts, slot)?;
         destination::check_room(&parts)?;
-        parts.sort_by_key(|(name, _, place)| (place.is_file(), name.is_kernel(), name.is_system()));
+        parts.sort_by_key(|(name, _, place)| (name.is_kernel(), place.is_file(), name.is_system()));
         let client = &self.client;
         let stager =
             |(name, part, destination)| PartStager { client, name, part, destination, trust };

@@ -13,7 +13,10 @@ use crate::assert_ended;
 use crate::reboots::{comes_back, upgraded};
 
 async fn entries(vm: &Vm) -> String {
-    vm.run("cd /boot/loader/EFI/Linux && echo osupgrade-*").await.trim().to_owned()
+    vm.run("cd /boot/loader; ls EFI/Linux loader/entries | grep ^osupgrade- | xargs")
+        .await
+        .trim()
+        .to_owned()
 }
 
 #[tokio::test]
@@ -65,7 +68,7 @@ async fn systemd_boot_tries_a_kernel_that_panics_once_whether_its_version_is_hig
             vm.expect_boot(Slot::A, "v1.0.0").await;
             assert_ended(&vm.outcome().await, "failed", "RolledBack", &["slot b did not boot"]);
             assert_eq!(vm.console().matches("Kernel panic").count(), panics);
-            assert_eq!(entries(&vm).await, "osupgrade-b.disabled");
+            assert_eq!(entries(&vm).await, "osupgrade-b.uki");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Any other bootloader, through a program that speaks the verbs of RAUC's custom back ends.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use super::variables::Variables;
 use super::{Backend, Storage};
@@ -143,10 +143,7 @@ impl Custom {
         let mut variables = Variables::default();
         variables.set_marker(marker);
         let write = self.host.resolve(&self.config.state_dir).and_then(|directory| {
-            if !directory.exists() {
-                fs::create_dir_all(&directory)?;
-                rustix::fs::syncfs(fs::File::open(&directory)?)?;
-            }
+            durable::create_directory(&directory)?;
             durable::replace(&directory.join("marker"), &variables.to_lines())
         });
         write.map_err(cannot(Error::Bootloader, "write the marker in", &self.config.state_dir))

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use osupgrade_catalog::PartName;
 
-pub(crate) use self::systemd_boot::is_trial_entry;
+pub(crate) use self::systemd_boot::slot_on_trial;
 #[cfg(any(test, fuzzing))]
 pub use self::{grub::fuzz::fuzz_grub_block, uboot::fuzz::fuzz_uboot_environment};
 use crate::{Boot, BootChange, BootState, BootloaderConfig, Error, Finding, Host, Lock};

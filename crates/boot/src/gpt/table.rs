@@ -46,6 +46,7 @@ pub struct Entry {
     /// The partition's type.
     pub kind: Uuid,
     pub uuid: Uuid,
+    pub label: String,
     /// In bytes.
     pub size: u64,
 }
@@ -93,7 +94,14 @@ impl Table {
             let [kind, uuid] =
                 [entry::TYPE, entry::UUID].map(|at| Uuid::from_bytes_le(field(bytes, at)));
             let sectors = last.saturating_add(1).saturating_sub(first);
-            Entry { number, kind, uuid, size: sectors.saturating_mul(self.sector()) }
+            let units = bytes[entry::LABEL..entry::END]
+                .as_chunks()
+                .0
+                .iter()
+                .map(|u| u16::from_le_bytes(*u));
+            let label =
+                String::from_utf16_lossy(&Vec::from_iter(units.take_while(|unit| *unit != 0)));
+            Entry { number, kind, uuid, label, size: sectors.saturating_mul(self.sector()) }
         });
         entries.filter(|entry| !entry.kind.is_nil())
     }

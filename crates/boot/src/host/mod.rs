@@ -15,9 +15,9 @@ use osupgrade_catalog::{KernelCommandLine, decode_text, os_release_value};
 use rustix::fs::{Access, access};
 
 pub use self::lock::Lock;
-use self::mounts::Mounts;
+use self::mounts::{Mount, Mounts};
 use crate::Error;
-use crate::bootloader::is_trial_entry;
+use crate::bootloader::slot_on_trial;
 use crate::error::cannot;
 
 /// As many as Linux follows.
@@ -95,11 +95,11 @@ impl Host {
     }
 
     /// Whether the bootloader says that it spent a try on this boot, so that a plain reboot leads
-    /// to the other slot. A unified kernel image has a fixed command line, so there its name says so.
+    /// to the other slot. A unified kernel image has a fixed command line, so there the name of the entry says so.
     pub fn booted_on_trial(&self) -> bool {
         let entry = || self.loader_variable("LoaderEntrySelected").ok().flatten();
         self.command_line().is_ok_and(|line| line.value("osupgrade.trial") == Some("1"))
-            || entry().is_some_and(|id| is_trial_entry(&id))
+            || entry().is_some_and(|id| slot_on_trial(&id).is_some())
     }
 
     pub(crate) fn command_line(&self) -> io::Result<KernelCommandLine> {
@@ -116,8 +116,12 @@ impl Host {
         // Where `/usr` has a mount of its own, that is the slot, and the root outlasts an upgrade.
         let mounts = Mounts::of(self);
         let system = mounts.holding(self, Path::new("/usr")).map(|mount| &mount.point);
+        let is_volatile = |mount: &Mount| {
+            mount.fs_type == "tmpfs"
+                || (mount.fs_type == "overlay" && mount.point == Path::new("/"))
+        };
         match mounts.holding(self, directory) {
-            Some(mount) if Some(&mount.point) == system || mount.fs_type == "tmpfs" => {
+            Some(mount) if Some(&mount.point) == system || is_volatile(mount) => {
                 Err(Error::Host(format!(
                     "the other slot will not see stateDir {}: put it on the data partition",
                     directory.display()

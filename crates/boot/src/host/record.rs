@@ -64,7 +64,7 @@ impl Host {
         let (boot_id, root) = (self.boot_id()?, parts.remove(PartName::ROOT));
         let record = Record { boot_id, slot, checksum: staged.checksum, root, parts };
         self.change_both(state_dir, |path| {
-            path.parent().map(fs::create_dir_all).transpose()?;
+            path.parent().map(durable::create_directory).transpose()?;
             durable::replace(path, &serde_json::to_vec(&record)?)
         })
     }

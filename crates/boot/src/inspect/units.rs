@@ -70,6 +70,10 @@ pub(crate) fn is_available(host: &Host, name: &str) -> bool {
     !unit_text(host, name).is_empty()
 }
 
+pub(crate) fn is_enabled(host: &Host, name: &str) -> bool {
+    is_available(host, name) && enabled_services(host).contains(name)
+}
+
 /// Distributions enable the timer by default, and it does nothing without these.
 fn has_transfers(host: &Host) -> bool {
     ["/etc", "/run", "/usr/lib"]

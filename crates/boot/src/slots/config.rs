@@ -79,8 +79,14 @@ impl<'de> Visitor<'de> for SlotVisitor {
                 return Err(A::Error::custom(format!("the part {key} is given twice")));
             }
         }
-        if slot.parts.values().all(|place| matches!(place, Place::File(_))) {
-            return Err(A::Error::custom("a slot needs a partition, as in {root: /dev/sda2}"));
+        if slot
+            .parts
+            .iter()
+            .all(|(name, place)| name.is_kernel() || matches!(place, Place::File(_)))
+        {
+            return Err(A::Error::custom(
+                "a slot needs a partition for its system, as in {root: /dev/sda2}",
+            ));
         }
         Ok(slot)
     }

@@ -12,7 +12,7 @@ use crate::gpt::{self, Entry, Table};
 use crate::{Error, Lock, Place};
 
 impl SlotDevices {
-    /// Checks that [`Self::name_partitions`] would work, and would leave each UUID unique.
+    /// Checks that [`Self::name_partitions`] would work, and would leave each UUID and label unique.
     pub fn check_names(&self, idle: Slot, release: &Release) -> Result<(), Error> {
         for (partition, id) in self.to_name(idle, release) {
             let (disk, number) = on_disk(partition)?;
@@ -27,14 +27,16 @@ impl SlotDevices {
             let is_idle = |number| {
                 self.partitions[idle].iter().any(|p| p.on_disk == Some((disk.to_owned(), number)))
             };
-            let mut others = table.entries().filter(|entry| !is_idle(entry.number));
-            if let Some(Entry { number, uuid, .. }) =
-                others.find(|other| Some(other.uuid) == id.uuid)
-            {
+            for other in table.entries().filter(|entry| !is_idle(entry.number)) {
+                let taken = match &id.label {
+                    _ if id.uuid == Some(other.uuid) => format!("partUUID {}", other.uuid),
+                    Some(label) if label.as_str() == other.label => format!("partLabel {label}"),
+                    _ => continue,
+                };
                 return Err(Error::LayoutMismatch(format!(
-                    "the part {} has the partUUID {uuid}, which partition {number} has already; \
-                     each release needs UUIDs of its own, so build it with a new version",
-                    partition.part
+                    "the part {} has the {taken}, which partition {} has already; each release \
+                     needs its own, so build it with a new version",
+                    partition.part, other.number
                 )));
             }
         }

@@ -3,7 +3,7 @@
 //! The answer comes from the boot itself. Versions, file system UUIDs and file system labels are
 //! part of an image, so both slots may have the same.
 
-use osupgrade_catalog::KernelCommandLine;
+use osupgrade_catalog::{KernelCommandLine, PartName};
 
 use super::{Identity, Partition, Slot, SlotDevices};
 use crate::Error;
@@ -54,6 +54,28 @@ impl SlotDevices {
         let slots = (named.chain(devices.filter_map(|device| self.of_device(device))))
             .chain(uuids.filter_map(|uuid| self.of_uuid(&uuid)));
         one_of(slots, "the kernel command line names both slots: fix the boot script")
+    }
+
+    /// Whether a kernel with this command line finds all that it looks for in `slot`.
+    pub(crate) fn leads_only_to(&self, line: &KernelCommandLine, slot: Slot) -> bool {
+        let has = |part: &str| self.partitions[slot].iter().any(|own| own.part.as_str() == part);
+        let mut wanted = line.partition_uuids().into_iter().filter(|(part, _)| has(part));
+        self.named_by(line) == Ok(Some(slot))
+            && self.names_each_system_part(line, slot)
+            && wanted.all(|(_, uuid)| self.of_uuid(&uuid.to_string()) == Some(slot))
+    }
+
+    /// A root that the command line leaves out is found by its label, and may be the other slot's.
+    pub(crate) fn names_each_system_part(&self, line: &KernelCommandLine, slot: Slot) -> bool {
+        let uuids = line.partition_uuids();
+        let mut parts = self.partitions[slot].iter().map(|own| &own.part).filter(|p| p.is_system());
+        parts.all(|part| {
+            let mount = if part.as_str() == PartName::USR { "mount.usr" } else { "root" };
+            let devices =
+                [mount, &format!("systemd.verity_{part}_data")].map(|key| line.value(key));
+            devices.into_iter().flatten().any(|device| self.of_device(device) == Some(slot))
+                || uuids.iter().any(|(name, _)| name == part.as_str())
+        })
     }
 
     /// The slot that a value of `root=` stands for.

@@ -4,8 +4,14 @@ use serde_json::json;
 
 use super::Scratch;
 
+const OTHER_UPDATERS: [&str; 3] =
+    ["systemd-bless-boot.service", "systemd-sysupdate.timer", "systemd-boot-update.service"];
+
 fn host() -> Scratch {
     let scratch = Scratch::new();
+    scratch.write("proc/cmdline", "root=/dev/a");
+    let mounts = "1 0 4000:1 / /efi rw - vfat /dev/esp rw\n2 0 4000:2 / /boot rw - vfat /dev/x rw";
+    scratch.write("proc/1/mountinfo", mounts);
     scratch.write("efi/EFI/Linux/osupgrade-a.efi", "MZ");
     scratch.write("efi/loader/loader.conf", "#default os\r\ntimeout 3\r\n");
     set(&scratch, "LoaderInfo", "systemd-boot 257.9-1~deb13u1");
@@ -38,6 +44,13 @@ fn whatever_would_choose_another_entry_is_found() {
         ),
         ("boot/loader/loader.conf", "default os*", "`default` in /boot/loader"),
         ("efi/EFI/Linux/other.EFI", "MZ", "other.EFI belongs to neither slot"),
+        (
+            "boot/EFI/Linux/osupgrade-a.efi",
+            "MZ",
+            "/boot/EFI/Linux/osupgrade-a.efi belongs to neither",
+        ),
+        ("efi/EFI/Linux/OSUPGR~1.UKI", "MZ", "run fsck.vfat"),
+        ("proc/cmdline", "osupgrade.slot=a", "does not name each of the parts"),
         ("efi/loader/entries/rescue.conf", "linux /vmlinuz", "end its name in +0.conf"),
         ("efi/EFI/Linux/osupgrade-a+0.efi", "MZ", "run fsck.vfat"),
         ("efi/EFI/Linux/osupgrade-b+0.efi.duplicate", "MZ", "run fsck.vfat"),
@@ -66,11 +79,11 @@ fn entries_that_come_last_and_emptied_files_are_in_nobodys_way() {
 }
 
 #[test]
-fn bless_boot_and_sysupdate_are_other_updaters_until_they_are_masked() {
+fn systemds_own_updaters_are_hazards_until_they_are_masked() {
     let scratch = host();
     scratch.write("run/systemd/system/.keep", "");
     scratch.write("dev/null", "");
-    for unit in ["systemd-bless-boot.service", "systemd-sysupdate.timer"] {
+    for unit in OTHER_UPDATERS {
         scratch.write(&format!("usr/lib/systemd/system/{unit}"), "[Unit]");
     }
     scratch.link("etc/systemd/system/timers.target.wants/systemd-sysupdate.timer", "/dev/null");
@@ -79,8 +92,11 @@ fn bless_boot_and_sysupdate_are_other_updaters_until_they_are_masked() {
     assert_eq!(updaters(), 1);
     scratch.write("usr/lib/sysupdate.d/10-usr.transfer", "[Transfer]");
     assert_stops(&scratch, "OtherUpdater", "would write the idle slot");
+    scratch
+        .link("etc/systemd/system/sysinit.target.wants/systemd-boot-update.service", "/dev/null");
+    assert_stops(&scratch, "OtherUpdater", "would replace the bootloader");
 
-    for unit in ["systemd-bless-boot.service", "systemd-sysupdate.timer"] {
+    for unit in OTHER_UPDATERS {
         scratch.link(&format!("etc/systemd/system/{unit}"), "/dev/null");
     }
     assert_eq!(updaters(), 0);
@@ -98,8 +114,8 @@ fn an_esp_with_no_room_for_a_second_image_is_found() {
 fn the_entry_that_was_started_tells_a_trial() {
     let scratch = host();
     for (id, is_trial) in [
-        ("osupgrade-b-trial+0.efi", true),
-        ("osupgrade-b-trial.efi", true),
+        ("osupgrade-b-trial+0.conf", true),
+        ("osupgrade-b-trial.conf", true),
         ("osupgrade-b+0-1.efi", false),
     ] {
         set(&scratch, "LoaderEntrySelected", id);

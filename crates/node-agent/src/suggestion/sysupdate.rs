@@ -67,7 +67,7 @@ mod tests {
         let entry = |(part, number)| {
             let kind = TYPES.iter().find(|(name, _)| name == part).map_or(1, |(_, types)| types[1]);
             let kind = format!("{kind:032x}").parse().unwrap();
-            GptEntry { number, kind, uuid: kind, size: 1 }
+            GptEntry { number, kind, uuid: kind, label: String::new(), size: 1 }
         };
         parts.iter().zip(1..).map(entry).collect()
     }

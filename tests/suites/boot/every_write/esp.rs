@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use osupgrade_testbed::tools::{run, sha256};
 use osupgrade_testbed::vm::{self, tool, unified_kernel_image};
@@ -11,9 +12,10 @@ use osupgrade_testbed::{Bed, Image, Published, json};
 use serde_json::Value;
 
 use super::board::Board;
-use super::trace::{DIRECTORY, Disk};
+use super::trace::Disk;
 
 const ESP: &str = "efi/EFI/Linux";
+const ENTRIES: &str = "efi/loader/entries";
 const VARIABLES: &str = "sys/firmware/efi/efivars";
 const ONE_SHOT: &str = "LoaderEntryOneShot-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f";
 const USR: usize = 1 << 20;
@@ -131,14 +133,16 @@ impl<'a> Machine<'a> {
         let config =
             json!({"slots": {"a": slot(1), "b": slot(3)}, "bootloader": {"systemdBoot": {}}});
         let names = ["a", "b"].into_iter().flat_map(|slot| {
-            [".efi", "+0.efi", "-trial+0.efi", "-trial+0-1.efi", ".disabled"]
-                .map(|end| format!("osupgrade-{slot}{end}"))
+            [".efi", "+0.efi", ".uki"].map(|end| format!("osupgrade-{slot}{end}"))
         });
         let traced = (names.chain(["os_1.efi", "osupgrade.marker"].map(String::from)))
             .map(|name| format!("{ESP}/{name}"))
-            .chain(["sda", "sda1", "sda2", "sda3", "sda4", ESP].map(String::from))
+            .chain(["sda", "sda1", "sda2", "sda3", "sda4", ESP, ENTRIES].map(String::from))
+            .chain(
+                ["a-trial+0", "a-trial+0-1", "b-trial+0", "b-trial+0-1"]
+                    .map(|name| format!("{ENTRIES}/osupgrade-{name}.conf")),
+            )
             .chain([format!("{VARIABLES}/{ONE_SHOT}")]);
-        assert!(ESP.ends_with(DIRECTORY));
         let board = Board::new(bed, config, traced.collect()).await;
 
         let mut table = String::from("label: gpt\nfirst-lba: 34\n");
@@ -182,8 +186,8 @@ impl<'a> Machine<'a> {
         let (name, release) = loader.menu(&disk, true, "at power-on").swap_remove(0);
         assert_eq!(release.version, version);
         if fs::remove_file(board.root.join(VARIABLES).join(ONE_SHOT)).is_ok() {
-            let esp = board.root.join(ESP);
-            fs::rename(esp.join(&name), esp.join(name.replace("+0", "+0-1"))).unwrap();
+            let entries = board.root.join(ENTRIES);
+            fs::rename(entries.join(&name), entries.join(name.replace("+0", "+0-1"))).unwrap();
         }
         let check = |disk: &Disk, _, cut: &str| {
             let (name, first) = loader.menu(disk, false, cut).swap_remove(0);
@@ -213,7 +217,7 @@ impl<'a> Loader<'a> {
             let is_whole = release.partitions.iter().any(|(.., bytes)| bytes == content(partition));
             assert!(is_whole, "{cut}: {partition} is labelled, and not whole");
         }
-        let entry = |(name, bytes): (&String, &std::rc::Rc<Vec<u8>>)| {
+        let entry = |(name, bytes): (&String, &Rc<Vec<u8>>)| {
             let release = releases.iter().find(|release| release.uki == **bytes);
             let release = release.unwrap_or_else(|| panic!("{cut}: {name} is not whole"));
             for (part, uuid, bytes) in &release.partitions {
@@ -225,8 +229,16 @@ impl<'a> Loader<'a> {
             }
             (name.clone(), release)
         };
+        let file_of = |name: &String| match &name[name.rfind('.')?..] {
+            ".efi" => disk.get(name),
+            ".conf" => {
+                let mut lines = str::from_utf8(&disk[name]).unwrap().lines();
+                disk.get(lines.find_map(|line| line.strip_prefix("efi /EFI/Linux/"))?)
+            }
+            _ => None,
+        };
         let mut menu =
-            Vec::from_iter(disk.iter().filter(|(name, _)| name.ends_with(".efi")).map(entry));
+            Vec::from_iter(disk.keys().filter_map(|name| Some(entry((name, file_of(name)?)))));
         assert!(!menu.is_empty(), "{cut}: there is no entry");
         let one_shot = disk.get(ONE_SHOT).filter(|_| heeds_one_shot);
         let prefix =

@@ -13,8 +13,6 @@ const TEARS: usize = 96;
 /// Every call that can change a file. One that [`parse`] does not model fails the test.
 const CALLS: &str = "open,openat,creat,write,writev,pwrite64,pwritev,pwritev2,fsync,fdatasync,\
     truncate,ftruncate,fallocate,rename,renameat,renameat2,unlink,unlinkat";
-/// The one directory in which names change.
-pub(super) const DIRECTORY: &str = "Linux";
 
 /// Files by name, without their directories.
 pub(super) type Disk = BTreeMap<String, Rc<Vec<u8>>>;
@@ -31,8 +29,13 @@ pub(super) enum Call {
         length: usize,
     },
     Rename {
+        directory: String,
         from: String,
         to: String,
+    },
+    Remove {
+        directory: String,
+        file: String,
     },
     Sync {
         file: String,
@@ -65,6 +68,7 @@ pub(super) fn parse(log: &str) -> Vec<Call> {
         let quoted = |index: usize| unescape(rest.split('"').nth(2 * index + 1).unwrap());
         let path = |bytes| String::from_utf8(bytes).unwrap();
         let described = || path(unescape(rest.split(['<', '>']).nth(1).unwrap()));
+        let directory = || name_of(path(quoted(0)).rsplit_once('/').unwrap().0);
         let last = || rest.rsplit_once(", ").unwrap().1.split(')').next().unwrap().parse().unwrap();
         Some(match name {
             "open" | "openat" if !rest.contains("O_TRUNC") => return None,
@@ -73,15 +77,18 @@ pub(super) fn parse(log: &str) -> Vec<Call> {
                 Call::Write { file: name_of(&described()), offset: last(), bytes: quoted(0) }
             }
             "ftruncate" => Call::SetLength { file: name_of(&described()), length: last() },
-            "rename" => {
-                Call::Rename { from: name_of(&path(quoted(0))), to: name_of(&path(quoted(1))) }
-            }
+            "rename" => Call::Rename {
+                directory: directory(),
+                from: name_of(&path(quoted(0))),
+                to: name_of(&path(quoted(1))),
+            },
             "write" if described().contains("/efivars/") => {
                 Call::SetVariable { name: name_of(&described()), value: Some(quoted(0)) }
             }
             "unlink" if path(quoted(0)).contains("/efivars/") => {
                 Call::SetVariable { name: name_of(&path(quoted(0))), value: None }
             }
+            "unlink" => Call::Remove { directory: directory(), file: name_of(&path(quoted(0))) },
             _ => panic!("{name} is not known to be safe from a power cut: {line:.400}"),
         })
     };
@@ -100,11 +107,13 @@ pub(super) fn replay<'a>(start: &Disk, calls: impl IntoIterator<Item = &'a Call>
             Call::SetLength { file, length } => {
                 Rc::make_mut(disk.entry(file).or_default()).resize(length, 0)
             }
-            Call::Rename { from, to } => {
+            Call::Rename { from, to, .. } => {
                 drop(disk.remove(&from).map(|content| disk.insert(to, content)))
             }
             Call::SetVariable { name, value: Some(value) } => drop(disk.insert(name, value.into())),
-            Call::SetVariable { name, value: None } => drop(disk.remove(&name)),
+            Call::SetVariable { name, value: None } | Call::Remove { file: name, .. } => {
+                drop(disk.remove(&name))
+            }
             Call::Sync { .. } => {}
         }
     }
@@ -114,13 +123,14 @@ pub(super) fn replay<'a>(start: &Disk, calls: impl IntoIterator<Item = &'a Call>
 /// Hands on the disks that a cut right after the last of `calls` may leave, and whether each is torn.
 ///
 /// Changes since the last sync of their file or directory may be there or not. The last write may
-/// have stopped at any sector, from either end. A rename on FAT may leave both names, or neither.
+/// have stopped at any sector, from either end. A rename on FAT may leave both names, neither, or
+/// the new one in its short form.
 pub(super) fn after_cut(start: &Disk, calls: &[Call], mut check: impl FnMut(&Disk, bool)) {
     let Some((last, earlier)) = calls.split_last() else { return check(start, false) };
     let is_synced = |&index: &usize| {
         let name = match &calls[index] {
             Call::Write { file, .. } | Call::SetLength { file, .. } => file,
-            Call::Rename { .. } => DIRECTORY,
+            Call::Rename { directory, .. } | Call::Remove { directory, .. } => directory,
             Call::Sync { .. } | Call::SetVariable { .. } => return true,
         };
         calls[index..].iter().any(|later| matches!(later, Call::Sync { file } if file == name))
@@ -141,12 +151,17 @@ pub(super) fn after_cut(start: &Disk, calls: &[Call], mut check: impl FnMut(&Dis
                     }
                 }
             }
-            Call::Rename { from, to } => {
+            Call::Rename { from, to, .. } => {
                 let mut neither = before.clone();
                 let Some(content) = neither.remove(from) else { continue };
+                let mut short = neither.clone();
+                short.insert(
+                    format!("osupgr~1.{}", to.rsplit('.').next().unwrap()),
+                    content.clone(),
+                );
                 let mut both = before;
                 both.insert(to.clone(), content);
-                [neither, both].iter().for_each(|disk| check(disk, true));
+                [neither, short, both].iter().for_each(|disk| check(disk, true));
             }
             _ => {}
         }

@@ -6,16 +6,19 @@ use std::path::Path;
 use osupgrade_catalog::PartName;
 use rustix::fs::{Access, access};
 
-use super::entries::{self, DUPLICATE, Menu};
-use super::{SystemdBoot, cannot_use};
+use super::SystemdBoot;
+use super::esp::{ENTRIES, IMAGES, cannot_use};
+use super::menu::Menu;
+use super::names::{self, DUPLICATE};
 use crate::error::cannot;
 use crate::host::efi;
+use crate::host::mounts::Mounts;
 use crate::inspect::units;
 use crate::{Error, Finding, Hazard, Slot};
 
 /// The first that takes a wildcard in `LoaderEntryOneShot`.
 const OLDEST_VERSION: u32 = 252;
-/// `loader.conf` is on the ESP even if the entries are on another partition.
+/// systemd-boot reads entries from two partitions, and `loader.conf` from only one of them.
 const MOUNT_POINTS: [&str; 3] = ["/efi", "/boot", "/boot/efi"];
 
 impl SystemdBoot {
@@ -27,9 +30,18 @@ impl SystemdBoot {
             return Err(Error::SlotUnknown(message.into()));
         }
         self.image_of(&menu, running)?;
+        // systemd would look for the others by their labels, and could find those of a staged slot.
+        let line = self.host.command_line().unwrap_or_default();
+        if !slots.names_each_system_part(&line, running) {
+            return Err(Error::Bootloader(format!(
+                "the kernel command line does not name each of the parts root and usr that slot {running} has: add \
+                 root=PARTUUID= or mount.usr=PARTUUID=, or take that part out of `slots`"
+            )));
+        }
         self.check_loader()?;
         self.check_no_default()?;
-        self.check_entries(&menu)?;
+        self.check_one_file_each(&menu)?;
+        self.check_no_other_entry(&menu)?;
 
         let mut findings = Vec::from_iter(self.check_room(&menu, running)?);
         if units::is_available(&self.host, "systemd-bless-boot.service") {
@@ -37,6 +49,13 @@ impl SystemdBoot {
                 Hazard::OtherUpdater,
                 "systemd-bless-boot.service would keep a new system before it has been checked: \
                  mask it in every image",
+            ));
+        }
+        if units::is_enabled(&self.host, "systemd-boot-update.service") {
+            findings.push(Finding::hazard(
+                Hazard::OtherUpdater,
+                "systemd-boot-update.service would replace the bootloader during a trial, and that \
+                 has no fallback: mask it in every image",
             ));
         }
         Ok(findings)
@@ -96,37 +115,60 @@ impl SystemdBoot {
         Ok(())
     }
 
-    fn check_entries(&self, menu: &Menu) -> Result<(), Error> {
+    fn check_one_file_each(&self, menu: &Menu) -> Result<(), Error> {
         let directory = self.directory();
         let names =
             self.names_in(&directory).map_err(cannot(Error::Bootloader, "read", &directory))?;
-        let hidden = names.iter().filter(|name| name.ends_with(DUPLICATE));
+        let is_left_over = |name: &&String| {
+            let has_lost_its_long_name = name.to_ascii_lowercase().starts_with("osupgr~");
+            name.ends_with(DUPLICATE) || (has_lost_its_long_name && !names::is_entry(name, ".efi"))
+        };
         let doubled =
             Slot::BOTH.into_iter().flat_map(|slot| menu.files_of(slot).into_iter().skip(1));
-        if let Some(name) = hidden.chain(doubled.map(|file| &file.name)).next() {
-            return Err(Error::Bootloader(format!(
-                "{} is a second file of one slot, as a power cut can leave: unmount the partition, \
-                 run fsck.vfat on it, and then remove one of the two if both remain",
-                directory.join(name).display()
-            )));
-        }
-
-        let snippets = self.config.esp.join("loader/entries");
-        let others = names.iter().filter(|name| !menu.files.iter().any(|file| file.name == **name));
-        let configurations = self.names_in(&snippets).unwrap_or_default();
-        let mut foreign = (others.map(|name| (&directory, name, ".efi")))
-            .chain(configurations.iter().map(|name| (&snippets, name, ".conf")))
-            .filter(|(_, name, kind)| {
-                entries::is_entry(name, kind) && entries::tries_left(name) != Some(0)
-            });
-        match foreign.next() {
-            Some((directory, name, extension)) => Err(Error::Bootloader(format!(
-                "the entry {} belongs to neither slot, and might be started in their place: remove \
-                 it, or end its name in +0{extension} so that it comes last",
+        match names.iter().filter(is_left_over).chain(doubled.map(|file| &file.name)).next() {
+            Some(name) => Err(Error::Bootloader(format!(
+                "{} is a second file of one slot, which can have only one. If a power cut left it, \
+                 unmount the partition and run fsck.vfat; then remove one of the two if both remain",
                 directory.join(name).display()
             ))),
             None => Ok(()),
         }
+    }
+
+    fn check_no_other_entry(&self, menu: &Menu) -> Result<(), Error> {
+        // Listing a directory makes systemd mount its partition, so the mounts are read after that.
+        let is_another_partition = |point: &&Path| {
+            self.names_in(point).ok();
+            let mounts = Mounts::of(&self.host);
+            let [own, esp] =
+                [point, &*self.config.esp].map(|path| mounts.holding(&self.host, path));
+            own.is_some_and(|own| {
+                own.point == **point && Some(own.device) != esp.map(|esp| esp.device)
+            })
+        };
+        let others = MOUNT_POINTS.map(Path::new).into_iter().filter(is_another_partition);
+        for partition in others.chain([&*self.config.esp]) {
+            for (directory, extension) in [(IMAGES, ".efi"), (ENTRIES, ".conf")] {
+                let directory = partition.join(directory);
+                let is_foreign = |name: &&String| {
+                    let is_ours = menu.files.iter().any(|file| file.name == **name)
+                        || names::slot_on_trial(name).is_some();
+                    names::is_entry(name, extension)
+                        && names::tries_left(name) != Some(0)
+                        && !(is_ours && partition == self.config.esp)
+                };
+                if let Some(name) =
+                    self.names_in(&directory).unwrap_or_default().iter().find(is_foreign)
+                {
+                    return Err(Error::Bootloader(format!(
+                        "the entry {} belongs to neither slot, and might be started in their place: \
+                         remove it, or end its name in +0{extension} so that it comes last",
+                        directory.join(name).display()
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The preflight checks that a release fits. This tells beforehand that none is likely to.

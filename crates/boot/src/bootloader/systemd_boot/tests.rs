@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::entries::{DUPLICATE, Menu, Role, SlotFile, Step, tries_left};
+use super::menu::{Menu, SlotFile, Step};
+use super::names::{DUPLICATE, Role, tries_left};
 use crate::{Attempt, Boot, BootChange, BootState, Marker, PerSlot, Slot};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,15 +23,34 @@ impl Machine {
     }
 
     fn power_on(mut self, id: usize) -> Self {
-        let armed = self.menu.armed.take();
-        let is_named = |file: &SlotFile| Some(file.slot) == armed && file.name.contains("-trial");
-        let entries = self.menu.files.iter().filter(|file| file.is_entry());
-        let chosen = entries
-            .min_by_key(|f| (!is_named(f), tries_left(&f.name) == Some(0), f.slot != self.newest));
-        let chosen = chosen.unwrap_or_else(|| panic!("nothing boots: {self:?}"));
-        assert!(is_named(chosen) || self.is_proven[chosen.slot], "{chosen:?} boots: {self:?}");
-        self.boot = Boot { slot: chosen.slot, id: format!("boot-{id}") };
+        let can_be_tried = |&slot: &Slot| {
+            let is_there = |file: &SlotFile| file.name == Role::Unlisted.name(slot);
+            self.menu.has_trial_entry[slot] && self.menu.files.iter().any(is_there)
+        };
+        let slot = self.menu.armed.filter(can_be_tried).unwrap_or_else(|| {
+            let listed = self.menu.files.iter().filter(|file| file.is_listed());
+            let first =
+                listed.min_by_key(|f| (tries_left(&f.name) == Some(0), f.slot != self.newest));
+            let slot = first.unwrap_or_else(|| panic!("nothing boots: {self:?}")).slot;
+            assert!(self.is_proven[slot], "slot {slot} boots unasked: {self:?}");
+            slot
+        });
+        (self.menu.armed, self.boot) = (None, Boot { slot, id: format!("boot-{id}") });
         self
+    }
+
+    /// Either name may be there, be gone, or have lost all but its short form.
+    fn torn_renames(&self, from: &str, to: &str) -> Vec<Self> {
+        let slot = self.menu.files.iter().find(|file| file.name == from).unwrap().slot;
+        let short = format!("OSUPGR~{slot}.EFI");
+        let forms = |name: &str| {
+            let short = name.to_lowercase().ends_with(".efi").then(|| short.clone());
+            [None, Some(name.to_owned()), short]
+        };
+        let pairs = forms(from).into_iter().flat_map(|old| forms(to).map(|new| [old.clone(), new]));
+        pairs
+            .map(|pair| self.rename(from, &Vec::from_iter(pair.iter().flatten().map(|n| &**n))))
+            .collect()
     }
 
     fn rename(&self, from: &str, names: &[&str]) -> Self {
@@ -40,6 +60,7 @@ impl Machine {
         let visible = names.iter().filter(|name| !name.ends_with(DUPLICATE));
         next.menu.files.extend(visible.map(|name| SlotFile { slot, name: name.to_string() }));
         next.menu.files.sort_by(|a, b| a.name.cmp(&b.name));
+        next.menu.files.dedup();
         next
     }
 
@@ -52,12 +73,14 @@ impl Machine {
             cut.push(now.clone());
             match step {
                 Step::Rename { from, to } => {
-                    cut.extend([now.rename(&from, &[]), now.rename(&from, &[&from, &to])]);
+                    cut.extend(now.torn_renames(&from, &to));
                     now = now.rename(&from, &[&to]);
                 }
                 Step::StoreMarker => now.marker.clone_from(&wanted.marker),
-                Step::Arm(slot) => now.menu.armed = Some(slot),
-                Step::Disarm => now.menu.armed = None,
+                Step::AddTrialEntry(slot) => now.menu.has_trial_entry[slot] = true,
+                Step::RemoveTrialEntry(slot) => now.menu.has_trial_entry[slot] = false,
+                Step::SetOneShot(slot) => now.menu.armed = Some(slot),
+                Step::RemoveOneShot => now.menu.armed = None,
             }
         }
         let stored = now.state();
@@ -86,7 +109,7 @@ impl Machine {
             // `doctor` stops an upgrade while a slot has two files.
             if change == BootChange::Disable(idle) && self.menu.files_of(idle).len() < 2 {
                 done.menu.files.retain(|file| file.slot != idle);
-                done.menu.files.push(SlotFile { slot: idle, name: Role::Disabled.name(idle) });
+                done.menu.files.push(SlotFile { slot: idle, name: Role::Unlisted.name(idle) });
                 done.is_proven[idle] = false;
                 next.push(Self { newest: done.newest.other(), ..done.clone() });
             }
@@ -101,14 +124,18 @@ fn only_a_proven_slot_ever_boots_without_the_one_shot_variable() {
     for installed in [&["os_1.efi"][..], &["os_1.efi", "os_0.efi"], &["os_1+2-1.efi", "os_0.efi"]] {
         let file = |(name, slot): (&&str, Slot)| SlotFile { slot, name: name.to_string() };
         let start = Machine {
-            menu: Menu { files: installed.iter().zip(Slot::BOTH).map(file).collect(), armed: None },
+            menu: Menu {
+                files: installed.iter().zip(Slot::BOTH).map(file).collect(),
+                has_trial_entry: PerSlot { a: false, b: false },
+                armed: None,
+            },
             marker: None,
             boot: Boot { slot: Slot::A, id: "boot-0".into() },
             is_proven: PerSlot { a: true, b: installed.len() > 1 },
             newest: Slot::A,
         };
         let mut machines = HashSet::from([start]);
-        for depth in 1..=7 {
+        for depth in 1..=6 {
             machines = machines.iter().flat_map(|machine| machine.successors(depth)).collect();
         }
         assert!(machines.iter().any(|m| m.boot.slot == Slot::B && m.state().is_good(Slot::B)));

@@ -1,6 +1,6 @@
 //! The states of a trial in which the old slot is running.
 
-use osupgrade_boot::{BootChange, Slot, SlotState};
+use osupgrade_boot::{Attempt, BootChange, Slot, SlotState};
 
 use super::node::{Node, OnReboot, TIMEOUT};
 
@@ -33,6 +33,16 @@ fn an_agent_killed_after_arming_reboots() {
     let mut node = Node::armed();
     node.restart_agent().run().is("completed/Upgraded");
     assert_eq!(node.boots, [Slot::A, Slot::B]);
+}
+
+#[test]
+fn a_trial_with_no_object_stays_armed_only_if_a_person_has_armed_it() {
+    for (id, next) in [("manual-1", Slot::B), ("of-a-deleted-object", Slot::A)] {
+        let mut node = Node::new();
+        let attempt = Attempt { slot: Slot::B, id: id.into(), boot_id: node.boot.id.clone() };
+        node.apply(&BootChange::Try(attempt)).run();
+        assert_eq!((node.variables.next(), node.reboot_requests), (Some(next), 0));
+    }
 }
 
 #[test]

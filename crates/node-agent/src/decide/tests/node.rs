@@ -78,7 +78,7 @@ pub(super) struct Node {
     /// Every status of the OSNode that was written.
     pub os_node: Vec<OSNodeStatus>,
 
-    boot: Boot,
+    pub boot: Boot,
     uptime: Duration,
     try_is_spent: bool,
     created: usize,
