@@ -1,4 +1,4 @@
-{{- with .Values.gates.readRules }}
+{{- with (.Values.gates).readRules }}
 # What gates on objects may read, besides what the controller reads anyway.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-{{- range .Values.hooks.namespaces }}
+{{- range (.Values.hooks).namespaces }}
 ---
 # Lets the controller run the CronJobs of this namespace as hooks.
 apiVersion: rbac.authorization.k8s.io/v1
