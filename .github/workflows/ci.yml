@@ -29,6 +29,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The slow tests build the last release from the history.
+          fetch-depth: 0
       - run: git config --global --add safe.directory "$PWD"
       - run: apt-get update && apt-get install --yes --no-install-recommends iproute2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -51,10 +51,15 @@ impl Daemon {
 
     /// The daemon's program and environment, with no arguments.
     pub(crate) fn bare_command(&self) -> Command {
+        self.command_for(&self.launch.program)
+    }
+
+    /// Another program, in the daemon's environment.
+    pub(crate) fn command_for(&self, program: &Path) -> Command {
         let inherited = ["PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"]
             .into_iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let mut command = Command::new(&self.launch.program);
+        let mut command = Command::new(program);
         command.env_clear().envs(inherited).envs(self.launch.env.clone());
         command
     }

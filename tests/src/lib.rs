@@ -32,6 +32,7 @@ mod output;
 pub mod process;
 mod prometheus;
 mod proxy;
+mod registry;
 pub mod tools;
 pub mod vm;
 mod wait;
@@ -54,6 +55,7 @@ pub use objects::parse_yaml;
 pub use output::Output;
 pub use prometheus::Prometheus;
 pub use proxy::{ApiProxy, ApiRequest, Verdict};
+pub use registry::Registry;
 pub use wait::{Object, Recording, TIMEOUT, wait_for, wait_until, within_timeout};
 
 /// The namespace that the operator runs in.

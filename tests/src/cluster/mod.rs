@@ -45,6 +45,8 @@ pub enum Setup {
     Simulated,
     /// Nothing of ours, and only those controllers: for `helm install`, or missing CRDs.
     Empty,
+    /// As `Empty`, and the restricted Pod Security standard holds wherever no label lifts it.
+    Restricted,
     /// Nothing of ours, and every controller, node lifecycle too: for real kubelets.
     RealNodes,
     /// As `Simulated`, for thousands of nodes: the API server alone, with its usual encoding and a
@@ -161,6 +163,10 @@ impl Cluster {
         if self.setup != Setup::Large {
             // So that `history` can read it.
             command.arg("--storage-media-type=application/json");
+        }
+        if self.setup == Setup::Restricted {
+            fs::write(self.path("admission.yaml"), include_str!("restricted.yaml"))?;
+            command.arg("--admission-control-config-file=admission.yaml");
         }
         let mut process = Process::spawn(command, &self.path("kube-apiserver.log"))?;
         let (client, url) = (self.http_client(), format!("{}/readyz", self.url()));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -25,6 +26,7 @@ pub struct MachineBuilder<'a> {
     slot_size: u64,
     config: Value,
     launch: Launch,
+    guard: Option<PathBuf>,
     server: Option<String>,
 }
 
@@ -38,6 +40,7 @@ impl<'a> MachineBuilder<'a> {
             slot_size: Machine::SLOT_SIZE,
             config: json!({}),
             launch: Launch::default(),
+            guard: None,
             server: None,
         }
     }
@@ -76,6 +79,11 @@ impl<'a> MachineBuilder<'a> {
         self
     }
 
+    /// The program that an image with a guard runs, in place of the agent's own.
+    pub fn guard(self, program: PathBuf) -> Self {
+        Self { guard: Some(program), ..self }
+    }
+
     /// Sends the agent's requests through the proxy. The kubelet's still go direct.
     pub fn via(self, proxy: &ApiProxy) -> Self {
         Self { server: Some(proxy.url().to_owned()), ..self }
@@ -107,7 +115,7 @@ impl<'a> MachineBuilder<'a> {
 
     /// The machine with its power off, so that a test can change its files first.
     pub async fn assemble(self) -> Machine {
-        let Self { bed, name, labels, image, slot_size, config, mut launch, server } = self;
+        let Self { bed, name, labels, image, slot_size, config, mut launch, guard, server } = self;
         let directory = bed.new_directory("machine");
         let host = blocking(move || Host::create(directory, &image, slot_size)).await;
         let mut full_config = host.agent_config();
@@ -121,6 +129,7 @@ impl<'a> MachineBuilder<'a> {
         write(&host.kubeconfig(), endpoint.kubeconfig(&json!({"token": token})));
 
         launch.program = bed.binary("osupgrade-agent").await;
+        let guard = guard.unwrap_or_else(|| launch.program.clone());
         launch.args = ["run", "--node-name", &name, "--config"].map(Into::into).into();
         launch.args.push(host.config().into());
         launch.env.push(("KUBECONFIG".into(), host.kubeconfig().into()));
@@ -131,7 +140,7 @@ impl<'a> MachineBuilder<'a> {
         let reboots = pipe::OpenOptions::new().read_write(true).open_receiver(host.reboot_pipe());
         let state = watch::Sender::new(State::default());
         let kubelet = Kubelet { client: client.clone(), name: name.clone(), state: state.clone() };
-        let hardware = Arc::new(Hardware::new(host, agent, state));
+        let hardware = Arc::new(Hardware::new(host, agent, guard, state));
         let tasks = [
             Task::spawn(kubelet.run()),
             Task::spawn(Arc::clone(&hardware).run(reboots.expect("the reboot pipe opens"))),

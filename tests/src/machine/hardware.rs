@@ -1,5 +1,6 @@
 //! Power, the clock and the reboot line of a simulated machine.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -88,12 +89,18 @@ pub(super) struct Hardware {
     pub(super) host: Host,
     pub(super) agent: Arc<Daemon>,
     pub(super) state: watch::Sender<State>,
+    guard_program: PathBuf,
     guard: Mutex<Option<Process>>,
 }
 
 impl Hardware {
-    pub(super) fn new(host: Host, agent: Arc<Daemon>, state: watch::Sender<State>) -> Self {
-        Self { host, agent, state, guard: Mutex::default() }
+    pub(super) fn new(
+        host: Host,
+        agent: Arc<Daemon>,
+        guard_program: PathBuf,
+        state: watch::Sender<State>,
+    ) -> Self {
+        Self { host, agent, state, guard_program, guard: Mutex::default() }
     }
 
     pub(super) async fn run(self: Arc<Self>, mut reboot_line: pipe::Receiver) {
@@ -153,7 +160,7 @@ impl Hardware {
         });
         let Some(Boot { system, .. }) = self.boot() else { return };
         if system.has_guard {
-            let mut command = self.agent.bare_command();
+            let mut command = self.agent.command_for(&self.guard_program);
             command.args(["guard", "--config"]).arg(self.host.config());
             let guard = Process::spawn(command, &self.host.directory.join("guard.log"));
             *self.guard.lock().expect("no panic under the lock") =

@@ -4,6 +4,7 @@
 
 mod conda;
 mod debian;
+mod last_release;
 mod workspace;
 
 use std::fs::{self, File};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use conda::Tool;
 pub use debian::Debian;
+pub use last_release::LastRelease;
 pub use workspace::{BINARIES_VARIABLE, binary, cargo, repository, use_binaries};
 
 pub const ETCD: Tool = Tool::new(&[(
@@ -36,6 +38,10 @@ pub const KUBELET: Tool = Tool::new(&[(
 pub const HELM: Tool = Tool::new(&[(
     "kubernetes-helm-4.2.0-h519d9b9_0.conda",
     "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+)]);
+pub const ORAS: Tool = Tool::new(&[(
+    "oras-1.2.3-ha770c72_0.conda",
+    "29a6081af527826232fa3c2cb7379279060c1ffd4088caba855cbc4961325ce1",
 )]);
 pub const PROMETHEUS: Tool = Tool::new(&[(
     "prometheus-2.34.0-ha8f183a_0.tar.bz2",

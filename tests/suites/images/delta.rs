@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use super::registry::Registry;
 use super::signatures::{make_openssl_key, read, run};
 use super::tunnel::Tunnel;
 use super::*;

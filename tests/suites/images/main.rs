@@ -6,7 +6,6 @@ mod delta;
 mod formats;
 mod offline;
 mod paths;
-mod registry;
 mod signatures;
 mod sources;
 mod transports;

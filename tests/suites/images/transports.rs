@@ -1,6 +1,5 @@
 //! Where images come from.
 
-use super::registry::Registry;
 use super::tunnel::{ALLOWANCE, Tunnel};
 use super::*;
 
