@@ -5,6 +5,7 @@ mod admission;
 mod chart;
 mod gitops;
 mod helm;
+mod last_release;
 mod manual;
 mod monitoring;
 mod permissions;
