@@ -3,6 +3,7 @@
 mod bench;
 mod crds;
 mod demo;
+mod release;
 mod test;
 
 use std::path::PathBuf;
@@ -41,12 +42,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Build static binaries, images, the chart and install.yaml into dist/
-    Dist {
-        /// A Linux target to build for; may be repeated [default: this machine's]
-        #[arg(long = "target", value_name = "TRIPLE")]
-        targets: Vec<String>,
-    },
+    /// Build static binaries, the plugin, images, the chart and install.yaml into dist/
+    Dist(release::DistArgs),
+    /// Push the images and the chart in dist/ to the registry that they were built for
+    ///
+    /// It logs in as REGISTRY_USERNAME with REGISTRY_PASSWORD, or else uses Docker's login.
+    Publish,
     /// Check the dependencies against the RustSec advisories, which it downloads
     Audit,
     #[command(hide = true)]
@@ -61,11 +62,8 @@ fn main() -> Result<()> {
         Task::Bench { parts } => bench::run(&parts),
         Task::Crds { check } => crds::run(check),
         Task::Audit => cargo_deny(&["advisories"]),
-        Task::Dist { targets } => {
-            let dist = dist::build(&tools::repository().join("dist"), &targets)?;
-            dist.files()?.iter().for_each(|file| println!("dist/{file}"));
-            Ok(())
-        }
+        Task::Dist(args) => release::build(args),
+        Task::Publish => release::publish(),
     }
 }
 

@@ -1,21 +1,24 @@
-//! A release: static binaries, images, the packaged chart, `install.yaml` and their checksums.
+//! A release: static binaries, the plugin, images, the packaged chart, `install.yaml` and checksums.
 
 pub mod archive;
+mod chart;
+mod krew;
 pub mod oci;
+mod platform;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::NAMESPACE;
 use crate::process::{blocking, scratch};
 use crate::tools::{self, repository};
 use archive::File;
+use platform::Platform;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Each package, and its binary.
@@ -25,8 +28,24 @@ pub const PROGRAMS: [(&str, &str); 3] = [
     ("osupgrade-cli", "kubectl-osupgrade"),
 ];
 /// Each program that has a container image, and the user that it runs as.
-const IMAGES: [(&str, &str); 2] =
+pub const IMAGES: [(&str, &str); 2] =
     [("osupgrade-controller", "65532:65532"), ("osupgrade-agent", "0:0")];
+
+/// The chart's own `image.registry`, for images that are imported on each node and never pulled.
+pub const NO_REGISTRY: &str = "localhost";
+
+/// What to put into a release. The default is one for this machine, to be published nowhere.
+#[derive(Default)]
+pub struct Options {
+    /// Rust targets. One for macOS gets only the plugin, which has to be prebuilt.
+    pub targets: Vec<String>,
+    /// A directory laid out as Cargo's `target/`. The targets that it has are not built again.
+    pub prebuilt: Option<PathBuf>,
+    /// Where the images will be, and so where the chart looks for them.
+    pub registry: Option<String>,
+    /// The URL of the directory where the release's files will be. Krew's manifest needs it.
+    pub download_url: Option<String>,
+}
 
 /// A directory that [`build`] has filled.
 pub struct Dist {
@@ -34,6 +53,16 @@ pub struct Dist {
 }
 
 impl Dist {
+    pub fn open(directory: &Path) -> Result<Self> {
+        let dist = Self { directory: directory.to_owned() };
+        // The checksums are written last.
+        let is_whole = dist.checksums().exists() && dist.chart().exists();
+        is_whole.then_some(dist).with_context(|| {
+            let directory = directory.display();
+            format!("{directory} holds no whole release of {VERSION}: run `cargo xtask dist` first")
+        })
+    }
+
     /// The archive of the binaries for `amd64` or `arm64`.
     pub fn binaries(&self, architecture: &str) -> PathBuf {
         self.directory.join(format!("osupgrade-{VERSION}-linux-{architecture}.tar.gz"))
@@ -69,32 +98,23 @@ impl Dist {
 pub async fn shared() -> &'static Dist {
     static BUILT: LazyLock<(Dist, TempDir)> = LazyLock::new(|| {
         let directory = scratch();
-        (build(directory.path(), &[]).expect("the release builds"), directory)
+        (build(directory.path(), &Options::default()).expect("the release builds"), directory)
     });
     blocking(|| &BUILT.0).await
 }
 
-/// Replaces the content of `directory` with a release for these Rust targets, or for this machine.
-pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
-    let native = [native_target()];
-    let mut platforms = Vec::new();
-    for target in if targets.is_empty() { &native } else { targets } {
-        let architecture = architecture(target)?;
-        if platforms.iter().any(|(known, _)| *known == architecture) {
-            bail!("{target} is a second target for {architecture}");
-        }
-        platforms.push((architecture, target));
-    }
-    let platforms: Vec<_> = (platforms.into_iter())
-        .map(|(architecture, target)| Ok((architecture, static_binaries(target)?)))
-        .collect::<Result<_>>()?;
+/// Replaces the content of `directory` with a release.
+pub fn build(directory: &Path, options: &Options) -> Result<Dist> {
+    let platforms = platform::prepare(&options.targets, options.prebuilt.as_deref())?;
+    let registry = options.registry.as_deref().unwrap_or(NO_REGISTRY);
 
     if directory.exists() {
         fs::remove_dir_all(directory)?;
     }
     fs::create_dir_all(directory)?;
     let dist = Dist { directory: directory.to_owned() };
-    for (architecture, binaries) in &platforms {
+    let linux = Vec::from_iter(platforms.iter().filter(|platform| platform.is_linux()));
+    for Platform { architecture, binaries, .. } in &linux {
         // kubectl runs the link to complete the plugin's arguments.
         let mut files =
             vec![license()?, File::link("kubectl_complete-osupgrade", "kubectl-osupgrade")];
@@ -104,9 +124,10 @@ pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
         fs::write(dist.binaries(architecture), archive::gzip(&archive::tar(&files)?)?)?;
     }
     for (program, user) in IMAGES {
-        fs::write(dist.image(program), image(program, user, &platforms, &[])?)?;
+        fs::write(dist.image(program), image(registry, program, user, &linux, &[])?)?;
     }
-    write_manifests(&dist)?;
+    chart::write(&dist, registry)?;
+    krew::write(directory, &platforms, options.download_url.as_deref())?;
 
     let mut checksums = String::new();
     for name in dist.files()? {
@@ -119,14 +140,6 @@ pub fn build(directory: &Path, targets: &[String]) -> Result<Dist> {
 /// The Rust target of this machine.
 pub fn native_target() -> String {
     format!("{}-unknown-linux-gnu", std::env::consts::ARCH)
-}
-
-fn architecture(target: &str) -> Result<&'static str> {
-    match target.split_once("-unknown-linux-") {
-        Some(("x86_64", _)) => Ok("amd64"),
-        Some(("aarch64", _)) => Ok("arm64"),
-        _ => bail!("{target} is not x86_64-unknown-linux-* or aarch64-unknown-linux-*"),
-    }
 }
 
 /// Builds [`PROGRAMS`] for a Rust target, statically linked, and returns their directory.
@@ -156,24 +169,25 @@ pub fn test_images(directory: &Path) -> Result<Vec<PathBuf>> {
         let binary = tools::binary(program)?;
         let linked = tools::run(Command::new("ldd").arg(&binary))?;
         let libraries = Vec::from_iter(linked.split_whitespace().filter(|w| w.starts_with('/')));
-        let platform = (architecture(&native_target())?, binary.with_file_name(""));
+        let platform = Platform::new(&native_target(), binary.with_file_name(""))?;
         let path = directory.join(format!("{program}.oci.tar"));
-        fs::write(&path, image(program, user, &[platform], &libraries)?)?;
+        fs::write(&path, image(NO_REGISTRY, program, user, &[&platform], &libraries)?)?;
         Ok(path)
     };
     IMAGES.into_iter().map(write).collect()
 }
 
-/// The OCI archive of one program. Each platform is an architecture and the directory of its binaries.
+/// The OCI archive of one program.
 fn image(
+    registry: &str,
     program: &str,
     user: &str,
-    platforms: &[(&str, PathBuf)],
+    platforms: &[&Platform],
     libraries: &[&str],
 ) -> Result<Vec<u8>> {
     let path = format!("usr/bin/{program}");
-    let mut image = oci::Image::new(&format!("localhost/{program}"), VERSION);
-    for (architecture, binaries) in platforms {
+    let mut image = oci::Image::new(&format!("{registry}/{program}"), VERSION);
+    for Platform { architecture, binaries, .. } in platforms {
         let mut files = vec![
             license()?,
             // Without this, glibc would look in /etc/hosts only when DNS is down.
@@ -186,26 +200,6 @@ fn image(
         image.add_platform(architecture, &files, &[&format!("/{path}")], user)?;
     }
     image.archive()
-}
-
-fn write_manifests(dist: &Dist) -> Result<()> {
-    let mut package = tools::HELM.command("helm")?;
-    package.args(["package", "--version", VERSION, "--app-version", VERSION, "--destination"]);
-    tools::run(package.arg(&dist.directory).arg(repository().join("charts/osupgrade")))?;
-
-    let mut template = tools::HELM.command("helm")?;
-    template.args(["template", "osupgrade", "--namespace", NAMESPACE]).arg(dist.chart());
-    let namespace = format!(
-        "\
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: {NAMESPACE}
-  labels:
-    pod-security.kubernetes.io/enforce: privileged
-"
-    );
-    Ok(fs::write(dist.install_yaml(), namespace + &tools::run(&mut template)?)?)
 }
 
 fn license() -> Result<File> {

@@ -60,7 +60,10 @@ async fn try_boots_what_write_staged_from_a_catalog_even_after_a_power_cycle() {
     let bed = Bed::new().await;
     let [machine] = bed.machines().await;
     machine.edit_config(json!({"stateDir": "/data/osupgrade"}));
-    assert_has(&machine.host_command(&["try"]).await.failure(), "run `osupgrade-agent write` first");
+    assert_has(
+        &machine.host_command(&["try"]).await.failure(),
+        "run `osupgrade-agent write` first",
+    );
     let file = bed.directory().join("catalog.yaml");
     std::fs::write(&file, osupgrade_testbed::catalog([bed.publish("v2.0.0").entry()])).unwrap();
     let write = |version| ["write", "--catalog", file.to_str().unwrap(), "--version", version];
