@@ -5,6 +5,7 @@ mod cluster;
 mod completion;
 mod connection;
 mod edit;
+mod entry;
 mod files;
 mod handover;
 mod history;

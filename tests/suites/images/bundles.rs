@@ -9,17 +9,17 @@ use super::*;
 const ROOTFS: &str = "[image.rootfs]\nfilename=os.ext4\n";
 const MENDER: &str = "mender-artifact write rootfs-image -t board -n release -f in/os.ext4";
 
-fn put(bed: &Bed, name: &str, content: impl AsRef<[u8]>) {
+pub(crate) fn put(bed: &Bed, name: &str, content: impl AsRef<[u8]>) {
     fs::create_dir_all(bed.directory().join("in")).unwrap();
     fs::write(bed.directory().join(name), content).unwrap();
 }
 
-fn get(bed: &Bed, name: &str) -> Vec<u8> {
+pub(crate) fn get(bed: &Bed, name: &str) -> Vec<u8> {
     fs::read(bed.directory().join(name)).unwrap()
 }
 
 /// Bundles the directory `in`. `rest` is the manifest after its `format`.
-async fn rauc_bundle(bed: &Bed, name: &str, format: &str, rest: &str) {
+pub(crate) async fn rauc_bundle(bed: &Bed, name: &str, format: &str, rest: &str) {
     let signer = rcgen::generate_simple_self_signed(["release".to_owned()]).unwrap();
     put(bed, "cert", signer.cert.pem());
     put(bed, "key", signer.signing_key.serialize_pem());
@@ -28,12 +28,24 @@ async fn rauc_bundle(bed: &Bed, name: &str, format: &str, rest: &str) {
     run(bed, &format!("rauc bundle --cert cert --key key in {name}")).await;
 }
 
-async fn plugin(bed: &Bed, args: &str) -> Output {
+pub(crate) async fn plugin(bed: &Bed, args: &str) -> Output {
     let mut plugin = Command::new(bed.binary("kubectl-osupgrade").await);
     plugin.env("PATH", debian().await.path("usr/bin")).current_dir(bed.directory());
     plugin.envs(debian().await.command("").get_envs().filter_map(|(k, v)| Some((k, v?))));
     plugin.args(args.split(' '));
     Output::of(plugin, "").await
+}
+
+/// In the order of their names.
+pub(crate) fn serve_directory(bed: &Bed, name: &str) -> Vec<Published> {
+    let serve = |file: fs::DirEntry| {
+        let name = file.file_name().into_string().unwrap();
+        bed.images().publish_bytes("", &name, fs::read(file.path()).unwrap())
+    };
+    let files = fs::read_dir(bed.directory().join(name)).unwrap();
+    let mut served = Vec::from_iter(files.map(Result::unwrap).map(serve));
+    served.sort_by(|a, b| a.url.cmp(&b.url));
+    served
 }
 
 async fn add(bed: &Bed, file: &str) -> Output {
@@ -63,10 +75,7 @@ async fn a_node_refuses_a_bundle_with_the_command_that_makes_it_fit_to_install()
         let added = add(&bed, file).await;
         assert!(added.stderr.contains("own signature is not checked"), "{}", added.stderr);
         added.success();
-        for packed in fs::read_dir(bed.directory().join("www")).unwrap().map(Result::unwrap) {
-            let name = packed.file_name().into_string().unwrap();
-            bed.images().publish_bytes(version, &name, fs::read(packed.path()).unwrap());
-        }
+        serve_directory(&bed, "www");
         let catalog = json!({"inline": String::from_utf8(get(&bed, "catalog.yaml")).unwrap()});
         let spec = json!({"desiredVersion": version, "catalog": catalog});
         bed.upgrade("fleet", &bed.publish(version), spec).await;

@@ -4,7 +4,9 @@
 mod bundles;
 mod delta;
 mod formats;
+mod mkosi;
 mod offline;
+mod parts;
 mod paths;
 mod signatures;
 mod sources;

@@ -11,7 +11,7 @@ const COSIGN: Tool = Tool::new(&[(
     "cosign-3.0.4-ha1ccbab_0.conda",
     "047e710de2ebe65c847d811f9f9d8cc39fec1ecca160ef2d38522bd5e825793b",
 )]);
-const SIGN_BLOB: &str =
+pub(crate) const SIGN_BLOB: &str =
     "sign-blob -y --key cosign.key --use-signing-config=false --tlog-upload=false";
 
 /// Runs a command line in the bed's directory.

@@ -16,7 +16,7 @@ async fn follow(bed: &Bed, source: Value) {
     .await;
 }
 
-async fn apply_ours(bed: &Bed, kind: &str, field: &str, data: Value) {
+pub(crate) async fn apply_ours(bed: &Bed, kind: &str, field: &str, data: Value) {
     let metadata = json!({"name": "os", "namespace": NAMESPACE});
     bed.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, field: data})).await;
 }

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use osupgrade_catalog::{Catalog, Image, IndexLink, LookupError, parse_arch};
+use osupgrade_catalog::{
+    Catalog, Image, IndexLink, LookupError, PARTS_FEATURE, PartName, parse_arch,
+};
 use osupgrade_image::{SignatureError, Trust, TrustedKeys, is_signature};
 use serde::Serialize;
 
@@ -68,6 +70,7 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
         report.warnings.extend(gaps::lost_platforms(catalog, channel));
     }
     report.warnings.extend(gaps::missing_hops(catalog));
+    report.warnings.extend(gaps::shared_uuids(catalog));
     // Nobody installs a blocked image, so its file may have been replaced by a corrected one.
     let on_offer = gaps::all_images(catalog).filter(|image| !catalog.is_blocked(image.version()));
     let shared = gaps::shared_urls(on_offer);
@@ -78,6 +81,8 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
         if let Some(Err(error)) = image.hardware.arch.as_deref().map(parse_arch) {
             report.errors.push(about(&error));
         }
+        report.errors.extend(part_error(image).map(|error| about(&error)));
+        report.warnings.extend(part_warnings(image).map(|warning| about(&warning)));
         match trust(image, keys) {
             _ if catalog.is_blocked(image.version()) => {}
             Ok(trust) if indexes(image).next().is_some() && !trust.index => report.warnings.push(
@@ -88,6 +93,26 @@ fn examine(catalog: &Catalog, keys: &TrustedKeys) -> Report {
         }
     }
     report
+}
+
+fn part_error(image: &Image) -> Option<&'static str> {
+    let uki = image.release.parts.get(PartName::UKI)?;
+    uki.size.is_none().then_some("the part uki goes to a file, so it needs its `size`")
+}
+
+fn part_warnings(image: &Image) -> impl Iterator<Item = &'static str> {
+    let parts = &image.release.parts;
+    let warnings = [
+        (
+            image.release.single().is_none() && !image.requires.iter().any(|f| f == PARTS_FEATURE),
+            "add `requires: [parts]`, or an older controller will refuse the whole catalog",
+        ),
+        (
+            parts.contains_key(PartName::UKI) && parts.values().all(|p| p.partition.uuid.is_none()),
+            "no part has a partUUID, so the unified kernel image will not find its slot",
+        ),
+    ];
+    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
 }
 
 fn trust(image: &Image, keys: &TrustedKeys) -> Result<Trust, SignatureError> {

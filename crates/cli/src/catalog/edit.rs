@@ -7,11 +7,10 @@
 use std::ops::Range;
 
 use osupgrade_catalog::Version;
-use serde_json::Value;
 
 use super::outline::{Kind, Node};
-
-pub(super) type Entry = Vec<(&'static str, Value)>;
+use super::spelling::{indent_of, json, key_word, word, yaml};
+use crate::entry::Entry;
 
 pub(super) const BY_HAND: &str =
     "cannot make this change in a file of this layout; edit it by hand";
@@ -65,10 +64,7 @@ pub(super) fn set_channel(text: &str, channel: &str, version: &Version) -> Optio
 pub(super) fn remove_images(text: &str, version: &Version) -> Option<String> {
     edit(text, |text, root| {
         let pair @ [_, list] = root.field("images")?;
-        let goes = |item: &Node| {
-            matches!(item.field("version"), Some([_, Node { kind: Kind::Scalar(own), .. }])
-                if own.parse().as_ref() == Ok(version))
-        };
+        let goes = |item: &Node| is_of(item, version);
         let items = &list.children;
         let Some(last_kept) = items.iter().rposition(|item| !goes(item)) else {
             return Some(vec![replace_value(text, pair, "[]")?]);
@@ -81,6 +77,47 @@ pub(super) fn remove_images(text: &str, version: &Version) -> Option<String> {
         };
         let going = items.iter().enumerate().filter(|(_, item)| goes(item));
         going.map(|item| Some((extent(item)?, String::new()))).collect()
+    })
+}
+
+/// The text with this `signature` in an entry of `version`, once for each such entry.
+pub(super) fn with_signature(
+    text: &str,
+    version: &Version,
+    signature: &str,
+) -> impl Iterator<Item = String> {
+    (0..).map_while(move |number| {
+        edit(text, |text, root| {
+            let [_, list] = root.field("images")?;
+            let item = list.children.iter().filter(|item| is_of(item, version)).nth(number)?;
+            let value = word(root, signature);
+            let change = match item.field("signature") {
+                Some(old) => replace_value(text, old, &value),
+                None => {
+                    after_version(text, item, &format!("{}: {value}", key_word(root, "signature")))
+                }
+            };
+            Some(Vec::from_iter(change))
+        })
+    })
+}
+
+fn is_of(entry: &Node, version: &Version) -> bool {
+    matches!(entry.field("version"), Some([_, Node { kind: Kind::Scalar(own), .. }])
+        if own.parse().as_ref() == Ok(version))
+}
+
+/// A new pair for an entry, in line with its `version`.
+fn after_version(text: &str, entry: &Node, pair: &str) -> Option<Change> {
+    let [key, value] = entry.field("version")?;
+    let (before, end) = (line_of(text, key.span.start), value.span.end);
+    Some(match entry.kind {
+        Kind::Block => {
+            let line_end = text[end..].find(['\r', '\n']).map_or(text.len(), |rest| end + rest);
+            insert(line_end, format!("\n{}{pair}", " ".repeat(before.len())))
+        }
+        _ if before.trim().is_empty() => insert(end, format!(",\n{before}{pair}")),
+        _ => insert(end, format!(", {pair}")),
     })
 }
 
@@ -138,7 +175,9 @@ fn set(text: &str, root: &Node, name: &str, value: &str) -> Option<Change> {
 fn replace_value(text: &str, [key, old]: &[Node; 2], value: &str) -> Option<Change> {
     let start = key.span.end + text[key.span.end..].find(':')? + 1;
     let is_missing = text.get(old.span.clone()).is_none_or(|old| matches!(old.trim(), "" | ":"));
-    Some((start..if is_missing { start } else { old.span.end }, format!(" {value}")))
+    // A block scalar ends only where the next key begins.
+    let end = if is_missing { start } else { text[..old.span.end].trim_end().len() };
+    Some((start..end, format!(" {value}")))
 }
 
 /// The lines of an item of a block list, and of the comment right above it.
@@ -161,62 +200,13 @@ fn line_of(text: &str, at: usize) -> &str {
     text[..at].rsplit('\n').next().unwrap_or_default()
 }
 
-/// A value, quoted if the file may be JSON or if YAML needs it.
-fn word(root: &Node, text: &str) -> String {
-    if root.kind == Kind::Block { scalar(&text.into()) } else { Value::from(text).to_string() }
-}
-
-fn key_word(root: &Node, name: &str) -> String {
-    let is_word = name.len() > 3 && name.bytes().all(|byte| byte.is_ascii_lowercase());
-    let is_plain = is_word && !matches!(name, "null" | "true" | "false");
-    if root.kind == Kind::Block && is_plain { name.to_owned() } else { word(root, name) }
-}
-
-fn indent_of(line: &str) -> &str {
-    &line[..line.len() - line.trim_start().len()]
-}
-
-fn yaml(entry: &Entry, indent: &str) -> String {
-    let line = |(index, (key, value)): (usize, &(&str, Value))| {
-        let dash = if index == 0 { '-' } else { ' ' };
-        let nested = |(key, value)| format!("\n{indent}    {key}: {}", scalar(value));
-        let value = match value.as_object() {
-            Some(fields) => fields.iter().map(nested).collect(),
-            None => format!(" {}", scalar(value)),
-        };
-        format!("{indent}{dash} {key}:{value}\n")
-    };
-    entry.iter().enumerate().map(line).collect()
-}
-
-fn scalar(value: &Value) -> String {
-    value.as_str().filter(|text| is_plain(text)).map_or(value.to_string(), Into::into)
-}
-
-/// Whether every YAML reader takes this for text, without quotes.
-fn is_plain(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.contains(|c: char| c.is_ascii_digit() || c == '/')
-        && !text.ends_with(':')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/+=@".contains(c))
-}
-
-fn json(entry: &Entry, before: &str, inside: &str) -> String {
-    let outer = indent_of(before.rsplit('\n').next().unwrap_or_default());
-    let step = if outer.is_empty() { "  " } else { outer };
-    let field = |(key, value): &(&str, Value)| format!("\n{outer}{step}{step}\"{key}\": {value}");
-    let fields = entry.iter().map(field).collect::<Vec<_>>().join(",");
-    let end = if inside.trim_start().starts_with(']') { format!("\n{outer}") } else { ",".into() };
-    format!("\n{outer}{step}{{{fields}\n{outer}{step}}}{end}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn an_entry_is_added_in_the_style_of_the_file() {
-        let entry = vec![("version", "1.10".into()), ("url", "https://example.com/a".into())];
+        let entry = Entry::default().with("version", "1.10").with("url", "https://example.com/a");
         let yaml = |indent: &str| {
             format!("{indent}- version: \"1.10\"\n{indent}  url: https://example.com/a\n")
         };
@@ -265,6 +255,28 @@ mod tests {
         ] {
             assert_eq!(set_channel(old, "stable", &v("v2")).as_deref(), Some(new));
         }
+    }
+
+    #[test]
+    fn a_signature_is_set_in_the_style_of_the_file() {
+        for (old, new) in [
+            ("- version: 2 # é\r\n  url: a", "- version: 2 # é\r\n  signature: A1==\r\n  url: a"),
+            ("  - url: a\n    version: '2'", "  - url: a\n    version: '2'\n    signature: A1=="),
+            ("- {version: \"2\", url: a}", "- {version: \"2\", signature: A1==, url: a}"),
+            ("- signature: |\n    B\n    C\n  version: 2", "- signature: A1==\n  version: 2"),
+            ("- signature:\n  version: 2", "- signature: A1==\n  version: 2"),
+        ] {
+            let [old, new] = [old, new].map(|entry| format!("images:\n{entry}"));
+            assert_eq!(Vec::from_iter(with_signature(&old, &v("2"), "A1==")), [new]);
+        }
+        let json = "{\"images\": [{\"version\": 2}, {\"version\": 1}, {\n  \"version\": 2\n}]}";
+        assert_eq!(
+            Vec::from_iter(with_signature(json, &v("2"), "A1==")),
+            [
+                json.replace("2}", "2, \"signature\": \"A1==\"}"),
+                json.replace("2\n", "2,\n  \"signature\": \"A1==\"\n"),
+            ]
+        );
     }
 
     #[test]

@@ -32,6 +32,24 @@ pub(super) fn shared_urls<'a>(images: impl Iterator<Item = &'a Image>) -> Vec<(&
     found
 }
 
+/// Partition UUIDs that two versions have. A node refuses an image that would give its idle slot a
+/// UUID of its running one.
+pub(super) fn shared_uuids(catalog: &Catalog) -> Vec<String> {
+    let (mut seen, mut found) = (HashMap::new(), Vec::new());
+    for image in all_images(catalog) {
+        for uuid in image.release.parts.values().filter_map(|part| part.partition.uuid) {
+            let first = *seen.entry(uuid).or_insert(image);
+            if first.version() != image.version() {
+                found.push(format!(
+                    "{first} and {image} have the same partUUID {uuid}, so no node can go from one \
+                     to the other; build each release with UUIDs of its own"
+                ));
+            }
+        }
+    }
+    found
+}
+
 /// The platforms that the version before this channel's has an image for, and its own has not.
 pub(super) fn lost_platforms(catalog: &Catalog, channel: &str) -> Vec<String> {
     let on_offer = |version: &&Version| catalog.check_version(version).is_ok();

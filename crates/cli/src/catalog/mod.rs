@@ -1,6 +1,7 @@
 //! `catalog`: publishing images. These commands need no cluster.
 
 mod add;
+mod as_built;
 mod block;
 mod check;
 mod edit;
@@ -10,7 +11,9 @@ mod keys;
 mod outline;
 mod promote;
 mod remove;
+mod sign;
 mod signature;
+mod spelling;
 
 use anyhow::Result;
 
@@ -18,8 +21,12 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Add an image file to a catalog, with its checksum, size and version
+    /// Add a release to a catalog, with its checksums, sizes and version
     Add(Box<add::Args>),
+    /// Print the manifest of an entry, which is the text to sign
+    Manifest(sign::EntryArgs),
+    /// Put the signature of its manifest into an entry
+    Sign(sign::Args),
     /// Move a channel to a version
     Promote(promote::Args),
     /// Withdraw a version, so that no further node installs it
@@ -33,7 +40,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, output: Output) -> Result<()> {
         match self {
-            Self::Add(args) => add::run(*args, output),
+            Self::Add(args) => add::run(&args, output),
+            Self::Manifest(args) => sign::print_manifest(&args, output),
+            Self::Sign(args) => sign::run(&args, output),
             Self::Promote(args) => promote::run(&args, output),
             Self::Block(args) => block::run(&args, output),
             Self::Remove(args) => remove::run(&args, output),

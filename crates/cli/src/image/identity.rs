@@ -2,13 +2,12 @@
 
 use anyhow::{Result, anyhow, bail};
 use osupgrade_catalog::{Hardware, Version, os_release_value, parse_arch, parse_variant};
-use serde_json::{Value, json};
 
 use super::inspect::Inspected;
 use crate::output::warn;
 
 #[derive(clap::Args)]
-pub(crate) struct IdentityArgs {
+pub(super) struct IdentityArgs {
     /// The image's version [default: read from its os-release]
     #[arg(long)]
     version: Option<Version>,
@@ -25,7 +24,7 @@ pub(crate) struct IdentityArgs {
 
 impl IdentityArgs {
     /// What was given, checked against the image, and the image's own for what was not.
-    pub(crate) fn resolve(&self, image: Inspected) -> Result<(Version, Hardware)> {
+    pub(super) fn resolve(&self, image: Inspected) -> Result<(Version, Hardware)> {
         if let (Some(given), Some(inside)) = (&self.arch, image.arch)
             && given != inside
         {
@@ -34,6 +33,18 @@ impl IdentityArgs {
         let arch = self.arch.clone().or(image.arch.map(str::to_owned));
         let hardware = Hardware { arch, variants: self.variant.iter().cloned().collect() };
         Ok((self.version(image.os_release)?, hardware))
+    }
+
+    /// Refuses a unified kernel image whose os-release gives another version than the release's.
+    pub(super) fn check_kernel(&self, version: &Version, os_release: &str) -> Result<()> {
+        let key = &self.version_key;
+        match os_release_value(os_release, key) {
+            Ok(its) if its.parse().as_ref() != Ok(version) => bail!(
+                "the unified kernel image's {key} is {its}, but the system's is {version}; give \
+                 the files of one build"
+            ),
+            _ => Ok(()),
+        }
     }
 
     fn version(&self, os_release: Result<String>) -> Result<Version> {
@@ -53,13 +64,5 @@ impl IdentityArgs {
             }
             (None, Err(why)) => bail!("cannot read the image's version: {why:#}; give --version"),
         }
-    }
-}
-
-/// An entry's `variant`: null, one name, or a list of several.
-pub(crate) fn variant_field(hardware: &Hardware) -> Value {
-    match hardware.variants.len() {
-        0 | 1 => json!(hardware.variants.first()),
-        _ => json!(hardware.variants),
     }
 }

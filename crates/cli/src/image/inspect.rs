@@ -1,14 +1,13 @@
 //! What an image file says of itself.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use osupgrade_catalog::decode_text;
-use osupgrade_image::{FileSystem, ImageFile, check_length, decoded_size};
+use osupgrade_catalog::{PartName, decode_text};
+use osupgrade_image::{FileSystem, ImageFile, check_length};
 
+use super::decoded::{self, raw_head};
 use super::root::Root;
-use super::sparse::SparseCopy;
 use super::squashfs::RAUC_MANIFEST;
 use crate::interrupts::uninterrupted;
 
@@ -29,69 +28,58 @@ const PROGRAMS: [&str; 10] = [
     "/usr/bin/bash",
 ];
 
-pub(crate) struct Inspected {
+pub(super) struct Inspected {
     /// Bytes once decoded. It is known only if the image had to be decoded to be read.
-    pub size: Option<u64>,
+    pub(super) size: Option<u64>,
     /// Or why it cannot be read.
     pub(super) os_release: Result<String>,
     /// The architecture of its programs.
     pub(super) arch: Option<&'static str>,
 }
 
-pub(crate) fn inspect(image: &ImageFile) -> Result<Inspected> {
-    inspect_file(image.reader()?).with_context(|| image.name.display().to_string())
+pub(super) fn inspect(image: &ImageFile, part: &PartName) -> Result<Inspected> {
+    let mount_point = if part.as_str() == PartName::USR { "/usr" } else { "" };
+    inspect_file(image.reader()?, mount_point).with_context(|| image.name.display().to_string())
 }
 
-fn inspect_file(file: File) -> Result<Inspected> {
-    let head = head_of(&file)?;
+fn inspect_file(file: File, mount_point: &str) -> Result<Inspected> {
+    let head = raw_head(&file)?;
     let (file, size) = if FileSystem::of(&head).is_some() {
         check_length(&head, file.metadata()?.len())?;
         (file, None)
     } else {
-        let (copy, size) = decoded_copy(file)?;
+        let (copy, size) = decoded::copy(file)?;
         (copy, Some(size))
     };
     let unreadable = |why| Ok(Inspected { size, os_release: Err(why), arch: None });
-    match FileSystem::of(&head_of(&file)?) {
-        Some(FileSystem::Ext4) => {
-            Root::ext4(file).map_or_else(unreadable, |root| read(&root, size))
-        }
-        Some(FileSystem::SquashFs) => read(&Root::SquashFs(file), size),
-        Some(FileSystem::Erofs) => uninterrupted(|| read(&Root::erofs(file)?, size)),
+    let read = |root| read(&root, mount_point, size);
+    match FileSystem::of(&raw_head(&file)?) {
+        Some(FileSystem::Ext4) => Root::ext4(file).map_or_else(unreadable, read),
+        Some(FileSystem::SquashFs) => read(Root::SquashFs(file)),
+        Some(FileSystem::Erofs) => uninterrupted(|| read(Root::erofs(file)?)),
         _ => unreadable(anyhow!("it is not ext4, SquashFS or EROFS")),
     }
 }
 
-fn read(root: &Root, size: Option<u64>) -> Result<Inspected> {
-    let os_release = first_of(root, &OS_RELEASE, |bytes| Some(decode_text(bytes)))?;
+fn read(root: &Root, mount_point: &str, size: Option<u64>) -> Result<Inspected> {
+    let inside = |paths: &'static [&'static str]| {
+        paths.iter().filter_map(move |path| path.strip_prefix(mount_point))
+    };
+    let os_release = first_of(root, inside(&OS_RELEASE), |bytes| Some(decode_text(bytes)))?;
     ensure!(
         os_release.is_some() || root.head_of(RAUC_MANIFEST)?.is_empty(),
         "it is a RAUC bundle that has lost its end, with the signature; copy or build it again"
     );
-    let arch = first_of(root, &PROGRAMS, elf_arch)?;
+    let arch = first_of(root, inside(&PROGRAMS), elf_arch)?;
     Ok(Inspected { size, os_release: os_release.context("it has no os-release"), arch })
 }
 
-/// Enough for any superblock. It leaves the file at its start.
-fn head_of(mut file: &File) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    file.take(128 << 10).read_to_end(&mut head)?;
-    io::Seek::rewind(&mut file).map(|()| head)
-}
-
-/// A file system is read at random, so a compressed one needs a decoded copy.
-fn decoded_copy(file: File) -> Result<(File, u64)> {
-    let (mut copy, mut written) = (SparseCopy::new()?, Ok(()));
-    let size = decoded_size(file, |block| {
-        if written.is_ok() {
-            written = copy.write_all(block);
-        }
-    })?;
-    Ok((written.and_then(|()| copy.finish())?, size))
-}
-
 /// What `read` makes of the first of these files that it can make anything of.
-fn first_of<T>(root: &Root, paths: &[&str], read: fn(&[u8]) -> Option<T>) -> Result<Option<T>> {
+fn first_of<'a, T>(
+    root: &Root,
+    paths: impl Iterator<Item = &'a str>,
+    read: fn(&[u8]) -> Option<T>,
+) -> Result<Option<T>> {
     for path in paths {
         let bytes = root.head_of(path)?;
         if let Some(found) = read(&bytes).filter(|_| !bytes.is_empty()) {

@@ -1,23 +1,24 @@
 //! `image`: preparing image files. These commands need no cluster.
 
-pub(crate) mod bundle;
+mod bundle;
+mod decoded;
 mod identity;
 mod inspect;
 mod pack;
+mod release;
 mod root;
 mod sparse;
 mod squashfs;
 
 use anyhow::Result;
 
-pub(crate) use self::identity::{IdentityArgs, variant_field};
-pub(crate) use self::inspect::inspect;
 pub(crate) use self::pack::{directory_url, pack};
+pub(crate) use self::release::{ReleaseArgs, ReleaseFiles};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Write an image with its index and patches, and print its catalog entry
+    /// Write a release with its indexes and patches, and print its catalog entry
     Pack(pack::Args),
 }
 

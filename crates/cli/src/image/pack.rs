@@ -1,90 +1,81 @@
 //! `image pack`.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use osupgrade_catalog::{Checksum, Hardware, Version, beside, parse_url};
-use osupgrade_image::{Packed, PackedFile};
-use serde::Serialize;
-use serde_json::Value;
+use osupgrade_catalog::{Image, IndexLink, Part, PartName, beside, parse_url};
+use osupgrade_image::{ImageFile, Packed, PackedFile};
 use url::Url;
 
-use super::bundle;
-use super::identity::{IdentityArgs, variant_field};
-use super::inspect::inspect;
+use super::release::{ReleaseArgs, ReleaseFiles};
+use crate::entry::Entry;
 use crate::interrupts::uninterrupted;
-use crate::output::{Output, printable, warn};
+use crate::output::{Output, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The image file: raw, in zstd, gzip, xz or bzip2, or in a RAUC bundle or Mender artifact
-    image: PathBuf,
     #[command(flatten)]
-    identity: IdentityArgs,
+    release: ReleaseArgs,
     /// Where nodes will find the files of DIR: a directory's URL, or oci://REGISTRY/REPOSITORY:TAG
     #[arg(long, value_name = "URL")]
     base_url: String,
     /// Where to write the files; it is created if need be
     #[arg(long, value_name = "DIR")]
     out_dir: PathBuf,
-    /// Also write a patch for nodes that run this image; can be repeated
-    #[arg(long, value_name = "OLD_IMAGE")]
+    /// Also write patches for nodes that run this release, given as IMAGE is or as NAME=FILE; can
+    /// be repeated
+    #[arg(long, value_name = "OLD")]
     from: Vec<PathBuf>,
-}
-
-#[derive(Serialize)]
-struct Entry {
-    version: Version,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    arch: Option<String>,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    variant: Value,
-    #[serde(flatten)]
-    image: Link,
-    size: u64,
-    index: Link,
-}
-
-#[derive(Serialize)]
-struct Link {
-    url: String,
-    checksum: Checksum,
+    /// Also write the release's manifest, which is the text to sign
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
 }
 
 pub(super) fn run(args: &Args, output: Output) -> Result<()> {
     let base = directory_url(&args.base_url).context("--base-url")?;
-    let (version, hardware, packed) = pack(&args.image, &args.identity, &args.from, &args.out_dir)?;
-
-    let link =
-        |file: &PackedFile| Link { url: beside(&base, &file.name).into(), checksum: file.checksum };
-    let (image, index) = (link(&packed.image), link(&packed.index));
-    let entry = Entry {
-        version,
-        variant: variant_field(&hardware),
-        arch: hardware.arch,
-        image,
-        size: packed.size,
-        index,
-    };
+    let image = pack(&args.release.open()?, &args.from, &args.out_dir, &base)?;
+    if let Some(path) = &args.manifest {
+        let written = fs::write(path, image.release.manifest());
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let entry = Entry::of(&image, None);
     output.print(&entry, serde_saphyr::to_string(&entry)?.trim_end())
 }
 
-/// Writes the packed files, and lists them.
+/// Writes the packed files to `directory`, which nodes find at `base`, and lists them.
 pub(crate) fn pack(
-    image: &Path,
-    identity: &IdentityArgs,
-    old_images: &[PathBuf],
+    files: &ReleaseFiles,
+    from: &[PathBuf],
     directory: &Path,
-) -> Result<(Version, Hardware, Packed)> {
-    let (image, notice) = bundle::open(image, &identity.variant)?;
-    notice.into_iter().for_each(warn);
-    let (version, hardware) = identity.resolve(inspect(&image)?)?;
-    let old = old_images.iter().map(|path| Ok(bundle::open(path, &identity.variant)?.0));
-    let old = old.collect::<Result<Vec<_>>>()?;
-    let unsaved = osupgrade_image::pack(&image, &version, &old, directory)?;
-    let packed = uninterrupted(|| unsaved.save())?;
-    list(&packed, old_images, directory);
-    Ok((version, hardware, packed))
+    base: &Url,
+) -> Result<Image> {
+    let mut older = files.older(from)?;
+    // The system takes longest, so a fault in any other part shows before that work.
+    let mut order = Vec::from_iter(&files.parts);
+    order.sort_by_key(|(name, _)| name.is_system());
+    let mut unsaved = Vec::new();
+    for (name, part) in order {
+        let (version, old) = (&files.version, older.remove(name).unwrap_or_default());
+        let stem =
+            if files.is_single() { version.to_string() } else { format!("{version}-{name}") };
+        unsaved.push((name, osupgrade_image::pack(&part.image, stem, &old, directory)?, old));
+    }
+
+    let mut parts = BTreeMap::new();
+    for (name, unsaved, old) in unsaved {
+        let packed = uninterrupted(|| unsaved.save())?;
+        list(&packed, Some(name).filter(|_| !files.is_single()), &old, directory);
+        parts.insert(name.clone(), part(&packed, base));
+    }
+    Ok(files.published_as(parts))
+}
+
+fn part(Packed { size, image, index, .. }: &Packed, base: &Url) -> Part {
+    let url = |file: &PackedFile| String::from(beside(base, &file.name));
+    let index = IndexLink { url: url(index), checksum: index.checksum, signature: None };
+    Part { size: Some(*size), index: Some(index), ..Part::new(url(image), image.checksum) }
 }
 
 pub(crate) fn directory_url(text: &str) -> Result<Url> {
@@ -96,14 +87,14 @@ pub(crate) fn directory_url(text: &str) -> Result<Url> {
 }
 
 /// On standard error, so that the entry can be piped.
-fn list(packed: &Packed, old_images: &[PathBuf], directory: &Path) {
+fn list(packed: &Packed, part: Option<&PartName>, old_images: &[ImageFile], directory: &Path) {
     let show = |file: &PackedFile, what: &str| {
         let (path, mib) = (directory.join(&file.name), file.length as f64 / f64::from(1 << 20));
         eprintln!("{}", printable(format!("wrote {}: {what}, {mib:.1} MiB", path.display())));
     };
-    show(&packed.image, "the image");
+    show(&packed.image, &part.map_or("the image".to_owned(), |name| format!("the part {name}")));
     for (patch, old) in packed.patches.iter().zip(old_images) {
-        show(patch, &format!("the patch from {}", old.display()));
+        show(patch, &format!("the patch from {}", old.name.display()));
     }
     show(&packed.index, "the index");
 }

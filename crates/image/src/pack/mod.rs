@@ -8,9 +8,8 @@ mod parallel;
 mod patch;
 mod pool;
 
+use std::fmt::Display;
 use std::path::Path;
-
-use osupgrade_catalog::Version;
 
 pub use self::error::PackError;
 pub use self::input::ImageFile;
@@ -52,9 +51,10 @@ impl Unsaved {
 }
 
 /// The images may be in any format that an agent reads. The same inputs give the same files.
+/// Their names begin with `name`, such as the version.
 pub fn pack(
     image: &ImageFile,
-    version: &Version,
+    name: impl Display,
     old_images: &[ImageFile],
     directory: &Path,
 ) -> Result<Unsaved, PackError> {
@@ -65,7 +65,7 @@ pub fn pack(
     for file in old_images.iter().chain([image]) {
         Input::open(file)?;
     }
-    let directory = Directory::create(directory, version)?;
+    let directory = Directory::create(directory, &name.to_string())?;
     let mut draft = directory.draft()?;
     let framed = frames::write(image, &mut draft)?;
     let packed_image = draft.finish("img.zst")?;

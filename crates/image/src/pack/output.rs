@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use osupgrade_catalog::{Checksum, Version};
+use osupgrade_catalog::Checksum;
 
 use crate::hash::Hasher;
 
@@ -22,7 +22,7 @@ pub struct PackedFile {
 #[derive(Debug)]
 pub(super) struct Directory {
     path: PathBuf,
-    /// The version, in letters that no server, shell or URL treats specially.
+    /// How the names begin, in letters that no server, shell or URL treats specially.
     stem: String,
 }
 
@@ -41,9 +41,9 @@ pub(super) struct Draft<'a> {
 }
 
 impl Directory {
-    pub(super) fn create(path: &Path, version: &Version) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, name: &str) -> io::Result<Self> {
         fs::create_dir_all(path).map_err(|error| at(path, &error))?;
-        let stem = version.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let stem = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         let stem = if stem.starts_with(['.', '-']) { format!("v{stem}") } else { stem };
         Ok(Self { path: path.to_owned(), stem })
     }

@@ -6,12 +6,12 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail, ensure};
-use osupgrade_catalog::{Checksum, decode_text};
-use osupgrade_image::{decompressed, sha256};
+use osupgrade_catalog::{Checksum, PartName, decode_text};
+use osupgrade_image::{ImageFile, decompressed, sha256};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{DAMAGED, Unpacked, copy_payload, read_metadata, require_inside};
+use super::{DAMAGED, Payload, Unpacked, copy_payload, read_metadata, require_inside};
 
 /// `version`, `manifest`, `manifest.sig`, the header and the payload.
 const MAX_MEMBERS: usize = 5;
@@ -27,12 +27,12 @@ struct Member {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Header {
-    payloads: Vec<Payload>,
+    payloads: Vec<PayloadInfo>,
     artifact_depends: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize)]
-struct Payload {
+struct PayloadInfo {
     r#type: Option<String>,
 }
 
@@ -64,9 +64,10 @@ pub(super) fn unpack(artifact: &File) -> Result<Unpacked> {
     let mut files = payload.entries()?;
     let file = files.next().context("its payload is empty")?.context(DAMAGED)?;
     let (name, size) = (name_of(&file)?, file.size());
-    let image = copy_payload(file, &name, size, listed(&format!("data/0000/{name}"))?)?;
+    let file = copy_payload(file, &name, size, listed(&format!("data/0000/{name}"))?)?;
     ensure!(files.next().is_none(), "its payload has more files than the root file system");
-    Ok(Unpacked { image, source: name, boards })
+    let image = ImageFile { name: name.into(), file };
+    Ok(Unpacked { payloads: vec![Payload { part: PartName::root(), image }], boards })
 }
 
 fn members(artifact: &File) -> Result<Vec<Member>> {

@@ -1,10 +1,11 @@
-//! Takes the root file system out of a RAUC bundle or a Mender artifact.
+//! Takes the images out of a RAUC bundle or a Mender artifact.
 //!
-//! This happens on the publisher's machine, so the agent needs to know neither format, and the image
-//! can be packed for delta downloads like any other.
+//! This happens on the publisher's machine, so the agent needs to know neither format, and the images
+//! can be packed for delta downloads like any others.
 
 mod mender;
 mod rauc;
+mod rauc_classes;
 mod rauc_manifest;
 
 use std::fs::File;
@@ -12,7 +13,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use osupgrade_catalog::Checksum;
+use osupgrade_catalog::{Checksum, PartName};
 use osupgrade_image::{Bundle, ImageFile, MAX_IMAGE, checksum_of};
 
 use super::sparse::SparseCopy;
@@ -21,39 +22,60 @@ use super::sparse::SparseCopy;
 const MAX_METADATA: u64 = 1 << 20;
 
 /// What came out of a bundle.
-struct Unpacked {
-    image: File,
-    /// The bundle's name for the image.
-    source: String,
+pub(super) struct Unpacked {
+    payloads: Vec<Payload>,
     /// What the bundle says of the boards that it is for, such as `compatible=demo`.
     boards: String,
 }
 
-/// Which kind of bundle the file is, if any.
-pub(crate) fn kind_of(path: &Path) -> Result<Option<Bundle>> {
-    let kind = File::open(path).and_then(|file| Bundle::of(&file));
-    kind.with_context(|| format!("cannot read {}", path.display()))
+struct Payload {
+    part: PartName,
+    /// Under the bundle's name for it.
+    image: ImageFile,
 }
 
-/// The image that is published from `path`: the file itself, or the one in it. `variants` chooses
-/// among the images of a RAUC bundle. For a bundle it also returns what the publisher should know.
-pub(super) fn open(path: &Path, variants: &[String]) -> Result<(ImageFile, Option<String>)> {
-    let (kind, name) = (kind_of(path)?, path.to_owned());
-    let file = File::open(path)?;
-    let Some(kind) = kind else { return Ok((ImageFile { name, file }, None)) };
+/// Which kind of bundle the file is, if any.
+pub(super) fn kind_of(image: &ImageFile) -> Result<Option<Bundle>> {
+    Bundle::of(&image.file).with_context(|| format!("cannot read {}", image.name.display()))
+}
+
+/// `variants` chooses among the images of a RAUC bundle.
+pub(super) fn unpack(bundle: &ImageFile, kind: Bundle, variants: &[String]) -> Result<Unpacked> {
     let unpacked = match kind {
-        Bundle::Rauc => rauc::unpack(&file, variants),
-        Bundle::Mender => mender::unpack(&file),
+        Bundle::Rauc => rauc::unpack(&bundle.file, variants),
+        Bundle::Mender => mender::unpack(&bundle.reader()?),
     };
-    let Unpacked { image, source, boards } =
-        unpacked.with_context(|| path.display().to_string())?;
-    let notice = format!(
-        "{} is {kind}, and its {source} is published. Its own signature is not checked, and nodes \
-         never see it: sign the packed index in its place. Nor do nodes check its {boards}: give \
-         --variant if the image is for only some of them",
-        path.display()
-    );
-    Ok((ImageFile { name, file: image }, Some(notice)))
+    unpacked.with_context(|| bundle.name.display().to_string())
+}
+
+impl Unpacked {
+    /// What the publisher of the bundle at `path` should know.
+    pub(super) fn notice(&self, path: &Path, kind: Bundle) -> String {
+        let taken = |Payload { part, image }: &Payload| {
+            format!("its {} is published as {part}", image.name.display())
+        };
+        format!(
+            "{} is {kind}, and {}. Its own signature is not checked, and nodes never see it: sign \
+             the release's manifest in its place. Nor do nodes check its {}: give --variant if the \
+             release is for only some of them",
+            path.display(),
+            Vec::from_iter(self.payloads.iter().map(taken)).join(", and "),
+            self.boards
+        )
+    }
+
+    /// Messages call each by the bundle's `path`, and by its name in there if it has several.
+    pub(super) fn into_parts(self, path: &Path) -> Vec<(PartName, ImageFile)> {
+        let has_several = self.payloads.len() > 1;
+        let named = |Payload { part, image }| {
+            let name = match has_several {
+                true => format!("{} {}", path.display(), image.name.display()).into(),
+                false => path.to_owned(),
+            };
+            (part, ImageFile { name, ..image })
+        };
+        self.payloads.into_iter().map(named).collect()
+    }
 }
 
 /// Copies a payload to a temporary file, and checks it against what the bundle's manifest says.

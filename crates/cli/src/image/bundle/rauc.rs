@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
 use osupgrade_catalog::decode_text;
-use osupgrade_image::FileSystem;
+use osupgrade_image::{FileSystem, ImageFile};
 
-use super::rauc_manifest::Manifest;
-use super::{DAMAGED, Unpacked, copy_payload, read_metadata};
-use crate::image::squashfs;
+use super::rauc_manifest::{Listed, Manifest};
+use super::{DAMAGED, Payload, Unpacked, copy_payload, read_metadata};
+use crate::image::{decoded, squashfs};
 
 pub(super) fn unpack(bundle: &File, variants: &[String]) -> Result<Unpacked> {
     let mut head = [0; 96];
@@ -24,14 +24,25 @@ pub(super) fn unpack(bundle: &File, variants: &[String]) -> Result<Unpacked> {
         read_metadata(file, "manifest.raucm")
     })??;
     ensure!(!manifest.is_empty(), "its manifest.raucm cannot be read: {DAMAGED}");
-    let Manifest { compatible, section, file_name, size, checksum } =
-        Manifest::parse(&decode_text(&manifest), variants)?;
-    let image = squashfs::read(bundle, &format!("/{file_name}"), |file| {
-        copy_payload(file, &file_name, size, checksum)
-    })??;
+    let Manifest { compatible, images } = Manifest::parse(&decode_text(&manifest), variants)?;
+    let payloads = images.into_iter().map(|image| extract(bundle, image));
     Ok(Unpacked {
-        image,
-        source: format!("[{section}]"),
+        payloads: payloads.collect::<Result<_>>()?,
         boards: format!("compatible={compatible}"),
     })
+}
+
+fn extract(bundle: &File, listed: Listed) -> Result<Payload> {
+    let Listed { part, section, file_name, size, checksum } = listed;
+    let file = squashfs::read(bundle, &format!("/{file_name}"), |file| {
+        copy_payload(file, &file_name, size, checksum)
+    })??;
+    let image = ImageFile { name: format!("[{section}]").into(), file };
+    // A bootloader may expect a kernel or an initrd to be compressed in its partition.
+    ensure!(
+        part.is_system() || !decoded::is_compressed(&image)?,
+        "its {file_name} is compressed. RAUC would write it as it is, but a node would decompress \
+         it; put it into a FIT image or a file system"
+    );
+    Ok(Payload { part, image })
 }

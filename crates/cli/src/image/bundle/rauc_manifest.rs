@@ -1,20 +1,23 @@
-//! Chooses the image in a RAUC manifest, and refuses whatever else RAUC would act on.
-
-use std::collections::BTreeSet;
+//! Reads the images of a RAUC manifest, and refuses whatever else RAUC would act on.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use osupgrade_catalog::{Checksum, IniSections, decode_ini};
+use osupgrade_catalog::{Checksum, IniSections, PartName, decode_ini};
 
-use super::require_inside;
+use super::{rauc_classes, require_inside};
 
 /// The keys of an image that we honour, or that change nothing in what is installed.
 const IMAGE_KEYS: [&str; 5] = ["filename", "type", "size", "sha256", "adaptive"];
 /// The values of `type` for an image that is copied to its slot as it is.
-const COPIED_TYPES: [&str; 3] = ["ext4", "squashfs", "raw"];
+const COPIED_TYPES: [&str; 4] = ["ext4", "squashfs", "raw", "vfat"];
 
-#[derive(Debug, PartialEq)]
 pub(super) struct Manifest {
     pub(super) compatible: String,
+    /// One for each slot class.
+    pub(super) images: Vec<Listed>,
+}
+
+pub(super) struct Listed {
+    pub(super) part: PartName,
     /// The section that was chosen, such as `image.rootfs`.
     pub(super) section: String,
     pub(super) file_name: String,
@@ -26,7 +29,20 @@ impl Manifest {
     pub(super) fn parse(text: &str, variants: &[String]) -> Result<Self> {
         let sections = decode_ini(text).map_err(|why| anyhow!("its manifest.raucm: {why}"))?;
         refuse_what_is_not_honoured(&sections)?;
-        let section = choose_image(&sections, variants)?;
+        let names = Vec::from_iter(sections.keys().filter_map(|name| name.strip_prefix("image.")));
+        let chosen = rauc_classes::choose(&names, variants)?.into_iter();
+        let images = chosen.map(|(part, name)| Listed::read(&sections, part, name));
+        let compatible = sections.get("update").and_then(|keys| keys.get("compatible"));
+        Ok(Self {
+            compatible: compatible.cloned().unwrap_or_default(),
+            images: images.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Listed {
+    fn read(sections: &IniSections, part: PartName, name: &str) -> Result<Self> {
+        let section = format!("image.{name}");
         let key = |name: &str| {
             let value = sections[&section].get(name).map(String::as_str);
             value.with_context(|| format!("its [{section}] has no {name}"))
@@ -35,13 +51,15 @@ impl Manifest {
         require_inside(file_name)?;
         let kind = key("type").unwrap_or_else(|_| type_by_extension(file_name));
         ensure!(
-            COPIED_TYPES.contains(&kind),
-            "its {file_name} is of the type {kind}, which cannot be written as a root partition; \
-             bundle an ext4 or SquashFS image"
+            COPIED_TYPES.contains(&kind) && !(part.is_system() && kind == "vfat"),
+            "its {file_name} is of the type {kind}, which cannot be written as the partition \
+             {part}; bundle an image of a file system, such as ext4 or SquashFS"
         );
-        let compatible = sections.get("update").and_then(|keys| keys.get("compatible"));
+        if kind == "raw" && !part.is_system() {
+            rauc_classes::refuse_bootloader_file(file_name)?;
+        }
         Ok(Self {
-            compatible: compatible.cloned().unwrap_or_default(),
+            part,
             file_name: file_name.into(),
             size: key("size")?.parse().with_context(|| format!("the size in its [{section}]"))?,
             checksum: key("sha256")?.parse().with_context(|| format!("its [{section}]"))?,
@@ -75,52 +93,6 @@ fn refuse_what_is_not_honoured(sections: &IniSections) -> Result<()> {
     Ok(())
 }
 
-/// Where the bundle has variants, a name that matches none is refused: it may be a typing error, and
-/// the common image may not boot on that board.
-fn choose_image(sections: &IniSections, variants: &[String]) -> Result<String> {
-    let images = Vec::from_iter(sections.keys().filter_map(|name| name.strip_prefix("image.")));
-    let classes = BTreeSet::from_iter(images.iter().filter_map(|name| name.split('.').next()));
-    let class = match Vec::from_iter(classes)[..] {
-        [] => bail!("its manifest.raucm lists no image"),
-        [class] => class,
-        ref several => bail!(
-            "it has images for several partitions ({}), and an upgrade writes only the root; \
-             build a bundle whose root file system holds everything, the kernel too",
-            several.join(", ")
-        ),
-    };
-    ensure!(
-        class.to_ascii_lowercase().contains("root") || ["system", "os"].contains(&class),
-        "its one image is for the slot class {class}, which does not seem to be the root; if it \
-         is, take the file out with `rauc extract`, and give that"
-    );
-    if let [only] = images[..]
-        && only == class
-    {
-        return Ok(format!("image.{class}"));
-    }
-    let offered = || images.join(", ").replace(&format!("{class}."), "");
-    let image_for = |variant: &String| {
-        let own = format!("{class}.{variant}");
-        // A device tree's `fsl,imx6dl` has a comma, which a label cannot have.
-        let found = images.iter().find(|name| name.replace(',', "-").eq_ignore_ascii_case(&own));
-        found.copied().with_context(|| {
-            format!(
-                "it has no image of its own for {variant}, only {}; write a comma as a hyphen, or \
-                 leave --variant out for the common image",
-                offered()
-            )
-        })
-    };
-    let chosen = variants.iter().map(image_for).collect::<Result<BTreeSet<_>>>()?;
-    match Vec::from_iter(chosen)[..] {
-        [] if images.contains(&class) => Ok(format!("image.{class}")),
-        [] => bail!("it has only images for variants ({}); choose one with --variant", offered()),
-        [one] => Ok(format!("image.{one}")),
-        _ => bail!("it has different images for those variants; publish each by itself"),
-    }
-}
-
 /// What RAUC takes a file for if the manifest gives no `type`.
 fn type_by_extension(file_name: &str) -> &str {
     match file_name.rsplit('.').next().unwrap_or_default() {
@@ -142,8 +114,9 @@ mod tests {
         let text = format!("[update]\ncompatible=Foo #2; b\n\n[bundle]\nformat=verity\n{rest}");
         let variants = Vec::from_iter(variants.iter().map(|&variant| variant.to_owned()));
         let manifest = Manifest::parse(&text, &variants).map_err(|error| format!("{error:#}"))?;
-        assert_eq!((&*manifest.compatible, manifest.size), ("Foo #2; b", 4096));
-        Ok(manifest.file_name)
+        assert_eq!((&*manifest.compatible, manifest.images[0].size), ("Foo #2; b", 4096));
+        let files = manifest.images.into_iter().map(|image| image.file_name);
+        Ok(Vec::from_iter(files).join(" "))
     }
 
     #[test]
@@ -156,9 +129,20 @@ mod tests {
         assert_eq!(parse(&both, &[]).unwrap(), "all.ext4");
         assert_eq!(parse(&both, &["gpu"]).unwrap(), "gpu.ext4");
         assert_eq!(parse(&both, &["fsl-imx6"]).unwrap(), "fsl.ext4");
-        assert!(parse(&both, &["imx6"]).unwrap_err().contains("rootfs, fsl,imx6, gpu"));
+        assert!(parse(&both, &["imx6"]).unwrap_err().contains("only for fsl,imx6, gpu"));
         assert!(parse(&both, &["fsl-imx6", "gpu"]).unwrap_err().contains("each by itself"));
         assert!(parse(&image("rootfs.gpu", "gpu.ext4"), &[]).unwrap_err().contains("--variant"));
+    }
+
+    #[test]
+    fn each_class_has_its_own_image_for_a_variant_or_else_its_common_one() {
+        let boards = image("boot.a", "a.vfat") + &image("boot.b", "b.img");
+        let text = boards + &image("rootfs", "os.ext4") + &image("rootfs.gpu", "gpu.ext4");
+        assert_eq!(parse(&text, &["a"]).unwrap(), "a.vfat os.ext4");
+        assert_eq!(parse(&text, &["b"]).unwrap(), "b.img os.ext4");
+        assert!(parse(&text, &["gpu"]).unwrap_err().contains("class boot has no common image"));
+        let text = text + &image("boot", "all.vfat");
+        assert_eq!(parse(&text, &["gpu"]).unwrap(), "all.vfat gpu.ext4");
     }
 
     #[test]
@@ -177,9 +161,16 @@ mod tests {
             (format!("{root}[handler]\nfilename=install.sh"), "has a [handler]"),
             (format!("{root}convert=composefs"), "has convert"),
             (format!("{root}[future]\nkey=1"), "has [future]"),
-            (root.clone() + &image("boot", "boot.vfat"), "several partitions (boot, rootfs)"),
+            (root.clone() + &image("bootloader", "a.img"), "bootloader seems to be a bootloader"),
+            (root.clone() + &image("U_Boot", "a.img"), "U_Boot seems to be a bootloader"),
+            (root.clone() + &image("boot", "barebox-imx6.img"), "seems to be a bootloader"),
+            (root.clone() + &image("rescue-root", "a.img"), "seems to be a rescue system"),
+            (root.clone() + &image("system", "a.ext4"), "rootfs and system would both be"),
+            (root.clone() + &image("a+b", "a.ext4"), "a part's name is"),
+            (root.clone() + &image("boot", "boot.tar"), "type tar"),
+            (image("rootfs", "os.vfat"), "type vfat"),
             (root.clone() + &image("add-ons/web", "web.tar"), "artifact repository"),
-            (image("appfs", "app.ext4"), "slot class appfs"),
+            (image("appfs", "app.ext4"), "slot classes (appfs)"),
             (image("rootfs", "os.tar.xz"), "type tar"),
             (image("rootfs", "os.ext4.caibx"), "type caibx"),
             (format!("{root}type=emptyfs"), "type emptyfs"),
