@@ -165,6 +165,8 @@ pub enum IndexError {
     Length { expected: u64, actual: u64 },
     #[error("the image differs from its index at byte {0}; its file is damaged or another one")]
     BlockDiffers(u64),
+    #[error("the fingerprints in the image's file do not match its index; the file is damaged")]
+    ListDiffers,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -24,7 +24,9 @@ mod slot;
 mod sniff;
 mod stage;
 mod superblock;
+mod transfers;
 mod verify;
+mod workers;
 mod write;
 
 pub use bundle::Bundle;
@@ -33,11 +35,11 @@ pub use destination::{Destination, Destinations, FileSpace};
 pub use error::{Error, IndexError, KEY_KINDS, SetupError, SignatureError, StageError};
 pub use format::MAX_IMAGE;
 #[cfg(any(test, fuzzing))]
-pub use format::fuzz::{fuzz_index, fuzz_patch};
+pub use format::fuzz::{fuzz_deflate, fuzz_index, fuzz_patch};
 pub use hash::sha256;
 pub use measure::{MeasuredIndex, checksum_of, decoded_size, measure_index};
 pub use osupgrade_fetch::Settings as DownloadSettings;
-pub use pack::{ImageFile, PackError, Packed, PackedFile, Unsaved, pack};
+pub use pack::{ImageFile, PackError, PackProgress, PackStep, Packed, PackedFile, Unsaved, pack};
 pub use progress::{Phase, Progress, Totals};
 pub use release::{Stager, verify};
 pub use retry::RETRY_DELAYS;

@@ -30,7 +30,7 @@ pub struct MeasuredIndex {
     pub checksum: Checksum,
     /// The checksum of the packed image that it describes.
     pub image: Checksum,
-    /// The names of the patch files beside it.
+    /// The names of the patch files beside it. Only an index of format 1 has any.
     pub patches: Vec<String>,
 }
 
@@ -38,8 +38,8 @@ pub struct MeasuredIndex {
 pub fn measure_index(mut file: File) -> Result<MeasuredIndex, Error> {
     let checksum = checksum_of(&mut file)?;
     let mut input = BufReader::new(file);
-    let Index { header, patches, .. } = Index::read(Header::read(&mut input)?, input)?;
-    let patches = patches.into_iter().map(|patch| patch.name).collect();
+    let Index { header, patch_files, .. } = Index::read(Header::read(&mut input)?, input)?;
+    let patches = patch_files.into_iter().map(|patch| patch.name).collect();
     Ok(MeasuredIndex { checksum, image: header.checksum, patches })
 }
 

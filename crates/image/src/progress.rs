@@ -21,7 +21,7 @@ pub struct Progress {
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
     pub read: u64,
     pub read_total: u64,
-    /// Whether the current step is to find and copy blocks that need no download.
+    /// Whether the current step is to find and copy blocks of the slots, or to patch them.
     pub reusing: bool,
     /// Why the download is stalled, while it is being retried.
     pub retrying: Option<String>,
@@ -58,7 +58,10 @@ impl Progress {
     pub fn step(&self) -> (u64, Option<u64>) {
         match self.phase {
             Phase::Verifying => (self.read, Some(self.read_total)),
-            _ if self.reusing => (self.read + self.written, Some(self.read_total + self.written)),
+            _ if self.reusing => {
+                let moved = self.written + self.downloaded;
+                (self.read + moved, Some(self.read_total + moved))
+            }
             _ => (
                 self.discarded + self.downloaded,
                 self.download_total.map(|total| self.discarded + total),
@@ -85,5 +88,11 @@ mod tests {
         let before = Progress { reusing: true, read: 5, read_total: 10, ..Progress::default() };
         let after = Progress { written: 10, ..before.clone() };
         assert_eq!([before.step(), after.step()], [(5, Some(10)), (15, Some(20))]);
+    }
+
+    #[test]
+    fn a_patch_on_a_slow_link_shows_as_progress_though_nothing_is_read_or_written() {
+        let before = Progress { reusing: true, read: 5, read_total: 10, ..Progress::default() };
+        assert_eq!(Progress { downloaded: 3, ..before }.step(), (8, Some(13)));
     }
 }

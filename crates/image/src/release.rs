@@ -12,7 +12,7 @@ use crate::blocking::spawn;
 use crate::destination::{self, Destinations};
 use crate::slot::{Access, Slot};
 use crate::stage::{PartStager, once};
-use crate::verify::read_back;
+use crate::verify::{Section, read_back};
 use crate::{DownloadSettings, Error, Progress, SetupError, StageError, TrustedKeys};
 
 /// Stages releases with one configuration. Cheap to clone.
@@ -117,7 +117,8 @@ pub async fn verify(
             }
             opened => opened,
         };
-        read_back(&opened?.into(), &[], part, progress, cancel).await?;
+        let whole = vec![Section::new(0..part.size, part.digest)];
+        read_back(&opened?.into(), whole, progress, cancel).await?;
     }
     Ok(())
 }

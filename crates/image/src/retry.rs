@@ -39,12 +39,16 @@ impl Persistent {
         Self { download, retry, progress, advanced: false }
     }
 
+    pub(crate) fn download(&self) -> &Download {
+        &self.download
+    }
+
     pub(crate) fn remote(&self) -> Remote {
         self.download.remote()
     }
 
-    pub(crate) fn fork(&self) -> Download {
-        self.download.fork()
+    pub(crate) fn fork(&self) -> Self {
+        Self::new(self.download.fork(), self.retry, self.progress.clone())
     }
 
     /// See [`Download::doubt_end`].

@@ -4,12 +4,13 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
 
 use rustix::fs::OFlags;
 
 use crate::{Error, sniff};
 
-pub(crate) const TRANSFER: usize = 2 << 20;
+pub(crate) const TRANSFER: usize = 1 << 20;
 /// What direct I/O asks of addresses, offsets and lengths.
 const ALIGNMENT: usize = 4096;
 
@@ -75,6 +76,8 @@ pub(crate) enum Access {
 
 pub(crate) struct Slot {
     file: File,
+    /// Direct I/O is a flag of the file, so a transfer that turns it off must be the only one.
+    mode: RwLock<()>,
     is_device: bool,
     pub path: PathBuf,
     pub capacity: u64,
@@ -86,7 +89,7 @@ impl Slot {
         match open(path, access) {
             Ok((file, capacity)) => {
                 let is_device = file.metadata().is_ok_and(|about| !about.is_file());
-                Ok(Self { file, is_device, path: slot, capacity })
+                Ok(Self { file, mode: RwLock::new(()), is_device, path: slot, capacity })
             }
             Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => {
                 Err(Error::SlotBusy { slot })
@@ -143,6 +146,25 @@ impl Slot {
         self.read_more(buffer, offset, length)
     }
 
+    /// Fills `bytes` from any offset, by way of `buffer`, which holds one transfer.
+    pub(crate) fn read_unaligned(
+        &self,
+        buffer: &mut Buffer,
+        mut offset: u64,
+        bytes: &mut [u8],
+    ) -> Result<(), Error> {
+        for part in bytes.chunks_mut(TRANSFER - ALIGNMENT) {
+            let before = (offset % ALIGNMENT as u64) as usize;
+            let (start, needed) = (offset - before as u64, before + part.len());
+            let aligned = needed.next_multiple_of(ALIGNMENT);
+            let fits = start + aligned as u64 <= self.capacity;
+            self.read(buffer, start, if fits { aligned } else { needed })?;
+            part.copy_from_slice(&buffer.bytes()[before..needed]);
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
     /// Adds `length` bytes to the buffer, even if they cannot be read.
     pub(crate) fn read_more(
         &self,
@@ -159,11 +181,13 @@ impl Slot {
     /// cache instead: before, so that a read reaches the device, and after, so that none piles up.
     fn transfer(&self, length: usize, mut io: impl FnMut() -> io::Result<()>) -> io::Result<()> {
         if length.is_multiple_of(ALIGNMENT) {
+            let _shared = self.mode.read().unwrap_or_else(PoisonError::into_inner);
             match direct::bypass(&self.file, true).and_then(|()| io()) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
                 done => return done,
             }
         }
+        let _alone = self.mode.write().unwrap_or_else(PoisonError::into_inner);
         direct::bypass(&self.file, false)?;
         direct::empty(&self.file)?;
         io()?;

@@ -140,7 +140,7 @@ impl PartStager<'_> {
     ) -> Result<StagedPart, StageError<E>> {
         let mut before_write = Some(before_write);
         let mut restarts = 0;
-        let (staged, head) = loop {
+        let (staged, unsealed) = loop {
             let (input, running) = self.feed(Retry::Always, progress)?.start(cancel);
             let outcome = match self.identify(input, &running, &slot.room()).await {
                 _ if cancel.is_cancelled() => Err(Error::Cancelled),
@@ -164,7 +164,7 @@ impl PartStager<'_> {
                 outcome => break outcome?,
             }
         };
-        seal(slot, head, &staged, progress, cancel).await?;
+        seal(slot, unsealed, progress, cancel).await?;
         Ok(staged)
     }
 

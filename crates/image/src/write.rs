@@ -1,7 +1,7 @@
-//! From the decoder into the slot. One transfer is decoded while the one before is written and
-//! hashed.
+//! From the decoder into the slot. One thread decodes, the next hashes, and the last ones write.
 
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use osupgrade_catalog::{Checksum, DigestSource, StagedPart};
 use tokio::sync::watch;
@@ -9,99 +9,126 @@ use tokio_util::sync::CancellationToken;
 
 use crate::blocking::spawn;
 use crate::decode::Decoder;
+use crate::format::SECTION;
 use crate::hash::Hasher;
 use crate::slot::{Buffer, Slot, TRANSFER};
+use crate::transfers::Writer;
+use crate::verify::{Section, Unsealed};
 use crate::{Error, Progress, sniff};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
+/// How many transfers the decoder may be ahead of the hash.
+const AHEAD: usize = 4;
 
-struct Transfers {
-    decoder: Decoder,
+/// Hashes an image, and notes the state of the hash after each section. From those states the
+/// read-back can repeat the parts of the one hash side by side.
+struct Digest {
+    hasher: Hasher,
     length: u64,
-    ended: bool,
+    /// Where each section starts, and the hash of all before it.
+    starts: Vec<(u64, Hasher)>,
 }
 
-impl Transfers {
-    /// Starts to fill the buffer: with the head first, and from then on up to a boundary.
-    fn next(mut self, mut buffer: Buffer) -> impl Future<Output = Result<(Self, Buffer), Error>> {
-        spawn(move || {
-            let wanted = match self.length {
-                0 => sniff::HEAD,
-                length => TRANSFER - (length % TRANSFER as u64) as usize,
-            };
-            buffer.length = if self.ended { 0 } else { self.decoder.fill(buffer.space(wanted))? };
-            self.ended = buffer.length < wanted;
-            self.length += buffer.length as u64;
-            Ok((self, buffer))
-        })
-    }
-}
-
-/// Erases the slot's head, writes the image without its head, and syncs. Returns the image's head.
-/// Every write has ended by the time this returns.
+/// Erases the slot's head, writes the image without its head, and syncs. Every write has
+/// ended by the time this returns.
 pub(crate) async fn write(
-    decoder: Decoder,
+    mut decoder: Decoder,
     checksum: Checksum,
     slot: &Arc<Slot>,
     progress: &watch::Sender<Progress>,
     cancel: &CancellationToken,
-) -> Result<(StagedPart, Buffer), Error> {
-    // The digest of a raw image is its checksum.
-    let mut hasher = (!decoder.is_raw()).then(Hasher::new);
-    let image = Transfers { decoder, length: 0, ended: false };
-    let (mut image, head) = image.next(Buffer::new(sniff::HEAD)).await?;
-    hasher.iter_mut().for_each(|hasher| hasher.update(head.bytes()));
-    on(slot, Slot::erase_head).await?;
+) -> Result<(StagedPart, Unsealed), Error> {
+    let (slot, progress, cancel) = (slot.clone(), progress.clone(), cancel.clone());
+    spawn(move || {
+        let mut head = Buffer::new(sniff::HEAD);
+        head.length = decoder.fill(head.space(sniff::HEAD))?;
+        // The digest of a raw image is its checksum.
+        let mut digest = (!decoder.is_raw()).then(Digest::new);
+        digest.iter_mut().for_each(|digest| digest.update(head.bytes()));
+        slot.erase_head()?;
 
-    let (mut full, mut spare) = (Buffer::new(TRANSFER), Buffer::new(TRANSFER));
-    let mut offset = image.length;
-    while !image.ended || offset < image.length {
-        if cancel.is_cancelled() {
-            return Err(Error::Cancelled);
+        let ((pass_on, full), (give_back, empty)) = (channel(), channel());
+        let writer = Writer::new(&slot, &progress);
+        let length = std::thread::scope(|scope| {
+            let storing = scope.spawn(|| store(full, give_back, digest.as_mut(), writer));
+            let decoded = decode(decoder, head.length, empty, pass_on, &slot, &cancel);
+            storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(decoded)
+        })?;
+        slot.check_fit(length, true)?;
+        slot.sync()?;
+        let raw = || (checksum, vec![Section::new(0..length, checksum)]);
+        let (digest, sections) = digest.map_or_else(raw, Digest::finish);
+        Ok((StagedPart { digest, size: length, source: DigestSource::File }, Unsealed { head, sections }))
+    })
+    .await
+}
+
+/// Passes on what follows the head, each buffer with its offset. Returns the image's length.
+fn decode(
+    mut decoder: Decoder,
+    head_length: usize,
+    empty: Receiver<Buffer>,
+    pass_on: Sender<(Buffer, u64)>,
+    slot: &Slot,
+    cancel: &CancellationToken,
+) -> Result<u64, Error> {
+    let mut spare = Vec::from_iter((0..AHEAD).map(|_| Buffer::new(TRANSFER)));
+    let (mut length, mut ended) = (head_length as u64, head_length < sniff::HEAD);
+    while !ended {
+        // No buffer comes back once `store` has failed, and its error is the one that is reported.
+        let buffer = spare.pop().or_else(|| empty.recv().ok());
+        let mut buffer = buffer.filter(|_| !cancel.is_cancelled()).ok_or(Error::Cancelled)?;
+        let (offset, wanted) = (length, TRANSFER - (length % TRANSFER as u64) as usize);
+        buffer.length = decoder.fill(buffer.space(wanted))?;
+        (length, ended) = (length + buffer.length as u64, buffer.length < wanted);
+        if length <= slot.capacity && buffer.length > 0 {
+            let _ = pass_on.send((buffer, offset));
+        } else if length <= slot.capacity + OVERRUN {
+            spare.push(buffer);
+        } else {
+            slot.check_fit(length, ended)?;
         }
-        let fits = image.length <= slot.capacity;
-        if !fits && (image.ended || image.length > slot.capacity + OVERRUN) {
-            slot.check_fit(image.length, image.ended)?;
-        }
-        let decoding = image.next(spare);
-        if fits {
-            let length = full.length as u64;
-            (hasher, full) = write_and_hash(slot, full, offset, hasher).await?;
-            offset += length;
-            progress.send_modify(|progress| progress.written += length);
-        }
-        spare = full;
-        (image, full) = decoding.await?;
     }
-    slot.check_fit(image.length, true)?;
-    on(slot, Slot::sync).await?;
-    let digest = hasher.map_or(checksum, Hasher::finish);
-    Ok((StagedPart { digest, size: image.length, source: DigestSource::File }, head))
+    Ok(length)
 }
 
-/// Writes and hashes a buffer on two threads at once. Gives back the hasher and the buffer.
-async fn write_and_hash(
-    slot: &Arc<Slot>,
-    buffer: Buffer,
-    offset: u64,
-    mut hasher: Option<Hasher>,
-) -> Result<(Option<Hasher>, Buffer), Error> {
-    let buffer = Arc::new(buffer);
-    let (hashed, written) = (buffer.clone(), buffer.clone());
-    let hashing = spawn(move || {
-        hasher.iter_mut().for_each(|hasher| hasher.update(hashed.bytes()));
-        Ok(hasher)
-    });
-    on(slot, move |slot| slot.write(&written, offset)).await?;
-    let hasher = hashing.await?;
-    Ok((hasher, Arc::into_inner(buffer).unwrap_or_else(|| Buffer::new(TRANSFER))))
-}
-
-async fn on(
-    slot: &Arc<Slot>,
-    work: impl FnOnce(&Slot) -> Result<(), Error> + Send + 'static,
+fn store(
+    full: Receiver<(Buffer, u64)>,
+    give_back: Sender<Buffer>,
+    mut digest: Option<&mut Digest>,
+    mut writer: Writer,
 ) -> Result<(), Error> {
-    let slot = slot.clone();
-    spawn(move || work(&slot)).await
+    for (mut buffer, offset) in full {
+        digest.iter_mut().for_each(|digest| digest.update(buffer.bytes()));
+        writer.write(&mut buffer, offset)?;
+        let _ = give_back.send(buffer);
+    }
+    writer.finish()
+}
+
+impl Digest {
+    fn new() -> Self {
+        Self { hasher: Hasher::new(), length: 0, starts: Vec::new() }
+    }
+
+    fn update(&mut self, bytes: &[u8]) {
+        if self.length.is_multiple_of(SECTION) {
+            self.starts.push((self.length, self.hasher.clone()));
+        }
+        self.hasher.update(bytes);
+        self.length += bytes.len() as u64;
+    }
+
+    fn finish(self) -> (Checksum, Vec<Section>) {
+        let ends = self.starts.iter().skip(1).cloned().chain([(self.length, self.hasher.clone())]);
+        let sections =
+            self.starts.iter().cloned().zip(ends).map(|((start, hasher), (end, after))| Section {
+                bytes: start..end,
+                hasher,
+                checksum: after.finish(),
+            });
+        let sections = sections.collect();
+        (self.hasher.finish(), sections)
+    }
 }

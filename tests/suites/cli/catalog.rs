@@ -295,8 +295,20 @@ async fn a_release_is_promoted_blocked_and_removed() {
     assert_eq!(desk.read("c.yaml"), format!("blocked: [v2]\nchannels: {{stable: v1}}\n{first}"));
     let mut unused: Vec<_> = removed.lines().skip(1).collect();
     unused.sort_by_key(|url| url.rsplit('.').next());
-    assert_eq!([unused[0], unused[2]], [&entry["index"]["url"], &entry["url"]]);
-    assert!(unused.len() == 3 && unused[1].ends_with(".patch"), "{removed}");
+    assert_eq!(unused, [&entry["index"]["url"], &entry["url"]]);
+}
+
+#[tokio::test]
+async fn the_patch_files_of_format_1_are_listed_as_unused_too() {
+    let desk = Desk::new();
+    let index =
+        include_bytes!("../../../crates/image/tests/staging/delta/format-1/v2-14a0c84a67b4.index");
+    desk.write("v2.index", index);
+    let (url, checksum) = ("https://example.com/v2.index", osupgrade_testbed::tools::sha256(index));
+    let entry = format!("version: 2, index: {{url: '{url}', checksum: '{checksum}'}}");
+    desk.write("c.yaml", listing(&["version: 1", &entry]));
+    let removed = desk.catalog("remove c.yaml 2").await.success();
+    assert_says(&removed, "https://example.com/v2-e1196033b35d.patch");
 }
 
 #[tokio::test]

@@ -79,9 +79,7 @@ async fn a_fleet_goes_forward_by_a_patch_and_back_by_the_index_with_only_the_ind
     bed.upgrade("fleet", &new["zst"], json!({"catalog": catalog})).await;
     bed.wait_for_phase("fleet", "Completed").await;
     assert_eq!((node.version().as_str(), node.slot()), ("v2.0.0", Slot::B));
-    assert_eq!(bed.images().requests(&new["patch"]).len(), 1);
-    let requests = bed.images().requests(&new["zst"]);
-    assert_eq!(Vec::from_iter(requests.iter().map(|r| &r.headers["range"])), ["bytes=0-0"]);
+    assert_eq!(bed.images().requests(&new["zst"]).len(), 3, "a byte, a table and a segment");
 
     let back = json!({"desiredVersion": "v1.0.0", "allowDowngradeTo": "v1.0.0"});
     bed.patch_upgrade("fleet", back).await;

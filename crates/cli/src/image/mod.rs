@@ -1,5 +1,6 @@
 //! `image`: preparing image files. These commands need no cluster.
 
+mod bar;
 mod bundle;
 mod decoded;
 mod identity;

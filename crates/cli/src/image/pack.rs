@@ -9,6 +9,7 @@ use osupgrade_catalog::{Image, IndexLink, Part, PartName, beside, parse_url};
 use osupgrade_image::{ImageFile, Packed, PackedFile};
 use url::Url;
 
+use super::bar::Bar;
 use super::release::{ReleaseArgs, ReleaseFiles};
 use crate::entry::Entry;
 use crate::interrupts::uninterrupted;
@@ -24,7 +25,7 @@ pub(crate) struct Args {
     /// Where to write the files; it is created if need be
     #[arg(long, value_name = "DIR")]
     out_dir: PathBuf,
-    /// Also write patches for nodes that run this release, given as IMAGE is or as NAME=FILE; can
+    /// Also make patches for nodes that run this release, given as IMAGE is or as NAME=FILE; can
     /// be repeated
     #[arg(long, value_name = "OLD")]
     from: Vec<PathBuf>,
@@ -60,7 +61,10 @@ pub(crate) fn pack(
         let (version, old) = (&files.version, older.remove(name).unwrap_or_default());
         let stem =
             if files.is_single() { version.to_string() } else { format!("{version}-{name}") };
-        unsaved.push((name, osupgrade_image::pack(&part.image, stem, &old, directory)?, old));
+        let bar = Bar::new(&old);
+        let packed = osupgrade_image::pack(&part.image, stem, &old, directory, &|at| bar.show(at))?;
+        drop(bar);
+        unsaved.push((name, packed, old));
     }
 
     let mut parts = BTreeMap::new();
@@ -88,13 +92,18 @@ pub(crate) fn directory_url(text: &str) -> Result<Url> {
 
 /// On standard error, so that the entry can be piped.
 fn list(packed: &Packed, part: Option<&PartName>, old_images: &[ImageFile], directory: &Path) {
+    let mib = |length: u64| format!("{:.1} MiB", length as f64 / f64::from(1 << 20));
     let show = |file: &PackedFile, what: &str| {
-        let (path, mib) = (directory.join(&file.name), file.length as f64 / f64::from(1 << 20));
-        eprintln!("{}", printable(format!("wrote {}: {what}, {mib:.1} MiB", path.display())));
+        let (path, size) = (directory.join(&file.name), mib(file.length));
+        eprintln!("{}", printable(format!("wrote {}: {what}, {size}", path.display())));
     };
     show(&packed.image, &part.map_or("the image".to_owned(), |name| format!("the part {name}")));
     for (patch, old) in packed.patches.iter().zip(old_images) {
-        show(patch, &format!("the patch from {}", old.name.display()));
+        let old = printable(old.name.display().to_string());
+        match patch {
+            Some(length) => eprintln!("  with the patch from {old}, {}", mib(*length)),
+            None => eprintln!("  with no patch from {old}, which has nothing in common with it"),
+        }
     }
     show(&packed.index, "the index");
 }

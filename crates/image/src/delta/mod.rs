@@ -1,32 +1,37 @@
 //! Staging by an index: each block comes from the cheapest place that has it.
 //!
-//! Each step offers what it has to an [`Assembly`], which takes the blocks that are missing and
-//! right. So a step that goes wrong loses nothing but bytes, and the last step makes up for it.
+//! Each [`BlockSource`] offers what it has to an [`Assembly`], which takes the blocks that are
+//! missing and right. So a source that goes wrong loses nothing but bytes, and the last one makes
+//! up for it.
 
 mod assembly;
-mod download;
-mod finder;
 mod lookup;
+mod origin;
 mod pieces;
 mod plan;
-mod reuse;
+mod source;
 
+use std::io;
 use std::sync::Arc;
 
-use osupgrade_catalog::{DigestSource, IndexLink, Part, StagedPart, parse_url};
-use osupgrade_fetch::{Client, Error as FetchError};
+use osupgrade_catalog::{DigestSource, IndexLink, Part, StagedPart};
+use osupgrade_fetch::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::assembly::Assembly;
-use self::download::Origin;
+use self::lookup::Lookup;
 pub(crate) use self::lookup::probe;
-use self::reuse::Move;
+use self::origin::Origin;
+use self::source::{BlockSource, Frames, IdleSlot, Patch, PatchFile, RunningSlot, Zeros};
 use crate::blocking::spawn;
-use crate::format::Index;
+use crate::format::{Index, SECTION};
+use crate::retry::Retry;
 use crate::slot::Slot;
-use crate::verify::{read_back, seal};
+use crate::verify::{Section, Unsealed, read_back, seal};
 use crate::{Error, Phase, Progress};
+
+type Sources = Vec<Box<dyn BlockSource>>;
 
 pub(crate) struct Delta<'a> {
     pub client: &'a Client,
@@ -38,94 +43,117 @@ pub(crate) struct Delta<'a> {
     pub cancel: &'a CancellationToken,
 }
 
-/// What was found by reading the index and the idle slot, before anything is written.
+/// What was found by reading the index and the slots, before anything is written.
 pub(crate) struct Survey {
     assembly: Assembly,
-    moves: Vec<Move>,
     /// None if the idle slot is the image already.
-    origin: Option<Origin>,
+    sources: Option<Sources>,
 }
 
 impl Delta<'_> {
     pub(crate) async fn survey(&self) -> Result<Survey, Error> {
-        let Self { client, source, link, idle, progress, cancel, .. } = *self;
-        let index = Arc::new(lookup::index(client, source, link, idle, progress, cancel).await?);
-        let slots = self.running.iter().chain([idle]);
-        let total = slots.map(|slot| reuse::extent(slot, index.header.size)).sum();
-        progress.send_modify(|now| (now.reusing, now.read_total) = (true, total));
-
+        let (index, _) = self.lookup().index(Some(self.idle.room()), io::sink()).await?;
+        let index = Arc::new(index);
         let mut assembly = self.assembly(&index);
-        let (assembly, moves) =
-            spawn(move || reuse::survey_idle_slot(&mut assembly).map(|moves| (assembly, moves)))
+        let mut assembly =
+            spawn(move || IdleSlot::keep_until_it_differs(&mut assembly).map(|()| assembly))
                 .await?;
+        if assembly.is_complete() {
+            return Ok(Survey { assembly, sources: None });
+        }
         // The idle slot may hold the version to roll back to. So check that the server has the
         // new image before anything overwrites it.
-        let origin = if assembly.is_complete() { None } else { Some(self.origin(&index).await?) };
-        Ok(Survey { assembly, moves, origin })
+        let (origin, running) = (self.lookup().origin(&index).await?, self.running.clone());
+        spawn(move || {
+            let sources = Some(sources(&mut assembly, &origin, running)?);
+            Ok(Survey { assembly, sources })
+        })
+        .await
     }
 
     /// Fills the idle slot and verifies it.
     pub(crate) async fn finish(&self, survey: Survey) -> Result<StagedPart, Error> {
-        let Survey { assembly, moves, origin } = survey;
+        let Survey { assembly, sources } = survey;
         let index = assembly.index.clone();
         let staged = StagedPart {
             digest: index.header.digest,
             size: index.header.size,
             source: DigestSource::Index(self.link.checksum),
         };
-        let outcome = match origin {
+        let outcome = match sources {
             None => {
                 // An agent that was killed may have left its last write in the disk's cache.
-                spawn(move || assembly.slot.sync().and(assembly.into_head())).await?;
-                read_back(self.idle, &[], &staged, self.progress, self.cancel).await
+                spawn(move || assembly.finish()).await?;
+                read_back(self.idle, sections(&index), self.progress, self.cancel).await
             }
-            Some(origin) => self.fill(assembly, moves, self.running.clone(), origin, &staged).await,
+            Some(sources) => self.fill(assembly, sources).await,
         };
         if let Err(Error::SlotDiffers { .. }) = outcome {
             // Whoever can write a file on the node can forge a block's fingerprint.
             tracing::warn!("the slot does not match the image's digest; writing all of it");
-            let origin = self.origin(&index).await?;
-            self.fill(self.assembly(&index), Vec::new(), None, origin, &staged).await?;
+            let frames = Frames(self.lookup().origin(&index).await?);
+            let sources: Sources = vec![Box::new(Zeros), Box::new(frames)];
+            self.fill(self.assembly(&index), sources).await?;
             return Ok(staged);
         }
         outcome.map(|()| staged)
     }
 
-    async fn fill(
-        &self,
-        mut assembly: Assembly,
-        moves: Vec<Move>,
-        running: Option<Arc<Slot>>,
-        origin: Origin,
-        staged: &StagedPart,
-    ) -> Result<(), Error> {
+    async fn fill(&self, mut assembly: Assembly, sources: Sources) -> Result<(), Error> {
         self.progress.send_modify(|now| (now.phase, now.reusing) = (Phase::Writing, true));
+        let sections = sections(&assembly.index);
         let head = spawn(move || {
             assembly.slot.erase_head()?;
-            reuse::move_within_idle_slot(&mut assembly, moves)?;
-            reuse::write_zeros(&mut assembly)?;
-            if let Some(running) = running {
-                reuse::copy_from_running_slot(&mut assembly, &running)?;
-                origin.apply_patch(&mut assembly, &running)?;
+            for source in sources {
+                if !assembly.is_complete() {
+                    source.fill(&mut assembly)?;
+                }
             }
-            origin.fetch_frames(&mut assembly)?;
-            assembly.flush()?;
-            assembly.slot.sync()?;
-            assembly.into_head()
+            assembly.finish()
         })
         .await?;
-        seal(self.idle, head, staged, self.progress, self.cancel).await
+        seal(self.idle, Unsealed { head, sections }, self.progress, self.cancel).await
     }
 
     fn assembly(&self, index: &Arc<Index>) -> Assembly {
         Assembly::new(index.clone(), self.idle.clone(), self.progress.clone(), self.cancel.clone())
     }
 
-    async fn origin(&self, index: &Index) -> Result<Origin, Error> {
-        let reached = lookup::reach_image(self.client, self.source, index, self.progress);
-        let image = self.cancel.run_until_cancelled(reached).await.ok_or(Error::Cancelled)??;
-        let index_url =
-            parse_url(&self.link.url).map_err(|error| FetchError::new(&self.link.url, error))?;
-        Ok(Origin { client: self.client.clone(), image, index_url })
+    fn lookup(&self) -> Lookup<'_> {
+        let Self { client, source, link, progress, cancel, .. } = *self;
+        Lookup { client, source, link, retry: Retry::Always, progress, cancel }
     }
+}
+
+/// Where to get what the idle slot lacks, the cheapest first. This only reads.
+fn sources(
+    assembly: &mut Assembly,
+    origin: &Arc<Origin>,
+    running: Option<Arc<Slot>>,
+) -> Result<Sources, Error> {
+    let patch = running.as_ref().and_then(|slot| Patch::that_fits(&assembly.index, slot, origin));
+    if patch.is_none() {
+        // A patch says where the running slot has each block. Without one, they are searched for.
+        assembly.learn_fingerprints(origin)?;
+    }
+    let mut sources: Sources = vec![Box::new(IdleSlot::survey(assembly)?), Box::new(Zeros)];
+    if let Some(patch) = patch {
+        sources.push(Box::new(patch));
+    }
+    if let Some(running) = running {
+        sources.push(Box::new(RunningSlot { slot: running.clone(), origin: origin.clone() }));
+        sources.push(Box::new(PatchFile { running, origin: origin.clone() }));
+    }
+    sources.push(Box::new(Frames(origin.clone())));
+    Ok(sources)
+}
+
+/// What vouches for the slot. An index of format 1 has only the digest of the whole.
+fn sections(Index { header, sections, .. }: &Index) -> Vec<Section> {
+    if sections.is_empty() {
+        return vec![Section::new(0..header.size, header.digest)];
+    }
+    let starts = (0..header.size).step_by(SECTION as usize);
+    let section = |(start, sum)| Section::new(start..header.size.min(start + SECTION), sum);
+    starts.zip(sections.iter().copied()).map(section).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-/// Reads the fields that both formats are made of.
+/// Reads the fields that the formats are made of.
 pub(super) struct Fields<R>(pub R);
 
 impl<R: Read> Fields<R> {
@@ -17,6 +17,31 @@ impl<R: Read> Fields<R> {
 
     pub(super) fn u32(&mut self) -> io::Result<u32> {
         self.array().map(u32::from_le_bytes)
+    }
+
+    /// Seven bits to a byte, the lowest first. The top bit says that more follow.
+    pub(super) fn varint(&mut self) -> io::Result<u64> {
+        let mut number = 0;
+        for shift in (0..63).step_by(7) {
+            let [byte] = self.array()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(invalid("a number has over nine bytes"))
+    }
+
+    /// A varint whose lowest bit is the sign.
+    pub(super) fn signed(&mut self) -> io::Result<i64> {
+        self.varint().map(|number| (number >> 1).cast_signed() ^ -(number & 1).cast_signed())
+    }
+
+    /// A varint of at most `most`.
+    pub(super) fn up_to(&mut self, what: &str, most: usize) -> io::Result<usize> {
+        let number = self.varint()?;
+        require(number <= most as u64, || format!("{what} is {number}, over {most}"))?;
+        Ok(number as usize)
     }
 
     /// A number from 1 to `most`.
@@ -43,6 +68,35 @@ impl<R: Read> Fields<R> {
     }
 }
 
+impl<'a> Fields<&'a [u8]> {
+    pub(super) fn bytes(&mut self, length: usize) -> io::Result<&'a [u8]> {
+        self.0.split_off(..length).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// A varint, and that many bytes.
+    pub(super) fn counted(&mut self) -> io::Result<&'a [u8]> {
+        let length = self.up_to("a length", self.0.len())?;
+        self.bytes(length)
+    }
+}
+
+pub(super) fn put_varint(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+pub(super) fn put_signed(out: &mut Vec<u8>, number: i64) {
+    put_varint(out, (number << 1 ^ number >> 63).cast_unsigned());
+}
+
+pub(super) fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend(bytes);
+}
+
 pub(super) fn put_list<T>(out: &mut Vec<u8>, items: &[T], mut put: impl FnMut(&mut Vec<u8>, &T)) {
     out.extend((items.len() as u32).to_le_bytes());
     items.iter().for_each(|item| put(out, item));
@@ -52,5 +106,9 @@ pub(super) fn require<T: Into<String>>(
     holds: bool,
     otherwise: impl FnOnce() -> T,
 ) -> io::Result<()> {
-    if holds { Ok(()) } else { Err(io::Error::new(io::ErrorKind::InvalidData, otherwise().into())) }
+    if holds { Ok(()) } else { Err(invalid(otherwise())) }
+}
+
+pub(super) fn invalid(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why.into())
 }

@@ -1,28 +1,32 @@
-//! The index: what each block of an image holds, and where to get it.
+//! The index: what each part of an image holds, and where to get it.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use osupgrade_catalog::Checksum;
 
-use super::block::{BLOCK, MAX_FRAME_BLOCKS, MAX_IMAGE, offset_of, packed_limit};
+use super::block::{BLOCK, GROUP_BLOCKS, MAX_FRAME_BLOCKS, MAX_IMAGE, SECTION};
+use super::block::{offset_of, packed_limit};
+use super::extent::Extent;
 use super::fields::{Fields, put_list, require};
-use super::segment::MAX_SEGMENT_BLOCKS;
+use super::patch::Patch;
+use super::patch_file::PatchFile;
 use crate::{Error, IndexError};
 
+/// The format that is written. Every earlier one is read too.
+pub(crate) const FORMAT: u32 = 2;
 pub(crate) const HEADER: usize = 84;
 pub(crate) const MAX_PATCHES: usize = 64;
 const MAGIC: [u8; 8] = *b"OSUPINDX";
-const VERSION: u32 = 1;
 const WINDOW_LOG: u32 = 20;
-const MAX_NAME: usize = 255;
-const MAX_SAMPLES: usize = 256;
-/// Twice what the packer makes of an image with no block in common with the old one.
-const BLOCKS_PER_SEGMENT_ENTRY: usize = MAX_SEGMENT_BLOCKS / 2;
+/// Above what zstd makes of the fingerprints of the largest image.
+const MAX_LIST: u32 = 65 << 20;
 
 /// Which image an index is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
+    pub format: u32,
     /// The size and the digest are those of the decoded image.
     pub size: u64,
     pub digest: Checksum,
@@ -33,10 +37,23 @@ pub(crate) struct Header {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Index {
     pub header: Header,
-    /// One for each block. The last block may be short.
-    pub fingerprints: Vec<u64>,
+    /// A SHA-256 for each section, and a fingerprint for each group of blocks. Format 1 has neither.
+    pub sections: Vec<Checksum>,
+    pub groups: Vec<u64>,
     pub frames: Vec<Frame>,
+    pub list: List,
     pub patches: Vec<Patch>,
+    /// Only format 1 has any.
+    pub patch_files: Vec<PatchFile>,
+}
+
+/// Where the list is that has a fingerprint for each block. The last block may be short.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum List {
+    /// As in format 1.
+    Here(Arc<Vec<u64>>),
+    /// The frames follow it.
+    InImage(Extent),
 }
 
 /// A zstd frame of the packed file.
@@ -46,47 +63,22 @@ pub(crate) struct Frame {
     pub length: u32,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Patch {
-    /// The name of the patch's file, which lies beside the index.
-    pub name: String,
-    pub checksum: Checksum,
-    /// Some of the old blocks that it needs, by which a node tells whether it has the old image.
-    pub samples: Vec<Sample>,
-    pub segments: Vec<SegmentEntry>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sample {
-    pub block: u32,
-    pub fingerprint: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SegmentEntry {
-    /// Its blocks lie before this one, and not before the end of the previous segment.
-    pub end: u32,
-    pub length: u32,
-    /// The bytes of the frames that hold its blocks.
-    pub replaces: u32,
-    pub checksum: Checksum,
-}
-
 impl Header {
     pub(crate) fn read(input: impl Read) -> Result<Self, Error> {
         let mut fields = Fields(input);
         if fields.array().map_err(explain)? != MAGIC {
             return Err(IndexError::NotAnIndex.into());
         }
-        let version = fields.u32().map_err(explain)?;
-        if version > VERSION {
-            return Err(IndexError::TooNew(version).into());
+        let format = fields.u32().map_err(explain)?;
+        if format > FORMAT {
+            return Err(IndexError::TooNew(format).into());
         }
         let mut rest = || {
-            require(version == VERSION, || "its format version is 0")?;
+            require(format > 0, || "its format version is 0")?;
             let size = fields.u64()?;
             require((1..=MAX_IMAGE).contains(&size), || format!("its image has {size} bytes"))?;
-            Ok(Self { size, digest: fields.array()?.into(), checksum: fields.array()?.into() })
+            let (digest, checksum) = (fields.array()?.into(), fields.array()?.into());
+            Ok(Self { format, size, digest, checksum })
         };
         rest().map_err(explain)
     }
@@ -105,89 +97,107 @@ impl Index {
     /// Reads what follows the header. Whatever that is, it takes memory in proportion to the
     /// header's `size`.
     pub(crate) fn read(header: Header, input: impl BufRead) -> Result<Self, Error> {
-        let read = || {
-            let mut body = zstd::Decoder::with_buffer(input)?.single_frame();
-            body.window_log_max(WINDOW_LOG)?;
-            let mut fields = Fields(BufReader::new(body));
-            let blocks = header.blocks() as usize;
-            let fingerprints = fields.list("fingerprints", blocks, Fields::u64)?;
-            require(fingerprints.len() == blocks, || "some blocks have no fingerprint")?;
-            let frames = fields.list("frames", blocks, Frame::read)?;
-            let framed: usize = frames.iter().map(|frame| frame.blocks as usize).sum();
-            require(framed == blocks, || format!("its frames have {framed} of {blocks} blocks"))?;
-            let patches = fields.list("patches", MAX_PATCHES, |f| Patch::read(f, &header))?;
-            Ok(Self { header, fingerprints, frames, patches })
-        };
-        read().map_err(explain)
+        let body = if header.format == 1 { Self::read_format_1 } else { Self::read_format_2 };
+        decompress(input).and_then(|mut fields| body(header, &mut fields)).map_err(explain)
+    }
+
+    fn read_format_1(header: Header, fields: &mut Fields<impl Read>) -> io::Result<Self> {
+        let blocks = header.blocks();
+        let list = List::Here(fingerprints(fields, blocks)?.into());
+        let frames = frames(fields, blocks, 1)?;
+        let patch_files = fields.list("patches", MAX_PATCHES, |f| PatchFile::read(f, blocks))?;
+        let (sections, groups, patches) = Default::default();
+        Ok(Self { header, sections, groups, frames, list, patches, patch_files })
+    }
+
+    fn read_format_2(header: Header, fields: &mut Fields<impl Read>) -> io::Result<Self> {
+        let count = header.size.div_ceil(SECTION) as usize;
+        let sections = fields.list("sections", count, |fields| fields.array().map(Into::into))?;
+        require(sections.len() == count, || "some sections have no checksum")?;
+        let groups = fingerprints(fields, header.blocks().div_ceil(GROUP_BLOCKS))?;
+        let frames = frames(fields, header.blocks(), GROUP_BLOCKS)?;
+        let list = List::InImage(Extent::read(fields, "the list's length", MAX_LIST)?);
+        let patches = fields.list("patches", MAX_PATCHES, Patch::read)?;
+        Ok(Self { header, sections, groups, frames, list, patches, patch_files: Vec::new() })
     }
 
     pub(crate) fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let List::InImage(list) = &self.list else {
+            return Err(io::Error::other("format 1 is no longer written"));
+        };
         let mut body = Vec::new();
-        put_list(&mut body, &self.fingerprints, |out, print| out.extend(print.to_le_bytes()));
+        put_list(&mut body, &self.sections, |out, checksum| out.extend(checksum.as_bytes()));
+        put_fingerprints(&mut body, &self.groups);
         put_list(&mut body, &self.frames, |out, frame| {
             out.extend([frame.blocks, frame.length].map(u32::to_le_bytes).as_flattened());
         });
+        list.put(&mut body);
         put_list(&mut body, &self.patches, |out, patch| patch.put(out));
-        let mut compressor = zstd::bulk::Compressor::new(9)?;
-        compressor.window_log(WINDOW_LOG)?;
-        let Header { size, digest, checksum } = self.header;
-        let (version, size) = (VERSION.to_le_bytes(), size.to_le_bytes());
-        let body = compressor.compress(&body)?;
-        Ok([&MAGIC[..], &version, &size, digest.as_bytes(), checksum.as_bytes(), &body].concat())
+        let Header { format, size, digest, checksum } = self.header;
+        let (format, size, body) = (format.to_le_bytes(), size.to_le_bytes(), compress(&body)?);
+        Ok([&MAGIC[..], &format, &size, digest.as_bytes(), checksum.as_bytes(), &body].concat())
+    }
+
+    /// Where in the packed file the first frame is.
+    pub(crate) fn frames_start(&self) -> u64 {
+        match &self.list {
+            List::Here(_) => 0,
+            List::InImage(list) => list.bytes().end,
+        }
     }
 
     pub(crate) fn file_length(&self) -> u64 {
-        self.frames.iter().map(|frame| u64::from(frame.length)).sum()
+        self.frames_start() + self.frames.iter().map(|frame| u64::from(frame.length)).sum::<u64>()
     }
 }
 
-impl Frame {
-    fn read(fields: &mut Fields<impl Read>) -> io::Result<Self> {
+impl List {
+    /// Reads the list as the packed file has it.
+    pub(crate) fn read(header: &Header, input: impl BufRead) -> Result<Vec<u64>, Error> {
+        let read = |mut fields| fingerprints(&mut fields, header.blocks());
+        decompress(input).and_then(read).map_err(explain)
+    }
+
+    pub(crate) fn to_bytes(fingerprints: &[u64]) -> io::Result<Vec<u8>> {
+        let mut list = Vec::new();
+        put_fingerprints(&mut list, fingerprints);
+        compress(&list)
+    }
+}
+
+fn fingerprints(fields: &mut Fields<impl Read>, count: u32) -> io::Result<Vec<u64>> {
+    let fingerprints = fields.list("fingerprints", count as usize, Fields::u64)?;
+    require(fingerprints.len() == count as usize, || "some blocks have no fingerprint")?;
+    Ok(fingerprints)
+}
+
+fn put_fingerprints(out: &mut Vec<u8>, fingerprints: &[u64]) {
+    put_list(out, fingerprints, |out, print| out.extend(print.to_le_bytes()));
+}
+
+/// Each frame starts on a multiple of `unit` blocks, so that it can be checked by itself.
+fn frames(fields: &mut Fields<impl Read>, total: u32, unit: u32) -> io::Result<Vec<Frame>> {
+    let mut framed = 0;
+    let frames = fields.list("frames", total.div_ceil(unit) as usize, |fields| {
+        require(framed % unit == 0, || "a frame starts inside a group of blocks")?;
         let blocks = fields.amount("a frame's number of blocks", MAX_FRAME_BLOCKS)?;
-        Ok(Self { blocks, length: fields.amount("a frame's length", packed_limit(blocks))? })
-    }
+        framed += blocks;
+        Ok(Frame { blocks, length: fields.amount("a frame's length", packed_limit(blocks))? })
+    })?;
+    require(framed == total, || format!("its frames have {framed} of {total} blocks"))?;
+    Ok(frames)
 }
 
-impl Patch {
-    fn read(fields: &mut Fields<impl Read>, header: &Header) -> io::Result<Self> {
-        let name = fields.list("letters in a name", MAX_NAME, |f| f.array().map(|[byte]| byte))?;
-        let name = String::from_utf8(name).unwrap_or_default();
-        let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        require(is_plain, || "a patch's name is not that of a file beside it")?;
-        let checksum = fields.array()?.into();
-        let samples = fields.list("samples", MAX_SAMPLES, |fields| {
-            Ok(Sample { block: fields.u32()?, fingerprint: fields.u64()? })
-        })?;
-        let most = (header.blocks() as usize).div_ceil(BLOCKS_PER_SEGMENT_ENTRY);
-        let segments = fields.list("segments", most, |fields| {
-            let end = fields.amount("a segment's end", header.blocks())?;
-            let limit = packed_limit(MAX_SEGMENT_BLOCKS as u32);
-            let length = fields.amount("a segment's length", limit)?;
-            Ok(SegmentEntry {
-                end,
-                length,
-                replaces: fields.u32()?,
-                checksum: fields.array()?.into(),
-            })
-        })?;
-        require(segments.is_sorted_by(|a, b| a.end < b.end), || "its segments are out of order")?;
-        Ok(Self { name, checksum, samples, segments })
-    }
+fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(9)?;
+    compressor.window_log(WINDOW_LOG)?;
+    compressor.compress(bytes)
+}
 
-    fn put(&self, out: &mut Vec<u8>) {
-        put_list(out, self.name.as_bytes(), |out, byte| out.push(*byte));
-        out.extend(self.checksum.as_bytes());
-        put_list(out, &self.samples, |out, sample| {
-            out.extend(sample.block.to_le_bytes());
-            out.extend(sample.fingerprint.to_le_bytes());
-        });
-        put_list(out, &self.segments, |out, segment| {
-            let numbers = [segment.end, segment.length, segment.replaces];
-            out.extend(numbers.map(u32::to_le_bytes).as_flattened());
-            out.extend(segment.checksum.as_bytes());
-        });
-    }
+fn decompress<R: BufRead>(input: R) -> io::Result<Fields<BufReader<zstd::Decoder<'static, R>>>> {
+    let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
+    decoder.window_log_max(WINDOW_LOG)?;
+    Ok(Fields(BufReader::new(decoder)))
 }
 
 /// An [`Error`] inside an error of the input comes back out as itself.

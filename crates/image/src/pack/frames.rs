@@ -6,51 +6,52 @@ use osupgrade_catalog::Checksum;
 
 use super::error::PackError;
 use super::input::{ImageFile, Input};
-use super::output::Draft;
+use super::output::Spool;
 use super::parallel::in_parallel;
-use crate::format::{BLOCK, Frame, MAX_FRAME_BLOCKS, fingerprint};
+use super::progress::Report;
+use crate::format::{BLOCK, Frame, GROUP, MAX_FRAME_BLOCKS, SECTION, fingerprint};
 use crate::hash::Hasher;
 use crate::slot::is_zeros;
 
 /// Larger frames compress better, and bring more that a node has already. From 16 KiB to 32 KiB
 /// the file shrinks by 4% and a small delta grows by 19%; at 64 KiB, by 7% and 44%.
-const FRAME: usize = 32 << 10;
+const FRAME: usize = GROUP;
 /// Higher levels gain under 1% on frames this small.
 const LEVEL: i32 = 6;
 
 const _: () = assert!(Input::STRIDE <= MAX_FRAME_BLOCKS as usize * BLOCK);
+const _: () = assert!(SECTION.is_multiple_of(Input::STRIDE as u64));
 
 pub(super) struct Framed {
     pub size: u64,
     pub digest: Checksum,
+    pub sections: Vec<Checksum>,
+    /// Of each block, and of each group of blocks.
     pub fingerprints: Vec<u64>,
+    pub groups: Vec<u64>,
     pub frames: Vec<Frame>,
 }
 
-impl Framed {
-    /// The bytes of the frames that hold any of `blocks`, which ascend.
-    pub(super) fn cost_of(&self, mut blocks: &[u32]) -> u32 {
-        let (mut end, mut cost) = (0, 0_u32);
-        for frame in &self.frames {
-            end += frame.blocks;
-            if blocks.first().is_some_and(|block| *block < end) {
-                blocks = &blocks[blocks.partition_point(|block| *block < end)..];
-                cost = cost.saturating_add(frame.length);
-            }
-        }
-        cost
-    }
-}
-
-pub(super) fn write(image: &ImageFile, out: &mut Draft) -> Result<Framed, PackError> {
+pub(super) fn write(
+    image: &ImageFile,
+    out: &mut Spool,
+    report: Report<'_>,
+) -> Result<Framed, PackError> {
     let (mut input, mut hasher) = (Input::open(image)?, Hasher::new());
-    let (mut fingerprints, mut frames) = (Vec::new(), Vec::new());
+    let (mut fingerprints, mut groups, mut frames) = (Vec::new(), Vec::new(), Vec::new());
+    let mut sections = Vec::new();
     let next = || {
+        let offset = input.length;
         let stride = input.next()?;
         if let Some(stride) = &stride {
             hasher.update(stride);
+            let section = (offset / SECTION) as usize;
+            sections.resize_with(section + 1, Hasher::new);
+            sections[section].update(stride);
             fingerprints.extend(stride.chunks(BLOCK).map(fingerprint));
+            groups.extend(stride.chunks(GROUP).map(fingerprint));
         }
+        input.report(report);
         Ok(stride)
     };
     in_parallel(next, compress, |packed| {
@@ -59,7 +60,15 @@ pub(super) fn write(image: &ImageFile, out: &mut Draft) -> Result<Framed, PackEr
             out.write(&bytes)
         })
     })?;
-    Ok(Framed { size: input.length, digest: hasher.finish(), fingerprints, frames })
+    let sections = sections.into_iter().map(Hasher::finish).collect();
+    Ok(Framed {
+        size: input.length,
+        digest: hasher.finish(),
+        sections,
+        fingerprints,
+        groups,
+        frames,
+    })
 }
 
 /// The frames of a stride, each with its number of blocks. Zeros in a row share one.

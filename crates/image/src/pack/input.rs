@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Seek};
 use std::path::{Path, PathBuf};
 
 use super::error::PackError;
+use super::progress::Report;
 use crate::Error;
 use crate::decode::Decoder;
 use crate::format::MAX_IMAGE;
@@ -28,6 +29,7 @@ impl ImageFile {
 /// An image file, decoded.
 pub(super) struct Input<'a> {
     pub path: &'a Path,
+    file: &'a File,
     decoder: Decoder,
     pub length: u64,
 }
@@ -44,7 +46,14 @@ impl<'a> Input<'a> {
             return Err(PackError::TooLarge(path.to_owned()));
         }
         let decoder = Decoder::new(BufReader::new(file)).map_err(failed)?;
-        Ok(Self { path, decoder, length: 0 })
+        Ok(Self { path, file: &image.file, decoder, length: 0 })
+    }
+
+    /// Goes by the file, since the decoded length is not known before the end.
+    pub(super) fn report(&self, report: Report<'_>) {
+        if let (Ok(done), Ok(about)) = ({ self.file }.stream_position(), self.file.metadata()) {
+            report(done, about.len());
+        }
     }
 
     /// The next stride, which is short only if it is the last.

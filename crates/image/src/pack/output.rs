@@ -4,13 +4,14 @@
 //! While it is being written a file has no name, so a command that is killed leaves nothing behind.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::Checksum;
 
-use crate::hash::Hasher;
+use crate::format::{Extent, skippable_header};
+use crate::hash::{Hasher, sha256};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PackedFile {
@@ -40,6 +41,9 @@ pub(super) struct Draft<'a> {
     length: u64,
 }
 
+/// Bytes that wait for their place in a file.
+pub(super) struct Spool(BufWriter<File>);
+
 impl Directory {
     pub(super) fn create(path: &Path, name: &str) -> io::Result<Self> {
         fs::create_dir_all(path).map_err(|error| at(path, &error))?;
@@ -49,8 +53,13 @@ impl Directory {
     }
 
     pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
+        let Spool(file) = self.spool()?;
+        Ok(Draft { directory: self, file, hasher: Hasher::new(), length: 0 })
+    }
+
+    pub(super) fn spool(&self) -> io::Result<Spool> {
         let file = tempfile::tempfile_in(&self.path).map_err(|error| at(&self.path, &error))?;
-        Ok(Draft { directory: self, file: BufWriter::new(file), hasher: Hasher::new(), length: 0 })
+        Ok(Spool(BufWriter::new(file)))
     }
 
     pub(super) fn save(&self, Finished { about, mut content }: Finished) -> io::Result<PackedFile> {
@@ -74,6 +83,28 @@ impl Draft<'_> {
         self.file.write_all(bytes)
     }
 
+    pub(super) fn write_skippable(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        let length = bytes.len() as u32;
+        self.write(&skippable_header(length))?;
+        let extent = Extent { offset: self.length, length, checksum: sha256(bytes) };
+        self.write(bytes).map(|()| extent)
+    }
+
+    pub(super) fn append(&mut self, Spool(spool): Spool) -> io::Result<()> {
+        let mut spool = BufReader::with_capacity(1 << 20, spool.into_inner()?);
+        spool.rewind()?;
+        while let bytes @ [_, ..] = spool.fill_buf()? {
+            let length = bytes.len();
+            self.write(bytes)?;
+            spool.consume(length);
+        }
+        Ok(())
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        self.length
+    }
+
     pub(super) fn finish(self, extension: &str) -> io::Result<Finished> {
         let checksum = self.hasher.finish();
         let digits = checksum.to_string();
@@ -81,6 +112,17 @@ impl Draft<'_> {
             format!("{}-{}.{extension}", self.directory.stem, &digits["sha256:".len()..][..12]);
         let about = PackedFile { name, checksum, length: self.length };
         Ok(Finished { about, content: self.file.into_inner()? })
+    }
+}
+
+impl Spool {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes)
+    }
+
+    pub(super) fn write_skippable(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write(&skippable_header(bytes.len() as u32))?;
+        self.write(bytes)
     }
 }
 

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const GRUBENV: &str = "# GRUB Environment Block\nORDER=A B\nA_OK=1\nA_TRY=0\nB_OK=0\nB_TRY=0\n";
+/// That of the ext4 images. The others are only as long as their content.
+const MIN_SLOT: u64 = 1 << 30;
 
 pub(super) struct Host {
     _devices: [Cleanup; 2],
@@ -20,7 +22,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// Slot a is the file `running`, read-only. Slot b is as large, and has only zeros.
+    /// Slot a is the file `running`, read-only. Slot b has only zeros, and room for a later image.
     pub(super) fn new(running: &Path) -> Result<Self> {
         let directory = scratch();
         let root = directory.path();
@@ -36,7 +38,7 @@ impl Host {
             fs::write(path, content)?;
         }
         let idle = root.join("idle");
-        File::create(&idle)?.set_len(running.metadata()?.len())?;
+        File::create(&idle)?.set_len(running.metadata()?.len().max(MIN_SLOT))?;
         let devices = [
             attach(running, &["--read-only"], &root.join("a"))?,
             attach(&idle, &[], &root.join("b"))?,

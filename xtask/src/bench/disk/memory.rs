@@ -36,15 +36,20 @@ pub(crate) async fn run() -> Result<Vec<Row>> {
         let whole = json!({"url": packed["url"], "checksum": packed["checksum"]});
         let mut by_patch = whole.clone();
         by_patch["index"] = packed["index"].clone();
+        // With no patch, the agent holds a fingerprint of every block.
+        let plain = lab.publish_packed(&new, None)?;
+        let by_index =
+            json!({"url": plain["url"], "checksum": plain["checksum"], "index": plain["index"]});
         let mut peaks = Vec::new();
-        for (way, image) in [("whole", whole), ("patch", by_patch)] {
+        for (way, image) in [("whole", whole), ("patch", by_patch), ("index", by_index)] {
             let host = Host::new(&old)?;
             let usage = stage(&bed, &format!("{way}-{size}"), &host, image).await?;
             lab.check(&host.idle(), &new)?;
             peaks.push(usage.peak);
             after = after.max(usage.after);
         }
-        let ours = format!("{} whole, {} by a patch", mib(peaks[0]), mib(peaks[1]));
+        let [whole, patch, index] = [0, 1, 2].map(|way| mib(peaks[way]));
+        let ours = format!("{whole} whole, {patch} by a patch, {index} by an index with none");
         rows.push(
             Row::new(format!("agent's peak memory, staging {size} GiB"), ours)
                 .target("at most 64 MiB", peaks.iter().all(|peak| *peak <= MAX_STAGING)),

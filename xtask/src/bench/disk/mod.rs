@@ -50,7 +50,7 @@ impl Lab {
         Ok(Self { site: Site::start(&shell, directory.path())?, shell, images, directory })
     }
 
-    /// `base`, `security` or `kubernetes`.
+    /// One of those that `scripts/images.sh` makes.
     fn image(&self, name: &str) -> PathBuf {
         self.images.join(format!("{name}.img"))
     }

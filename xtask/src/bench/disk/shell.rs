@@ -10,7 +10,8 @@ use osupgrade_testbed::tools::{self, Debian};
 /// The libraries are those that must be of their program's very version.
 const PACKAGES: &str = "casync rauc bmap-tools zstd curl libcurl4 openssl libssl3 nginx mmdebstrap \
     e2fsprogs libext2fs2 squashfs-tools dbus-daemon dbus-session-bus-common libdbus-1-3 \
-    qemu-system-x86 qemu-system-common qemu-system-data seabios socat";
+    qemu-system-x86 qemu-system-common qemu-system-data seabios socat \
+    erofs-utils bsdiff";
 
 pub(super) struct Shell {
     tools: Debian,

@@ -1,4 +1,4 @@
-//! How long a whole image takes to get into a slot, and what that does to the page cache.
+//! How long an image takes to get into a slot, whole and by a patch, and what that does to the page cache.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -70,7 +70,7 @@ pub(crate) fn run() -> Result<Vec<Row>> {
     let [ours, patched, pipeline, rauc, bmaptool, dd] = runs.map(median);
 
     let time = |run: Run| format!("{:.1} s ({:.2})", run.seconds, run.seconds / pipeline.seconds);
-    let met = ours.seconds <= 0.6 * pipeline.seconds && ours.seconds <= rauc.seconds;
+    let met = ours.seconds <= 0.35 * pipeline.seconds && ours.seconds <= rauc.seconds;
     let growth = ours.cache_growth.max(patched.cache_growth);
     Ok(vec![
         Row::new("staging 1 GiB (as a share of the pipeline's time)", time(ours))
@@ -78,8 +78,9 @@ pub(crate) fn run() -> Result<Vec<Row>> {
             .beside(format!("`rauc install` {}", time(rauc)))
             .beside(format!("`bmaptool copy` {}", time(bmaptool)))
             .beside(format!("direct `dd` {}", time(dd)))
-            .target("at most 0.6, and no slower than RAUC", met),
-        Row::new("the same by the security patch", time(patched)),
+            .target("at most 0.35, and no slower than RAUC", met),
+        Row::new("the same by the security patch", time(patched))
+            .target("no slower than the whole image", patched.seconds <= ours.seconds),
         Row::new("growth of the page cache while staging", mib(growth))
             .beside(format!("pipeline {}", mib(pipeline.cache_growth)))
             .beside(format!("`rauc install` {}", mib(rauc.cache_growth)))

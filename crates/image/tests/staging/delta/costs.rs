@@ -18,7 +18,7 @@ async fn any_zstd_decoder_reads_the_packed_file_and_packing_again_gives_the_same
     assert!(zstd::decode_all(&packed[..]).unwrap() == new);
     assert_eq!(site.packed.index, again.packed.index);
     assert!(site.packed.index.name.starts_with("v2-site-"), "{:?}", site.packed);
-    assert_eq!(fs::read_dir(site.path("www")).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(site.path("www")).unwrap().count(), 2);
 }
 
 #[tokio::test]
@@ -29,12 +29,11 @@ async fn the_patch_that_fits_the_running_slot_is_all_that_is_downloaded() {
     for (running, patch) in [&older, &old].into_iter().zip(&site.packed.patches) {
         site.set_running(running);
         site.set_idle(&[]);
-        assert_eq!(
-            site.assert_stages().await.source,
-            DigestSource::Index(site.packed.index.checksum)
-        );
-        assert_eq!(site.downloaded(), (0, 0));
-        assert_eq!(site.server.answers(".patch"), [patch.length as usize]);
+        assert_eq!(site.assert_stages().await.source, DigestSource::Index(site.packed.index.checksum));
+        // Neither the table nor the one segment comes with the header of its frame.
+        let Cost { patches, list, frames } = site.cost();
+        assert_eq!((Some(patches as u64 + 16), list, frames), (*patch, 0, 0));
+        assert!(patches < BLOCK);
         assert_eq!(site.written(), 32 + 64 + 160, "zeros that are there already stay");
     }
 }
@@ -56,8 +55,7 @@ async fn from_any_other_version_only_the_frames_with_new_blocks_are_downloaded()
     let site = Site::new(&new, &[&old]).await;
     site.set_running(&[file(3, 160), file(5, 100), file(1, 32)].concat());
     site.assert_stages().await;
-    assert_eq!(site.downloaded(), (64, 0));
-    assert!(site.server.answers(".patch").is_empty());
+    assert_eq!((site.downloaded().0, site.cost().patches), (64, 0));
 }
 
 #[tokio::test]

@@ -9,16 +9,12 @@ async fn a_server_that_ignores_ranges_sends_each_file_once() {
     let site = Site::new(&new, &[&old]).await;
     site.server.set(Mood::IgnoresRanges);
     site.assert_stages().await;
-    // One request for the image finds out about the server, and is dropped at once.
-    assert_eq!(
-        (site.server.answers(".img.zst").len(), site.server.answers(".patch").len()),
-        (1, 1)
-    );
+    assert_eq!(site.server.answers(".img.zst").len(), 1);
 
     site.set_running(&new[300 * BLOCK..600 * BLOCK]);
     site.set_idle(&[]);
     site.assert_stages().await;
-    assert_eq!(site.server.answers(".img.zst").len(), 2);
+    assert_eq!(site.server.answers(".img.zst").len(), 1);
 }
 
 #[tokio::test]
@@ -28,7 +24,7 @@ async fn a_range_that_breaks_off_is_resumed() {
         site.server.set(mood);
         site.set_idle(&[]);
         site.assert_stages().await;
-        assert_eq!((site.downloaded().0, site.server.answers(".img.zst").len()), (40, 3));
+        assert_eq!((site.downloaded().0, site.server.answers(".img.zst").len()), (40, 4));
     }
 }
 
@@ -38,22 +34,40 @@ async fn a_login_page_in_place_of_the_index_a_patch_or_a_frame_is_retried() {
     let site = Site::new(&new, &[&old]).await;
     site.server.set(Mood::LoginPages);
     site.assert_stages().await;
-    assert_eq!((site.server.answers(".patch").len(), site.downloaded().0), (1, 0));
+    assert_eq!(site.cost().frames, 0);
 }
 
 #[tokio::test]
-async fn a_patch_that_is_gone_or_damaged_leaves_its_blocks_to_the_frames() {
+async fn a_damaged_patch_leaves_its_blocks_to_the_running_slot_and_the_frames() {
     let (old, new) = versions();
-    let site = Site::new(&new, &[&old]).await;
-    let patch = &site.packed.patches[0].name;
-    site.edit(patch, |bytes| bytes[40] ^= 1);
-    site.assert_stages().await;
-    assert_eq!(site.downloaded().0, 64);
+    // Its table, and its segment.
+    for frame in [0, 1] {
+        let site = Site::new(&new, &[&old]).await;
+        let at = site.skippable()[frame].start + 20;
+        site.edit(&site.packed.image.name, |bytes| bytes[at] ^= 1);
+        site.assert_stages().await;
+        assert_eq!(site.downloaded().0, 64);
+    }
+}
 
-    fs::remove_file(site.path("www").join(patch)).unwrap();
-    site.set_idle(&[]);
+#[tokio::test]
+async fn a_patch_of_format_1_that_cannot_be_had_leaves_its_blocks_to_the_frames() {
+    let old = Vec::from_iter((0..20_000).flat_map(|n| format!("line {n}\n").into_bytes()));
+    let mut site = Site::new(&rebuilt(&old), &[&old]).await;
+    site.serve_stored("format-1");
+    site.server.set(Mood::SignsEachUrl);
     site.assert_stages().await;
-    assert_eq!(site.downloaded().0, 64);
+    assert_eq!(site.server.answers(".patch"), [0]);
+}
+
+#[tokio::test]
+async fn a_damaged_list_of_fingerprints_is_refused() {
+    let site = Site::new(&file(1, 40), &[]).await;
+    let list = site.skippable().remove(0);
+    for at in [list.end - 1, list.start] {
+        site.edit(&site.packed.image.name, |bytes| bytes[at] ^= 1);
+        site.assert_refused("ChecksumMismatch", "fingerprints in the image's file").await;
+    }
 }
 
 #[tokio::test]
@@ -122,8 +136,9 @@ async fn an_image_that_was_cut_before_it_was_packed_is_refused() {
 /// else of it counts, so two such words can trade their upper halves.
 #[tokio::test]
 async fn a_forged_fingerprint_is_caught_by_the_digest() {
-    let mut image = file(1, 64);
-    let at = 50 * BLOCK;
+    // The forgery is in the second section.
+    let mut image = [vec![0; 32 << 20], file(1, 64)].concat();
+    let at = (32 << 20) + 50 * BLOCK;
     image[at..at + 4].copy_from_slice(b"\xb8\xfe\x6c\x39");
     image[at + 64..at + 68].copy_from_slice(b"\x7c\x01\x81\x2c");
     let mut forged = image.clone();
@@ -174,10 +189,10 @@ async fn a_signed_index_does_not_pass_for_an_image() {
 #[tokio::test]
 async fn an_index_of_a_later_format_is_passed_over_unless_it_alone_is_signed() {
     let mut site = wary_site().await;
-    site.republish_index(|bytes| bytes[8] = 2);
+    site.republish_index(|bytes| bytes[8] = 3);
     site.link().signature = sign(1, site.link().checksum);
-    assert_error(site.probe().await, "FeatureUnsupported", "format 2");
-    site.assert_refused("FeatureUnsupported", "format 2").await;
+    assert_error(site.probe().await, "FeatureUnsupported", "format 3");
+    site.assert_refused("FeatureUnsupported", "format 3").await;
 
     site.signature = sign(1, site.packed.image.checksum);
     site.probe().await.unwrap();

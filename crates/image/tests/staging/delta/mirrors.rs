@@ -5,7 +5,10 @@ use super::*;
 /// A site whose node has a patch to apply, and a copy of every published file on a mirror.
 async fn site_with_stick() -> Site {
     let old = file(1, 100);
-    let mut site = Site::new(&rebuilt(&old), &[&old]).await;
+    with_stick(Site::new(&rebuilt(&old), &[&old]).await)
+}
+
+fn with_stick(mut site: Site) -> Site {
     fs::create_dir(site.path("stick")).unwrap();
     for published in fs::read_dir(site.path("www")).unwrap().map(Result::unwrap) {
         fs::copy(published.path(), site.path("stick").join(published.file_name())).unwrap();
@@ -21,23 +24,29 @@ fn on_stick(site: &Site, end: &str) -> PathBuf {
 }
 
 #[tokio::test]
-async fn the_origin_is_asked_for_nothing_even_if_the_mirror_lacks_the_patch() {
-    for has_patch in [true, false] {
-        let site = site_with_stick().await;
-        if !has_patch {
-            fs::remove_file(on_stick(&site, ".patch")).unwrap();
-        }
-        site.assert_stages().await;
-        assert_eq!(site.server.answers("").len(), 0);
-        assert_eq!(site.progress.borrow().downloaded < site.image.len() as u64 / 2, has_patch);
-    }
+async fn the_origin_is_asked_for_nothing() {
+    let site = site_with_stick().await;
+    site.assert_stages().await;
+    assert_eq!(site.server.answers("").len(), 0);
+    assert!(site.progress.borrow().downloaded < site.image.len() as u64 / 2);
+}
+
+#[tokio::test]
+async fn the_origin_is_not_asked_for_a_patch_of_format_1_that_the_mirror_lacks() {
+    let old = Vec::from_iter((0..20_000).flat_map(|n| format!("line {n}\n").into_bytes()));
+    let mut site = Site::new(&rebuilt(&old), &[&old]).await;
+    site.serve_stored("format-1");
+    let site = with_stick(site);
+    fs::remove_file(on_stick(&site, ".patch")).unwrap();
+    site.assert_stages().await;
+    assert_eq!(site.server.answers("").len(), 0);
 }
 
 #[tokio::test]
 async fn only_the_file_that_is_wrong_on_the_mirror_comes_from_the_origin() {
     type Damage = fn(&mut Vec<u8>);
     let damages: [Damage; 3] = [
-        |bytes| bytes[0] ^= 1,
+        |bytes| bytes.iter_mut().step_by(20).for_each(|byte| *byte ^= 1),
         |bytes| bytes.truncate(bytes.len() / 2),
         |bytes| bytes.iter_mut().rev().take(100).for_each(|byte| *byte ^= 1),
     ];

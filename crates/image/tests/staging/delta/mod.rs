@@ -4,12 +4,14 @@ mod costs;
 mod devices;
 mod faults;
 mod mirrors;
+mod patches;
 mod properties;
 mod server;
 
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::{Checksum, IndexLink};
@@ -25,6 +27,14 @@ use crate::{assert_error, public_key, sha256, sign};
 
 const BLOCK: usize = 4096;
 const HEAD: usize = 128 << 10;
+
+/// The bytes that a staging took of each part of the packed file.
+#[derive(Debug)]
+struct Cost {
+    patches: usize,
+    list: usize,
+    frames: usize,
+}
 
 /// A published image, and a node.
 struct Site {
@@ -51,9 +61,9 @@ impl Site {
             osupgrade_image::ImageFile { file: fs::File::open(&name).unwrap(), name }
         };
         let old_files: Vec<_> = (0..).zip(old).map(|(n, old)| file(format!("{n}"), old)).collect();
-        let (version, www) = ("v2+site".parse().unwrap(), directory.path().join("www"));
-        let packed =
-            pack(&file("new".into(), image), &version, &old_files, &www).unwrap().save().unwrap();
+        let www = directory.path().join("www");
+        let packed = pack(&file("new".into(), image), "v2+site", &old_files, &www, &|_| {});
+        let packed = packed.unwrap().save().unwrap();
         let server = Server::start(www).await;
         let (url, checksum) = (server.url(&packed.index.name), packed.index.checksum);
         let index = Some(IndexLink { url, checksum, signature: None });
@@ -104,11 +114,10 @@ impl Site {
         sha256(&bytes)
     }
 
-    /// Publishes files that release 0.1.0 packed, in place of ours.
+    /// Publishes files that an earlier release packed, in place of ours.
     fn serve_stored(&mut self, directory: &str) {
         fs::remove_dir_all(self.path("www")).unwrap();
-        let stored =
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/staging/delta").join(directory);
+        let stored = &stored(directory, ".index").with_file_name("");
         std::os::unix::fs::symlink(stored, self.path("www")).unwrap();
         for name in fs::read_dir(stored).unwrap().map(|file| file.unwrap().file_name()) {
             let name = name.to_str().unwrap();
@@ -180,14 +189,47 @@ impl Site {
         assert!(!self.hook_ran.get());
     }
 
-    /// In whole blocks' worth of bytes: what the last staging took of the image, and of patches.
+    /// The content of each skippable frame of the packed file: the patches' and then the list's.
+    fn skippable(&self) -> Vec<Range<usize>> {
+        let name = self.source.url.rsplit('=').next().unwrap();
+        let (file, mut frames) = (fs::read(self.path("www").join(name)).unwrap(), Vec::new());
+        let mut end = 0;
+        while let [0x50..=0x5f, 0x2a, 0x4d, 0x18, a, b, c, d, ..] = file[end..] {
+            let start = end + 8;
+            end = start + u32::from_le_bytes([a, b, c, d]) as usize;
+            frames.push(start..end);
+        }
+        frames
+    }
+
+    fn cost(&self) -> Cost {
+        let list = self.skippable().pop().unwrap_or_default();
+        let sent = |part: Range<usize>| {
+            let ranges = self.server.ranges(".img.zst").into_iter();
+            ranges
+                .map(|sent| sent.end.min(part.end).saturating_sub(sent.start.max(part.start)))
+                .sum()
+        };
+        // Every node asks for the first byte.
+        Cost { patches: sent(1..list.start), frames: sent(list.end..usize::MAX), list: sent(list) }
+    }
+
+    /// In whole blocks' worth of bytes: what the last staging took of the frames, and of patches.
     fn downloaded(&self) -> (usize, usize) {
-        (self.server.sent(".img.zst") / BLOCK, self.server.sent(".patch") / BLOCK)
+        (self.cost().frames / BLOCK, self.cost().patches / BLOCK)
     }
 
     fn written(&self) -> usize {
         self.progress.borrow().written as usize / BLOCK
     }
+}
+
+/// The file in a directory beside this one whose name ends so.
+fn stored(directory: &str, end: &str) -> PathBuf {
+    let directory =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/staging/delta").join(directory);
+    let mut paths = fs::read_dir(directory).unwrap().map(|file| file.unwrap().path());
+    paths.find(|path| path.to_str().unwrap().ends_with(end)).unwrap()
 }
 
 /// Blocks that do not compress, so that a block's download costs a block.

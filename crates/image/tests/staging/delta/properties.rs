@@ -23,6 +23,7 @@ fn disk() -> impl Strategy<Value = Vec<u8>> {
             0 => bytes.fill(0),
             1 => bytes.fill(0xff),
             2 => bytes = rebuilt(&bytes),
+            4 => bytes.iter_mut().step_by(50).for_each(|byte| *byte ^= 1),
             3 => bytes[blocks * BLOCK / 2] ^= 1,
             _ => {}
         }
@@ -120,20 +121,26 @@ proptest! {
         block_on(async {
             let (old, new) = versions();
             let mut site = Site::new(&new, &[&old]).await;
-            let mut length = 0;
-            let checksum = site.edit(&site.packed.patches[0].name, |bytes| {
-                inflict(&damage, bytes);
-                length = bytes.len() as u32;
+            let [table, segment, _] = site.skippable().try_into().unwrap();
+            let mut sums = Vec::new();
+            site.edit(&site.packed.image.name, |file| {
+                sums.push(sha256(&file[table.clone()]));
+                let mut bytes = file[segment.clone()].to_vec();
+                inflict(&damage, &mut bytes);
+                bytes.resize(segment.len(), 0);
+                file[segment].copy_from_slice(&bytes);
+                if is_vouched_for {
+                    // The table ends with the checksum of its one segment.
+                    file[table.end - 32..table.end].copy_from_slice(sha256(&bytes).as_bytes());
+                }
+                sums.push(sha256(&file[table]));
             });
-            if is_vouched_for && length > 0 {
-                // The index ends with the one segment's length, saving and checksum.
-                site.republish_index(|index| edit_body(index, |body| {
-                    body.truncate(body.len() - 40);
-                    body.extend([&length.to_le_bytes()[..], &[0xff; 4], checksum.as_bytes()].concat());
-                }));
-            }
+            site.republish_index(|index| edit_body(index, |body| {
+                let at = body.windows(32).position(|bytes| bytes == sums[0].as_bytes()).unwrap();
+                body[at..at + 32].copy_from_slice(sums[1].as_bytes());
+            }));
             site.assert_stages().await;
-            assert_eq!(site.server.answers(".patch").len(), 1);
+            assert_eq!(site.cost().patches as u64 + 16, site.packed.patches[0].unwrap());
         });
     }
 }

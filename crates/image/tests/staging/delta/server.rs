@@ -1,5 +1,6 @@
 //! A static web server that counts what it sends.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -19,14 +20,16 @@ pub(crate) enum Mood {
     HangsFrom(usize),
     /// A login portal answers every other request, with a page of no stated length.
     LoginPages,
+    /// Refuses the query that was given out for another file.
+    SignsEachUrl,
 }
 
 #[derive(Default)]
 struct State {
     mood: Mood,
     requests: usize,
-    /// Each request's file, and how much of it was sent.
-    log: Vec<(String, usize)>,
+    /// Each request's file, and what of it was sent.
+    log: Vec<(String, Range<usize>)>,
 }
 
 pub(crate) struct Server {
@@ -49,7 +52,7 @@ impl Server {
     }
 
     pub(crate) fn url(&self, name: &str) -> String {
-        format!("{}/{name}?token=secret", self.base)
+        format!("{}/{name}?token=secret&for={name}", self.base)
     }
 
     pub(crate) fn set(&self, mood: Mood) {
@@ -62,8 +65,12 @@ impl Server {
 
     /// How much each request got of the files whose names end so.
     pub(crate) fn answers(&self, end: &str) -> Vec<usize> {
+        self.ranges(end).iter().map(Range::len).collect()
+    }
+
+    pub(crate) fn ranges(&self, end: &str) -> Vec<Range<usize>> {
         let log = &self.state.lock().unwrap().log;
-        log.iter().filter(|(name, _)| name.ends_with(end)).map(|(_, bytes)| *bytes).collect()
+        log.iter().filter(|(name, _)| name.ends_with(end)).map(|(_, sent)| sent.clone()).collect()
     }
 
     pub(crate) fn sent(&self, end: &str) -> usize {
@@ -74,7 +81,8 @@ impl Server {
 async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State>>) -> Option<()> {
     let mut lines = BufReader::new(&mut stream).lines();
     let request = lines.next_line().await.ok()??;
-    let name = request.strip_prefix("GET /os/")?.split_once("?token=secret ")?.0.to_owned();
+    let target = request.strip_prefix("GET /os/")?.split_once(' ')?.0;
+    let (name, signed_for) = target.split_once("?token=secret&for=")?;
     let mut range = None;
     while let Some(line) = lines.next_line().await.ok()?.filter(|line| !line.is_empty()) {
         if let Some((first, last)) =
@@ -96,8 +104,10 @@ async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State
         let page = "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<html><title>Sign in</title>";
         return stream.write_all(page.as_bytes()).await.ok();
     }
-    let file = std::fs::read(directory.join(&name));
+    let file = std::fs::read(directory.join(name));
+    let mut first = 0;
     let (status, body) = match (&file, range.filter(|_| mood != Mood::IgnoresRanges)) {
+        _ if mood == Mood::SignsEachUrl && signed_for != name => ("403 No".to_owned(), &[][..]),
         (Err(_), _) => ("404 No".to_owned(), &[][..]),
         (Ok(file), None) => ("200 OK\r\nAccept-Ranges: bytes".to_owned(), &file[..]),
         (Ok(file), Some(range)) if range.start >= file.len() => ("416 No".to_owned(), &[][..]),
@@ -111,6 +121,7 @@ async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State
                 std::future::pending::<()>().await;
             }
             let status = format!("206 OK\r\nContent-Range: bytes {start}-{}/{length}", end - 1);
+            first = start;
             (status, &file[start..end])
         }
     };
@@ -118,6 +129,6 @@ async fn serve(mut stream: TcpStream, directory: PathBuf, state: Arc<Mutex<State
     let head =
         format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
     let body = if let Mood::CutsAfter(most) = mood { &body[..most.min(length)] } else { body };
-    state.lock().unwrap().log.push((name, body.len()));
+    state.lock().unwrap().log.push((name.to_owned(), first..first + body.len()));
     stream.write_all(&[head.as_bytes(), body].concat()).await.ok()
 }

@@ -71,11 +71,26 @@ async fn a_slot_that_changes_while_it_is_written_fails_the_read_back() {
     let broken = Answer { until: Some(3 * MIB), ..Answer::of(&image) };
     let bench = Bench::new(&image, 5 * MIB, vec![broken, Answer::of(&image)]).await;
     let (staged, ()) = tokio::join!(bench.stage(), async {
-        bench.until(|progress| progress.written >= MIB as u64).await;
+        bench.until(|progress| progress.written > 2 * MIB as u64).await;
         bench.slot.as_file().write_all_at(b"bit rot", MIB as u64).unwrap();
     });
     assert_error(staged, "VerificationFailed", "does not hold what was written");
     assert!(bench.has_no_superblock());
+}
+
+#[tokio::test]
+async fn every_section_of_a_large_image_is_read_back() {
+    let image = [vec![0; 33 * MIB], noise(5 * MIB)].concat();
+    let file = zstd(&image);
+    Bench::serving(&file, image.len()).await.assert_stages(&image).await;
+
+    let broken = Answer { until: Some(4 * MIB), ..Answer::of(&file) };
+    let bench = Bench::new(&file, image.len(), vec![broken, Answer::of(&file)]).await;
+    let (staged, ()) = tokio::join!(bench.stage(), async {
+        bench.until(|progress| progress.written >= 35 * MIB as u64).await;
+        bench.slot.as_file().write_all_at(b"bit rot", 32 * MIB as u64).unwrap();
+    });
+    assert_error(staged, "VerificationFailed", "does not hold what was written");
 }
 
 #[tokio::test]

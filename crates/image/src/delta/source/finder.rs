@@ -17,7 +17,7 @@ pub(super) struct Finder<'a> {
 
 impl<'a> Finder<'a> {
     pub(super) fn new(fingerprints: &'a [u64], is_wanted: impl Fn(u32) -> bool) -> Self {
-        let zeros = fingerprint(&ZEROS);
+        let zeros = fingerprint(&ZEROS[..BLOCK]);
         let mut wanted = Vec::with_capacity(fingerprints.len());
         let blocks = (0..).zip(fingerprints).filter(|(_, print)| **print != zeros);
         wanted.extend(blocks.map(|(block, _)| block).filter(|block| is_wanted(*block)));
