@@ -76,6 +76,12 @@ agent:
   #   trustedKeys: []
   # -- A kubernetes.io/dockerconfigjson Secret with credentials for image servers and registries.
   credentialsSecret: ""
+  peers:
+    # -- Let the nodes of a site share one download. The OSUpgrade needs spec.rollout.siteKey too.
+    enabled: false
+    port: 9848
+    # -- A Secret with the key "token". By default, the chart makes one.
+    tokenSecret: ""
   # -- The node's directory that the agent takes as its hostRoot. It must be on a shared mount;
   # without systemd, run `mount --make-rshared /` at boot.
   hostPath: /

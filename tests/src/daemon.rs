@@ -18,6 +18,8 @@ pub(crate) struct Launch {
     pub(crate) program: PathBuf,
     pub(crate) args: Vec<OsString>,
     pub(crate) env: Vec<(OsString, OsString)>,
+    /// The file of a network namespace to run in.
+    pub(crate) network: Option<PathBuf>,
 }
 
 /// A daemon that can be ended and started again. It keeps its address and its log throughout.
@@ -60,6 +62,10 @@ impl Daemon {
             .into_iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(program);
+        if let Some(network) = &self.launch.network {
+            command = Command::new("nsenter");
+            command.arg(format!("--net={}", network.display())).arg(program);
+        }
         command.env_clear().envs(inherited).envs(self.launch.env.clone());
         command
     }

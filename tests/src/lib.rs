@@ -26,6 +26,7 @@ pub mod dist;
 pub mod http;
 mod image;
 mod image_server;
+mod lan;
 mod machine;
 mod objects;
 mod output;
@@ -47,6 +48,7 @@ pub use controller::ControllerBuilder;
 pub use daemon::Daemon;
 pub use image::Image;
 pub use image_server::{Download, Fault, ImageServer, Published, catalog};
+pub use lan::Lan;
 pub use machine::{
     END_ANNOTATION, Machine, MachineBuilder, OnReboot, RealNode, STOP_SECONDS_ANNOTATION, Slot,
     UNREADY_ANNOTATION, Variables,

@@ -60,6 +60,11 @@ env:
   {{- end }}
 ports:
   - {name: metrics, containerPort: {{ $own.port }}}
+  {{- if dig "peers" "enabled" false $own }}
+  {{- /* Peers come to the Node's address, with or without hostNetwork. */}}
+  {{- $port := default 9848 $own.peers.port }}
+  - {name: peers, containerPort: {{ $port }}, hostPort: {{ $port }}}
+  {{- end }}
 livenessProbe:
   {{- include "osupgrade.probe" (dict "root" .root "component" .component "path" "/healthz") | nindent 2 }}
   timeoutSeconds: 5

@@ -4,6 +4,12 @@
 {{- $download := set (default dict $config.download) "credentialsFile" "/etc/osupgrade-credentials/.dockerconfigjson" -}}
 {{- $config = set $config "download" $download -}}
 {{- end -}}
+{{- $peers := default dict .Values.agent.peers -}}
+{{- if $peers.enabled -}}
+{{- $own := dict "listen" (printf ":%d" (default 9848 $peers.port | int)) "tokenFile" "/etc/osupgrade-peers/token" -}}
+{{- $download := default dict $config.download -}}
+{{- $config = set $config "download" (set $download "peers" (merge $own (default dict $download.peers))) -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -53,6 +59,9 @@ spec:
             {{- if .Values.agent.credentialsSecret }}
             - {name: credentials, mountPath: /etc/osupgrade-credentials, readOnly: true}
             {{- end }}
+            {{- if $peers.enabled }}
+            - {name: peers, mountPath: /etc/osupgrade-peers, readOnly: true}
+            {{- end }}
             {{- with include "osupgrade.volumeMounts" $pod | trim }}
             {{- nindent 12 . }}
             {{- end }}
@@ -61,6 +70,9 @@ spec:
         - {name: config, configMap: {name: osupgrade-agent}}
         {{- with .Values.agent.credentialsSecret }}
         - {name: credentials, secret: {secretName: {{ . | quote }}, defaultMode: 256}}
+        {{- end }}
+        {{- if $peers.enabled }}
+        - {name: peers, secret: {secretName: {{ $peers.tokenSecret | default "osupgrade-peers" | quote }}, defaultMode: 256}}
         {{- end }}
         {{- with include "osupgrade.volumes" $pod | trim }}
         {{- nindent 8 . }}

@@ -68,6 +68,10 @@ pub struct OSNodeStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = OSNodeStatus::MAX_WORD))]
     pub agent_version: String,
+    /// The IP address and port at which the agent serves images to its peers, if it does.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = OSNodeStatus::MAX_WORD))]
+    pub peer_address: String,
     /// Upgradeable: whether the node can be upgraded, and if not, why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]

@@ -87,6 +87,11 @@ pub struct OSUpgradeProgressSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 128))]
     pub verify_nonce: String,
+    /// The agents to ask for the image before its URL, in this order. Each is the peerAddress of an
+    /// OSNode, such as 10.0.0.7:9848.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 64)))]
+    pub peers: Vec<String>,
 }
 
 /// An OSUpgrade, by name.

@@ -11,6 +11,7 @@ mod host;
 mod local;
 mod mirror;
 mod oci;
+pub mod peers;
 mod proxy;
 mod range;
 mod route;

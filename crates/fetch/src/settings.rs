@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::Mirror;
+use crate::{Mirror, peers};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -26,6 +26,8 @@ pub struct Settings {
     pub local_directories: Vec<PathBuf>,
     /// Where to look for each file, in this order, before its own URL is tried.
     pub mirrors: Vec<Mirror>,
+    /// If set, the agent serves images to other agents, and can get them from those.
+    pub peers: Option<peers::Settings>,
     /// How long a server may be silent before the connection is given up.
     #[serde(deserialize_with = "duration")]
     pub idle_timeout: Duration,
@@ -41,13 +43,14 @@ impl Default for Settings {
             credentials_file: None,
             local_directories: Vec::new(),
             mirrors: Vec::new(),
+            peers: None,
             idle_timeout: Duration::from_secs(30),
         }
     }
 }
 
 /// A number or a Kubernetes quantity. Helm writes large numbers as floats: `1e+07`.
-fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU64>, D::Error> {
+pub(crate) fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU64>, D::Error> {
     let bytes = match Deserialize::deserialize(deserializer)? {
         serde_json::Value::Null => return Ok(None),
         serde_json::Value::String(text) => quantity(&text),

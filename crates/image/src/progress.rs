@@ -16,6 +16,8 @@ pub struct Progress {
     pub download_total: Option<u64>,
     /// Bytes of earlier attempts, which a mirror with wrong bytes has spoiled.
     pub discarded: u64,
+    /// Bytes from other nodes of the site, which `downloaded` leaves out.
+    pub from_peers: u64,
     /// Bytes written to the slot.
     pub written: u64,
     /// Bytes read from the slots: to find blocks to reuse, and from zero again to verify.
@@ -30,21 +32,23 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub downloaded: u64,
+    pub from_peers: u64,
     pub written: u64,
 }
 
 impl Progress {
     /// Of all parts so far.
     pub fn totals(&self) -> Totals {
-        let Totals { downloaded, written } = self.earlier;
+        let Totals { downloaded, from_peers, written } = self.earlier;
         Totals {
             downloaded: downloaded + self.discarded + self.downloaded,
+            from_peers: from_peers + self.from_peers,
             written: written + self.written,
         }
     }
 
     pub(crate) fn start_over(&mut self) {
-        let earlier = Totals { written: self.totals().written, ..self.earlier };
+        let earlier = Totals { downloaded: self.earlier.downloaded, ..self.totals() };
         let discarded = self.discarded + self.downloaded;
         *self = Self { part: self.part.take(), earlier, discarded, ..Self::default() };
     }

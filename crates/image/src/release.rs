@@ -1,25 +1,29 @@
 //! Staging a release: its parts one after another, in an order that is safe to cut anywhere.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::Path;
 
 use osupgrade_catalog::{PartName, Release, StagedRelease};
-use osupgrade_fetch::Client;
+use osupgrade_fetch::{Client, peers};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::blocking::spawn;
+use crate::delta::{self, Site};
 use crate::destination::{self, Destinations};
 use crate::slot::{Access, Slot};
 use crate::stage::{PartStager, once};
 use crate::verify::{Section, read_back};
-use crate::{DownloadSettings, Error, Progress, SetupError, StageError, TrustedKeys};
+use crate::{DownloadSettings, Error, Progress, SetupError, SharedIndexes, StageError, TrustedKeys};
 
 /// Stages releases with one configuration. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Stager {
     client: Client,
     keys: TrustedKeys,
+    /// `None` unless `download.peers` is set.
+    site: Option<Site>,
 }
 
 impl Stager {
@@ -29,7 +33,31 @@ impl Stager {
         trusted_keys: &[String],
     ) -> Result<Self, SetupError> {
         let client = Client::new(settings)?.with_host_root(host_root);
-        Ok(Self { client, keys: TrustedKeys::parse(trusted_keys)? })
+        let to_peers = settings.peers.as_ref().map(peers::Client::new).transpose()?;
+        let site = to_peers.map(|client| Site {
+            client,
+            peers: Vec::new(),
+            indexes: SharedIndexes::default(),
+        });
+        Ok(Self { client, keys: TrustedKeys::parse(trusted_keys)?, site })
+    }
+
+    /// Asks these peers before the origin, and keeps each index in `indexes`. Without
+    /// `download.peers`, it does neither.
+    pub fn with_peers(self, peers: Vec<SocketAddr>, indexes: SharedIndexes) -> Self {
+        Self { site: self.site.map(|site| Site { peers, indexes, ..site }), ..self }
+    }
+
+    /// Downloads the index of one part, for the peers. One that staging would not trust is left
+    /// out: with an index of their own making, peers could find out what else a slot holds.
+    pub async fn share_index(&self, release: &Release, part: &PartName) -> Result<(), Error> {
+        let part = release.parts.get(part).and_then(|part| Some((part, part.index.as_ref()?)));
+        match (part, &self.site) {
+            (Some((part, link)), Some(site)) if self.keys.trust(release)?.index => {
+                delta::share(&self.client, part, link, site).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Finds what can be found wrong from the first bytes of each part, or of its index. It writes
@@ -94,9 +122,9 @@ impl Stager {
         let mut parts = destination::pair(&release.parts, slot)?;
         destination::check_room(&parts)?;
         parts.sort_by_key(|(name, _, place)| (name.is_kernel(), place.is_file(), name.is_system()));
-        let client = &self.client;
+        let (client, site) = (&self.client, self.site.as_ref());
         let stager =
-            |(name, part, destination)| PartStager { client, name, part, destination, trust };
+            |(name, part, destination)| PartStager { client, site, name, part, destination, trust };
         Ok(parts.into_iter().map(stager).collect())
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::blocking::spawn;
 use crate::decode::Decoder;
-use crate::delta::{self, Delta};
+use crate::delta::{self, Delta, Site};
 use crate::feed::{Feed, Input, Running};
 use crate::retry::{Persistent, Retry};
 use crate::slot::{Access, Room, Slot};
@@ -24,6 +24,7 @@ const MAX_RESTARTS: usize = 2;
 
 pub(crate) struct PartStager<'a> {
     pub client: &'a Client,
+    pub site: Option<&'a Site>,
     pub name: &'a PartName,
     pub part: &'a Part,
     pub destination: &'a Destination,
@@ -106,11 +107,11 @@ impl PartStager<'_> {
         cancel: &CancellationToken,
         before_write: impl Future<Output = Result<(), StageError<E>>>,
     ) -> Result<StagedPart, StageError<E>> {
-        let Self { client, part: source, trust, .. } = *self;
+        let Self { client, site, part: source, trust, .. } = *self;
         match &source.index {
             Some(link) if trust.index => {
                 let running = peek(&self.destination.running);
-                let delta = Delta { client, source, link, idle, running, progress, cancel };
+                let delta = Delta { client, site, source, link, idle, running, progress, cancel };
                 match delta.survey().await {
                     Ok(survey) => {
                         before_write.await?;

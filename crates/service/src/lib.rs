@@ -17,6 +17,6 @@ pub use client::{CallError, connect, deadline, deadline_of, require_crd};
 pub use error::Error;
 pub use flags::Flags;
 pub use logs::{LogFormat, init};
-pub use server::{Readiness, probe, serve};
+pub use server::{Readiness, listen, probe, serve};
 pub use shutdown::shutdown_token;
 pub use watch::watch;

@@ -59,7 +59,7 @@ pub async fn serve(
 
 /// `[::]` serves both address families, whatever the sysctl `net.ipv6.bindv6only` says. On a kernel
 /// that has no IPv6, it serves IPv4 alone.
-async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     if address.ip() != Ipv6Addr::UNSPECIFIED {
         return TcpListener::bind(address).await;
     }

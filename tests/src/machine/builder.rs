@@ -79,6 +79,12 @@ impl<'a> MachineBuilder<'a> {
         self
     }
 
+    /// Runs the agent in this network namespace.
+    pub(crate) fn network(mut self, namespace: PathBuf) -> Self {
+        self.launch.network = Some(namespace);
+        self
+    }
+
     /// The program that an image with a guard runs, in place of the agent's own.
     pub fn guard(self, program: PathBuf) -> Self {
         Self { guard: Some(program), ..self }

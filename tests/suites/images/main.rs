@@ -8,6 +8,7 @@ mod mkosi;
 mod offline;
 mod parts;
 mod paths;
+mod peers;
 mod signatures;
 mod sources;
 mod transports;

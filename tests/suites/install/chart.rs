@@ -22,6 +22,7 @@ pub(crate) fn every_option() -> Value {
     controller["webhookSecret"] = json!("chat");
     controller["prometheusSecret"] = json!("prometheus");
     agent["credentialsSecret"] = json!("image-server");
+    agent["peers"] = json!({"enabled": true});
     agent["config"] = json!({"download": {"maxBytesPerSecond": 10_000_000}});
     json!({
         "image": {"registry": "registry.example.com/os/", "tag": "1.10"},
@@ -223,4 +224,24 @@ async fn gates_get_no_secret_and_no_password_goes_into_the_deployment() {
     );
     let controller = find(&objects, "Deployment", "osupgrade-controller").to_string();
     assert!(controller.contains("--prometheus-secret=prometheus"), "{controller}");
+}
+
+#[tokio::test]
+async fn one_value_makes_agents_serve_their_peers_and_none_does_by_default() {
+    assert!(!json!(render(json!({})).await).to_string().contains("osupgrade-peers"));
+
+    let config = json!({"download": {"peers": {"maxBytesPerSecond": "10M"}}});
+    let objects = render(json!({"agent": {"peers": {"enabled": true}, "config": config}})).await;
+    let config = find(&objects, "ConfigMap", "osupgrade-agent")["data"]["agent.yaml"].as_str();
+    assert_eq!(
+        parse_yaml(config.unwrap()).unwrap()[0]["download"]["peers"],
+        json!({"listen": ":9848", "tokenFile": "/etc/osupgrade-peers/token", "maxBytesPerSecond": "10M"})
+    );
+    let pod = &find(&objects, "DaemonSet", "osupgrade-agent")["spec"]["template"]["spec"];
+    assert_eq!(pod["containers"][0]["ports"][1]["hostPort"], 9848);
+    assert_eq!(pod["volumes"][2]["secret"]["secretName"], "osupgrade-peers");
+    assert!(find(&objects, "Secret", "osupgrade-peers")["data"]["token"].is_string());
+
+    let own = render(json!({"agent": {"peers": {"enabled": true, "tokenSecret": "mine"}}})).await;
+    assert!(!own.iter().any(|object| object["metadata"]["name"] == "osupgrade-peers"));
 }

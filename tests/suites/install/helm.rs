@@ -54,6 +54,10 @@ async fn an_upgrade_updates_the_crds_and_an_uninstall_keeps_them_and_the_users_o
     let upgrade = ["upgrade", "osupgrade", &chart(""), "--wait", "-f", values.to_str().unwrap()];
     bed.helm(&upgrade).await.success();
     assert_eq!(short_names().await, ["osu"]);
+    let token = ["get", "secret", "osupgrade-peers", "-n", NAMESPACE, "-o=jsonpath={.data.token}"];
+    let first_token = bed.kubectl(&token).await.success();
+    bed.helm(&upgrade).await.success();
+    assert_eq!(bed.kubectl(&token).await.success(), first_token);
     node.on_reboot(OnReboot::Reboot);
     bed.wait_for_phase("fleet", "Completed").await;
 

@@ -17,6 +17,8 @@ pub(crate) enum Part {
     Bytes,
     /// The time to stage a whole image, beside a pipeline, RAUC, bmaptool and dd
     Staging,
+    /// What a site of 10 nodes costs its uplink, beside one node
+    Site,
     /// The agent's memory while it stages 1 GiB and 10 GiB
     Memory,
     /// A node's time out of service, and the idle agent's memory
@@ -34,6 +36,7 @@ pub(crate) fn run(parts: &[Part]) -> Result<()> {
         let found: Vec<Row> = match part {
             Part::Bytes => disk::bytes::run()?,
             Part::Staging => disk::staging::run()?,
+            Part::Site => runtime.block_on(disk::sharing::run())?,
             Part::Memory => runtime.block_on(disk::memory::run())?,
             Part::Outage => runtime.block_on(outage::run())?,
             Part::Fleet => runtime.block_on(fleet::run())?,

@@ -50,6 +50,11 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 317))]
     pub topology_key: String,
+    /// A node label. Of the nodes with the same value, one downloads the image, and the others get
+    /// it from that one. It needs agents that serve their peers, and an image with an index.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 317))]
+    pub site_key: String,
     /// When nodes may be drained and rebooted. None means always. Staging goes on outside them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
@@ -89,6 +94,7 @@ impl Default for Rollout {
             staging_retry_interval: Duration::from_secs(15 * 60),
             progress_deadline: Duration::from_secs(30 * 60),
             topology_key: String::new(),
+            site_key: String::new(),
             windows: Vec::new(),
             freezes: Vec::new(),
             groups: Vec::new(),

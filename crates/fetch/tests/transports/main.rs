@@ -5,6 +5,7 @@ mod http;
 mod local;
 mod mirrors;
 mod oci;
+mod peers;
 mod tls;
 
 use axum::Router;

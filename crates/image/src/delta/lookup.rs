@@ -8,6 +8,7 @@ use osupgrade_fetch::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::Site;
 use super::origin::Origin;
 use crate::blocking::spawn;
 use crate::feed::Feed;
@@ -48,9 +49,44 @@ pub(crate) async fn probe(
     admit(&header, source, Some(slot))
 }
 
+/// Reads an index only to offer it to peers, as after a restart.
+pub(crate) async fn share(
+    client: &Client,
+    source: &Part,
+    link: &IndexLink,
+    site: &Site,
+) -> Result<(), Error> {
+    let (progress, cancel) = (&watch::Sender::default(), &CancellationToken::new());
+    let lookup = Lookup { client, source, link, retry: Retry::WhileAdvancing, progress, cancel };
+    lookup.index(None, Some(site)).await.map(drop)
+}
+
 impl Lookup<'_> {
-    /// The index of an image that fits `slot`. Its bytes go to `copy`, which is given back.
-    pub(super) async fn index<W: Write + Send + 'static>(
+    /// The index of an image that fits `slot`. In a site, it comes from a peer if one has it, and is
+    /// kept for the others.
+    pub(super) async fn index(
+        &self,
+        slot: Option<Room>,
+        site: Option<&Site>,
+    ) -> Result<Index, Error> {
+        let Some(site) = site else { return Ok(self.download(slot, io::sink()).await?.0) };
+        let asked = self.cancel.run_until_cancelled(site.index(self.link.checksum)).await;
+        let (index, bytes) = match asked.ok_or(Error::Cancelled)? {
+            None => self.download(slot, Vec::new()).await?,
+            Some(bytes) => {
+                self.progress.send_modify(|progress| progress.from_peers += bytes.len() as u64);
+                let mut input = &bytes[..];
+                let header = Header::read(&mut input)?;
+                admit(&header, self.source, slot.as_ref())?;
+                (Index::read(header, input)?, bytes)
+            }
+        };
+        site.indexes.insert(self.link.checksum, &index, bytes);
+        Ok(index)
+    }
+
+    /// The index's bytes go to `copy`, which is given back.
+    async fn download<W: Write + Send + 'static>(
         &self,
         slot: Option<Room>,
         copy: W,

@@ -9,9 +9,9 @@ mod lookup;
 mod origin;
 mod pieces;
 mod plan;
+mod site;
 mod source;
 
-use std::io;
 use std::sync::Arc;
 
 use osupgrade_catalog::{DigestSource, IndexLink, Part, StagedPart};
@@ -21,9 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::assembly::Assembly;
 use self::lookup::Lookup;
-pub(crate) use self::lookup::probe;
+pub(crate) use self::lookup::{probe, share};
 use self::origin::Origin;
-use self::source::{BlockSource, Frames, IdleSlot, Patch, PatchFile, RunningSlot, Zeros};
+pub(crate) use self::site::Site;
+use self::source::{BlockSource, Frames, IdleSlot, Patch, PatchFile, Peers, RunningSlot, Zeros};
 use crate::blocking::spawn;
 use crate::format::{Index, SECTION};
 use crate::retry::Retry;
@@ -35,6 +36,7 @@ type Sources = Vec<Box<dyn BlockSource>>;
 
 pub(crate) struct Delta<'a> {
     pub client: &'a Client,
+    pub site: Option<&'a Site>,
     pub source: &'a Part,
     pub link: &'a IndexLink,
     pub idle: &'a Arc<Slot>,
@@ -52,8 +54,7 @@ pub(crate) struct Survey {
 
 impl Delta<'_> {
     pub(crate) async fn survey(&self) -> Result<Survey, Error> {
-        let (index, _) = self.lookup().index(Some(self.idle.room()), io::sink()).await?;
-        let index = Arc::new(index);
+        let index = Arc::new(self.lookup().index(Some(self.idle.room()), self.site).await?);
         let mut assembly = self.assembly(&index);
         let mut assembly =
             spawn(move || IdleSlot::keep_until_it_differs(&mut assembly).map(|()| assembly))
@@ -64,8 +65,10 @@ impl Delta<'_> {
         // The idle slot may hold the version to roll back to. So check that the server has the
         // new image before anything overwrites it.
         let (origin, running) = (self.lookup().origin(&index).await?, self.running.clone());
+        let site = self.site.filter(|site| !site.peers.is_empty() && index.has_groups());
+        let peers = site.map(|site| Peers { site: site.clone(), index: self.link.checksum });
         spawn(move || {
-            let sources = Some(sources(&mut assembly, &origin, running)?);
+            let sources = Some(sources(&mut assembly, &origin, running, peers)?);
             Ok(Survey { assembly, sources })
         })
         .await
@@ -130,13 +133,17 @@ fn sources(
     assembly: &mut Assembly,
     origin: &Arc<Origin>,
     running: Option<Arc<Slot>>,
+    peers: Option<Peers>,
 ) -> Result<Sources, Error> {
     let patch = running.as_ref().and_then(|slot| Patch::that_fits(&assembly.index, slot, origin));
-    if patch.is_none() {
+    if patch.is_none() && peers.is_none() {
         // A patch says where the running slot has each block. Without one, they are searched for.
         assembly.learn_fingerprints(origin)?;
     }
     let mut sources: Sources = vec![Box::new(IdleSlot::survey(assembly)?), Box::new(Zeros)];
+    if let Some(peers) = peers {
+        sources.push(Box::new(peers));
+    }
     if let Some(patch) = patch {
         sources.push(Box::new(patch));
     }

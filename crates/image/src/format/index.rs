@@ -138,6 +138,11 @@ impl Index {
         Ok([&MAGIC[..], &format, &size, digest.as_bytes(), checksum.as_bytes(), &body].concat())
     }
 
+    /// Whether blocks can be checked in groups, with no list of their own fingerprints.
+    pub(crate) fn has_groups(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
     /// Where in the packed file the first frame is.
     pub(crate) fn frames_start(&self) -> u64 {
         match &self.list {

@@ -28,11 +28,11 @@ pub async fn write(config: &Path, wanted: Wanted) -> Result<()> {
 
     let (sender, progress) = watch::channel(Progress::default());
     let showing = tokio::spawn(show(progress));
-    let staged = system.stage(&release, &sender, &interrupted).await;
+    let staged = system.stage(&system.stager()?, &release, &sender, &interrupted).await;
     showing.abort();
     match staged {
         Ok(record) if record.parts.values().any(|part| part.source != DigestSource::File) => {
-            let Totals { downloaded, written } = sender.borrow().totals();
+            let Totals { downloaded, written, .. } = sender.borrow().totals();
             println!(
                 "Verified {} bytes in {slot}. That took {downloaded} bytes of download and \
                  {written} bytes of writes.",

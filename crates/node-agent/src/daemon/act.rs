@@ -58,7 +58,10 @@ impl Executor {
                 self.memory.writing_status(&object);
                 self.cluster.write_status(&object).await?;
             }
-            Step::Start(job) => self.jobs.start(system()?, job, &mut self.memory),
+            Step::Start(job) => {
+                let peers = seen.peers_for(&job);
+                self.jobs.start(system()?, job, peers, &mut self.memory);
+            }
             Step::Cancel => self.jobs.cancel(),
             Step::CheckHealth => {
                 let system = system()?;

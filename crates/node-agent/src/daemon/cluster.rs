@@ -1,6 +1,9 @@
 //! What the agent reads from the API server, and its reports on OSUpgradeProgresses.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Node;
@@ -28,6 +31,9 @@ pub(super) struct Cluster {
     node_read: Option<Instant>,
     follows_node: bool,
     platform: Platform,
+    /// The Node's InternalIP, and whether to read the Node until it has one.
+    address: Option<IpAddr>,
+    wants_address: bool,
 }
 
 impl Cluster {
@@ -47,11 +53,21 @@ impl Cluster {
             node_read: None,
             follows_node: false,
             platform: Platform::default(),
+            address: None,
+            wants_address: false,
         }
     }
 
     pub(super) fn node(&self) -> NodeView {
         self.node.clone()
+    }
+
+    pub(super) fn node_address(&self) -> Option<IpAddr> {
+        self.address
+    }
+
+    pub(super) fn want_node_address(&mut self, want: bool) {
+        self.wants_address = want;
     }
 
     pub(super) fn progresses(&self) -> Option<Vec<NodeProgress>> {
@@ -86,8 +102,9 @@ impl Cluster {
         };
         let stale: Vec<_> =
             progresses.clone().filter(|c| stale(c)).map(|c| c.progress.object.clone()).collect();
-        let unknown = progresses.count() > 0 && self.node.uid.is_empty() && is_due(self.node_read);
-        if self.follows_node || unknown || !stale.is_empty() {
+        let unknown = (progresses.count() > 0 && self.node.uid.is_empty())
+            || (self.wants_address && self.address.is_none());
+        if self.follows_node || (unknown && is_due(self.node_read)) || !stale.is_empty() {
             self.read_node().await;
         }
         for object in stale {
@@ -146,6 +163,7 @@ impl Cluster {
                 let node = node.unwrap_or_default();
                 let label = |key| node.labels().get(key).map(String::as_str);
                 self.platform = Platform::new(label("kubernetes.io/arch"), label(label::VARIANT));
+                self.address = internal_ip(&node);
                 let uid = node.uid().unwrap_or_default();
                 self.node = NodeView { uid, ready_on: ready_on(node), is_fresh: true };
                 self.node_read = Some(Instant::now());
@@ -200,6 +218,12 @@ impl Cluster {
             tracing::info!(progress = name, phase = %new.phase, reason = new.reason, "{}", new.message);
         }
     }
+}
+
+/// A dual-stack Node lists the address of the cluster's main family first.
+fn internal_ip(node: &Node) -> Option<IpAddr> {
+    let mut addresses = node.status.as_ref()?.addresses.iter().flatten();
+    addresses.find(|address| address.type_ == "InternalIP")?.address.parse().ok()
 }
 
 fn ready_on(node: Node) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Keeps this node's OSNode up to date. No upgrade depends on it, so a failure is only logged.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -74,6 +75,7 @@ impl Inventory {
         system: Option<&Arc<System>>,
         seen: &Snapshot,
         steps: &[Step],
+        peer_address: Option<SocketAddr>,
         now: Now,
     ) {
         if !os_node_is_due(seen, steps, self.status.as_ref(), now) {
@@ -91,7 +93,10 @@ impl Inventory {
         }
         self.inspect(system, seen).await;
         let Some(Inspected { inspection, .. }) = &self.inspected else { return };
-        let status = os_node_status(seen, steps, inspection, self.status.as_ref(), now);
+        let status = OSNodeStatus {
+            peer_address: peer_address.map(|address| address.to_string()).unwrap_or_default(),
+            ..os_node_status(seen, steps, inspection, self.status.as_ref(), now)
+        };
         self.call(async |stored| stored.write(&status).await).await;
         self.status = Some(status);
     }

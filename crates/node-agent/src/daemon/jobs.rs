@@ -1,13 +1,14 @@
 //! Runs one job at a time in the background.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::MaybeDone};
 use osupgrade_api::Phase;
-use osupgrade_image::{self as image, Progress};
+use osupgrade_image::{self as image, Progress, SharedIndexes};
 use osupgrade_service::Backoff;
 use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,7 @@ pub(super) struct Jobs {
     running: Option<Running>,
     backoff: Backoff,
     urls: ImageUrls,
+    indexes: SharedIndexes,
     metrics: Metrics,
 }
 
@@ -42,14 +44,15 @@ struct Running {
 pub(super) struct Ended(Option<Result<(), ActionError>>);
 
 impl Jobs {
-    pub(super) fn new(urls: ImageUrls, metrics: Metrics) -> Self {
-        Self { running: None, backoff: Backoff::new(image::RETRY_DELAYS), urls, metrics }
+    pub(super) fn new(urls: ImageUrls, indexes: SharedIndexes, metrics: Metrics) -> Self {
+        Self { running: None, backoff: Backoff::new(image::RETRY_DELAYS), urls, indexes, metrics }
     }
 
-    pub(super) fn start(&mut self, system: Arc<System>, job: Job, memory: &mut Memory) {
+    pub(super) fn start(&mut self, system: Arc<System>, job: Job, peers: Vec<SocketAddr>, memory: &mut Memory) {
         let (sender, progress) = watch::channel(Progress::default());
         let cancel = CancellationToken::new();
-        let work = run(system, self.urls.clone(), job.task.clone(), sender, cancel.clone());
+        let (urls, indexes) = (self.urls.clone(), self.indexes.clone());
+        let work = run(system, urls, peers, indexes, job.task.clone(), sender, cancel.clone());
         let task = MaybeDone::Future(tokio::spawn(work));
         let (counted, shown) = (Progress::default(), Instant::now());
         self.running = Some(Running { task, cancel, progress, counted, shown });
@@ -128,6 +131,8 @@ impl Jobs {
 async fn run(
     system: Arc<System>,
     urls: ImageUrls,
+    peers: Vec<SocketAddr>,
+    indexes: SharedIndexes,
     task: Task,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
@@ -139,7 +144,9 @@ async fn run(
             probed.unwrap_or(Err(image::Error::Cancelled.into()))
         }
         Task::Stage(target) => {
-            let stage = |release| async move { system.stage(&release, &progress, &cancel).await };
+            let stager = system.stager()?.with_peers(peers, indexes);
+            let stage =
+                |release| async move { system.stage(&stager, &release, &progress, &cancel).await };
             urls.with_release(&target, stage).await.map(drop)
         }
         Task::Verify(record) => system.verify(&record, &progress, &cancel).await,

@@ -31,17 +31,21 @@ pub(super) struct Metrics {
     shown_info: Arc<Mutex<Labels>>,
     phase: Family<Labels, Gauge>,
     downloaded: Counter,
+    from_peers: Counter,
+    to_peers: Counter,
     written: Counter,
 }
 
 impl Metrics {
     pub(super) fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        let Self { info, phase, downloaded, written, .. } = metrics.clone();
+        let Self { info, phase, downloaded, from_peers, to_peers, written, .. } = metrics.clone();
         let registry = registry.sub_registry_with_prefix("osupgrade_agent");
         registry.register("info", "The OS version that the node runs, and its slot", info);
         registry.register("phase", "How many of the node's upgrades are in each phase", phase);
-        registry.register("downloaded_bytes", "Bytes of images downloaded", downloaded);
+        registry.register("downloaded_bytes", "Bytes of images from origins and mirrors", downloaded);
+        registry.register("peer_received_bytes", "Bytes of images from other nodes", from_peers);
+        registry.register("peer_sent_bytes", "Bytes of images served to other nodes", to_peers);
         registry.register("written_bytes", "Bytes written to the idle slot", written);
         metrics
     }
@@ -71,6 +75,11 @@ impl Metrics {
         let (before, after) = (before.totals(), after.totals());
         // A download that starts over goes back, and is counted from there.
         self.downloaded.inc_by(after.downloaded.saturating_sub(before.downloaded));
+        self.from_peers.inc_by(after.from_peers.saturating_sub(before.from_peers));
         self.written.inc_by(after.written.saturating_sub(before.written));
+    }
+
+    pub(super) fn count_served(&self, bytes: usize) {
+        self.to_peers.inc_by(bytes as u64);
     }
 }

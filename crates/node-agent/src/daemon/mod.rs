@@ -6,7 +6,9 @@ mod cluster;
 mod inventory;
 mod jobs;
 mod metrics;
+mod offer;
 mod os_node;
+mod peer_server;
 mod urls;
 
 use std::{
@@ -15,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use osupgrade_image::SharedIndexes;
 use osupgrade_service::{self as service, Backoff, Flags, Readiness};
 use prometheus_client::registry::Registry;
 
@@ -27,6 +30,8 @@ use cluster::Cluster;
 use inventory::Inventory;
 use jobs::Jobs;
 use metrics::Metrics;
+use offer::Offer;
+use peer_server::PeerServer;
 use urls::ImageUrls;
 
 /// How long to wait for an event before the next pass: in a trial, with work in progress, and
@@ -44,6 +49,7 @@ struct Agent {
     config: PathBuf,
     executor: Executor,
     inventory: Inventory,
+    peer_server: PeerServer,
     metrics: Metrics,
     readiness: Readiness,
     trial_deadline: Option<TrialDeadline>,
@@ -63,11 +69,13 @@ pub async fn run(node_name: String, config: PathBuf, flags: &Flags) -> Result<()
     tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), "starting");
 
     let client = service::connect(flags).await?;
+    let (urls, indexes) = (ImageUrls(client.clone()), SharedIndexes::default());
     let mut agent = Agent {
+        peer_server: PeerServer::new(Offer::new(indexes.clone(), urls.clone(), metrics.clone())),
         inventory: Inventory::new(client.clone(), &node_name),
         executor: Executor::new(
             Cluster::new(client.clone(), &node_name),
-            Jobs::new(ImageUrls(client), metrics.clone()),
+            Jobs::new(urls, indexes, metrics.clone()),
         ),
         trial_deadline: None,
         started: Instant::now(),
@@ -90,7 +98,10 @@ impl Agent {
         loop {
             let (system, seen, now) = self.observe().await;
             let steps = decide(&seen, now);
-            self.inventory.update(system.as_ref(), &seen, &steps, now).await;
+            self.peer_server.update(system.as_ref(), &seen).await;
+            self.executor.cluster.want_node_address(self.peer_server.needs_node_address());
+            let address = self.peer_server.address(self.executor.cluster.node_address());
+            self.inventory.update(system.as_ref(), &seen, &steps, address, now).await;
             let pause = if !self.executor.act(system.as_ref(), &seen, now, &steps).await {
                 backoff.next_delay().min(poll_interval(&seen, now))
             } else {

@@ -87,6 +87,7 @@ pub fn os_node_status(
             .map(|slots| idle_slot(slots, &objects, in_idle_slot, last.idle_slot.as_ref())),
         bootloader: inspection.bootloader.into(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
+        peer_address: last.peer_address,
         conditions,
         history: history::with_attempts(&last.history, &objects, &versions),
     }

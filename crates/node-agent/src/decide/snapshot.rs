@@ -1,12 +1,12 @@
 //! Everything that a decision may depend on.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 use osupgrade_api::OSUpgradeProgress;
 use osupgrade_boot::Marker;
 
-use super::{host_view::HostView, memory::Memory, progress::NodeProgress};
+use super::{host_view::HostView, job::Job, memory::Memory, progress::NodeProgress};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -68,6 +68,14 @@ impl Snapshot {
             (waits, &object.metadata.creation_timestamp, &object.metadata.name)
         });
         own
+    }
+
+    /// Whom the job may ask for its image. They are no part of the job, so that a change of them
+    /// does not start it over.
+    pub(crate) fn peers_for(&self, job: &Job) -> Vec<SocketAddr> {
+        let objects = self.progresses.iter().flatten().map(|progress| &progress.object);
+        let peers = objects.filter(|object| job.is_for(object)).flat_map(|o| &o.spec.peers);
+        peers.filter_map(|peer| peer.parse().ok()).collect()
     }
 
     fn owns(&self, NodeProgress { object, .. }: &NodeProgress) -> bool {

@@ -1,10 +1,10 @@
 //! Checking, filling and verifying the idle slot.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use osupgrade_boot::{BootChange, BootFile, Lock, Slot};
-use osupgrade_catalog::{PartName, Release, StagedRelease, Version};
-use osupgrade_image::{Destination, Destinations, FileSpace, Progress, StageError};
+use osupgrade_catalog::{Release, StagedRelease, Version};
+use osupgrade_image::{Destinations, Progress, StageError, Stager};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -50,11 +50,11 @@ impl System {
     /// Makes the idle slot unbootable, fills it, verifies it and records that.
     pub(crate) async fn stage(
         self: &Arc<Self>,
+        stager: &Stager,
         release: &Release,
         progress: &watch::Sender<Progress>,
         cancel: &CancellationToken,
     ) -> Result<StagedRelease, ActionError> {
-        let stager = self.stager()?;
         let idle = self.lock_to_overwrite(release).await?;
         let slot = idle.destinations(|file| &file.staged)?;
         let before_write = {
@@ -139,39 +139,8 @@ impl IdleSlot {
         self.disk.boot.slot.other()
     }
 
-    /// `path` chooses among the places that a file of the bootloader's can have.
     fn destinations(&self, path: fn(&BootFile) -> &Path) -> Result<Destinations, ActionError> {
-        let (slots, host, running) = (&self.disk.slots, &self.system.host, self.disk.boot.slot);
-        let partitions = slots.partition_paths(self.slot()).zip(slots.partition_paths(running));
-        let mut destinations: Destinations = partitions
-            .map(|((part, idle), (_, running))| {
-                (part.clone(), Destination::partition(idle, running))
-            })
-            .collect();
-
-        let resolve = |path: &Path| {
-            let unusable =
-                |cause| Failure::new(Reason::SlotUnknown, format!("{}: {cause}", path.display()));
-            host.resolve(path).map_err(unusable)
-        };
-        for ((part, idle), running) in
-            self.files(self.slot())?.into_iter().zip(self.files(running)?.values())
-        {
-            let space = FileSpace {
-                free: host.free_bytes(idle.staged.parent().unwrap_or(&idle.staged))?,
-                replaced: fs::metadata(resolve(&idle.current)?).map_or(0, |about| about.len()),
-            };
-            let (idle, running) = (resolve(path(&idle))?, resolve(&running.current)?);
-            destinations.insert(part, Destination { idle, running, file: Some(space) });
-        }
-        Ok(destinations)
-    }
-
-    fn files(&self, slot: Slot) -> Result<BTreeMap<PartName, BootFile>, osupgrade_boot::Error> {
-        let configured = self.disk.slots.files(slot).iter().map(|(part, path)| {
-            (part.clone(), BootFile { staged: path.clone(), current: path.clone() })
-        });
-        Ok(configured.chain(self.disk.bootloader.file(slot)?).collect())
+        self.disk.destinations(&self.system.host, path)
     }
 
     /// From here on, nothing takes the slot for a system.

@@ -1,6 +1,7 @@
 //! Reading and changing the host. Every write to a slot or to the bootloader is made here.
 
 mod blocking;
+mod destinations;
 mod error;
 mod idle_slot;
 mod inspection;

@@ -3,6 +3,7 @@
 use super::choose::{Nodes, NotNow, choose};
 use super::decisions::Decisions;
 use super::gates::Gates;
+use super::sites::Sites;
 use super::{hook_templates, node_fields};
 use crate::rollout::{
     Blocker, Budget, KubeletVersions, NodeState, RolloutNode, RolloutState, order, waiting,
@@ -10,8 +11,8 @@ use crate::rollout::{
 use crate::snapshot::{DisruptionLocks, Health, HookState, LockStep, NodeLock};
 
 /// Locks as many nodes as may go now, or records why none may.
-pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) {
-    match admit(decisions, rollout) {
+pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>, sites: &Sites<'a>) {
+    match admit(decisions, rollout, sites) {
         Ok(()) => {}
         Err(NotNow::Needs(needs)) => decisions.need(needs),
         Err(NotNow::Blocked(blocker)) => {
@@ -27,14 +28,15 @@ pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutStat
 }
 
 /// The conditions of a node's turn, cheapest first.
-fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>) -> Result<(), NotNow> {
+fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>, sites: &Sites<'a>) -> Result<(), NotNow> {
     let Some(group) = order::current_group(rollout)? else { return Ok(()) };
     let gates = Gates::of(decisions.cluster, rollout, decisions.now);
     gates.keep_sampling(decisions);
     let budget = remaining_budget(decisions, rollout);
-    let nodes = candidates(decisions, rollout, &budget, &gates, group)?;
+    let nodes = candidates(decisions, rollout, &budget, &gates, sites, group)?;
     if nodes.is_empty() {
-        let blocker = waiting::of_group(decisions.cluster, rollout, group);
+        let for_site = || rollout.nodes_of(group).find_map(|node| sites.awaited_by(node));
+        let blocker = waiting::of_group(decisions.cluster, rollout, group).or_else(for_site);
         return blocker.map_or(Ok(()), |blocker| Err(blocker.into()));
     }
     if let Some((blocker, until)) = waiting::first_reports(rollout, decisions.now) {
@@ -73,14 +75,17 @@ fn candidates<'a>(
     rollout: &'a RolloutState<'a>,
     budget: &Budget<'a>,
     gates: &Gates<'a>,
+    sites: &Sites<'a>,
     group: usize,
 ) -> Result<Nodes<'a>, Blocker> {
     let (cluster, now) = (decisions.cluster, decisions.now);
     let versions = KubeletVersions::of(cluster, &rollout.nodes);
-    let unfit = |node: &RolloutNode<'_>| match node.node.health {
+    let unfit = |node: &RolloutNode<'a>| match node.node.health {
         // Its pods could not stop, so its drain would time out and halt the rollout.
         Health::Unreachable => Some(Blocker::Unreachable { node: node.name().into() }),
-        _ => versions.blocker(node.node, rollout.path.image(node.node)?),
+        _ => (rollout.path.image(node.node))
+            .and_then(|image| versions.blocker(node.node, image))
+            .or_else(|| sites.served_by(node)),
     };
     let mut queue = order::queue(cluster, rollout, group);
     if queue.iter().any(|node| order::goes_back_first(node)) {

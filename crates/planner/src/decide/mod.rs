@@ -15,6 +15,7 @@ mod node_fields;
 mod outdated_taint;
 mod promql;
 mod rollback;
+mod sites;
 mod soak;
 mod staging;
 mod write;
@@ -24,6 +25,7 @@ pub(crate) use decisions::{Decisions, WaitMessage};
 use jiff::Timestamp;
 
 use self::image_urls::RolloutImages;
+use self::sites::Sites;
 use crate::rollout::RolloutState;
 use crate::snapshot::{CatalogState, ClusterSnapshot};
 
@@ -42,9 +44,10 @@ pub(crate) fn all<'a>(
     for (rollout, images) in rollouts.iter().zip(&images) {
         if rollout.upgrade.catalog != CatalogState::Loading {
             rollback::decide(&mut decisions, rollout);
-            staging::decide(&mut decisions, rollout, images, batch);
+            let mut sites = Sites::of(rollout);
+            staging::decide(&mut decisions, rollout, images, &mut sites, batch);
             checks::keep_asking(&mut decisions, rollout);
-            admission::decide(&mut decisions, rollout);
+            admission::decide(&mut decisions, rollout, &sites);
         }
     }
     decisions

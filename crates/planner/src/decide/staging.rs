@@ -8,6 +8,7 @@ use osupgrade_catalog::Version;
 use super::assign::assign;
 use super::decisions::Decisions;
 use super::image_urls::{Redacted, RolloutImages};
+use super::sites::Sites;
 use super::{soak, write};
 use crate::rollout::{Blocker, Hop, NodeState, RolloutNode, RolloutState, missing_image, names};
 use crate::snapshot::{
@@ -19,6 +20,7 @@ pub(super) fn decide<'a>(
     decisions: &mut Decisions<'a>,
     rollout: &'a RolloutState<'a>,
     images: &RolloutImages<'_>,
+    sites: &mut Sites<'a>,
     batch: usize,
 ) {
     let (cluster, upgrade, now) = (decisions.cluster, rollout.upgrade, decisions.now);
@@ -59,7 +61,7 @@ pub(super) fn decide<'a>(
     }
     edits.into_iter().take(batch).for_each(|write| decisions.write(write));
     assign_all(decisions, rollout, outdated, batch);
-    start_downloads(decisions, rollout, checked);
+    start_downloads(decisions, rollout, sites, checked);
 }
 
 /// What a node's OSUpgradeProgress should ask for.
@@ -163,10 +165,11 @@ fn assign_all<'a>(
     }
 }
 
-fn start_downloads(
+fn start_downloads<'a>(
     decisions: &mut Decisions<'_>,
     rollout: &RolloutState<'_>,
-    mut checked: Vec<(&RolloutNode<'_>, &NodeProgress)>,
+    sites: &mut Sites<'a>,
+    mut checked: Vec<(&'a RolloutNode<'a>, &NodeProgress)>,
 ) {
     checked.retain(|(node, _)| node.may_be_moved());
     let staging = rollout.nodes.iter().filter(|node| node.state == NodeState::Staging).count();
@@ -184,8 +187,9 @@ fn start_downloads(
         let failed = progress.state.earlier_download_failed;
         (failed, node.group, !node.node.is_control_plane(), node.domain)
     });
-    for (_, progress) in checked.into_iter().take(room) {
-        decisions.write(write::allow_download(progress));
+    let starting = checked.into_iter().filter_map(|(n, progress)| Some((progress, sites.start(n)?)));
+    for (progress, peers) in starting.take(room) {
+        decisions.write(write::allow_download(progress, &peers));
     }
 }
 

@@ -2,6 +2,7 @@
 //! a [`Fresh`], [`Seen`] or [`Gone`], so it does not compile until the caller has had that read.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use osupgrade_api::{Abort, Hold, ImageRef, OSUpgradeProgressSpec, RollbackStatus};
 
@@ -114,8 +115,9 @@ pub(super) fn request_read_back(progress: &NodeProgress, lock: &NodeLock) -> Wri
     update(progress, spec, progress.state.clone())
 }
 
-pub(super) fn allow_download(progress: &NodeProgress) -> Write {
-    let spec = OSUpgradeProgressSpec { hold_at: Some(Hold::Reboot), ..progress.spec.clone() };
+pub(super) fn allow_download(progress: &NodeProgress, peers: &[SocketAddr]) -> Write {
+    let (hold_at, peers) = (Some(Hold::Reboot), peers.iter().map(ToString::to_string).collect());
+    let spec = OSUpgradeProgressSpec { hold_at, peers, ..progress.spec.clone() };
     update(progress, spec, progress.state.clone())
 }
 

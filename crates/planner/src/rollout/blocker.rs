@@ -109,6 +109,10 @@ pub(crate) enum Blocker {
         cause: String,
         until: Option<Timestamp>,
     },
+    ServingPeer {
+        node: String,
+        peer: String,
+    },
     Unreachable {
         node: String,
     },
@@ -260,6 +264,7 @@ impl Blocker {
             Self::CheckUnknown { .. } => "CheckUnknown",
             Self::NodeNotStaged { .. } => "NodeNotStaged",
             Self::ImageUnavailable { .. } => "ImageUnavailable",
+            Self::ServingPeer { .. } => "ServingPeer",
             Self::Unreachable { .. } => "NodeUnreachable",
             Self::Budget { .. } => "BudgetExhausted",
             Self::Delay { .. } => "DelayBetweenNodes",
@@ -375,6 +380,9 @@ impl fmt::Display for Blocker {
                     write!(f, " ({others} more without theirs)")?;
                 }
                 write!(f, ": {cause}")
+            }
+            Self::ServingPeer { node, peer } => {
+                write!(f, "{node} goes once {peer} has got the image from it")
             }
             Self::Unreachable { node } => write!(
                 f,

@@ -1,3 +1,5 @@
+use std::net::SocketAddr;
+
 use osupgrade_api::condition::UPGRADEABLE;
 use osupgrade_api::{IdleSlotState, OSNode};
 use osupgrade_catalog::Version;
@@ -19,6 +21,8 @@ pub struct Inventory {
     pub obstacle: Option<String>,
     /// How it came to run `version`, if an OSUpgrade took it there.
     pub last_move: Option<LastMove>,
+    /// Where its agent serves images to other nodes, if it does.
+    pub peer_address: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +53,7 @@ impl From<OSNode> for Inventory {
             last_move: arrivals.next().and_then(|attempt| {
                 Some(LastMove { from: attempt.from.parse().ok()?, upgrade: attempt.upgrade })
             }),
+            peer_address: status.peer_address.parse().ok(),
             version,
         }
     }

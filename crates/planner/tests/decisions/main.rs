@@ -29,6 +29,7 @@ mod retries;
 mod rollback;
 mod schedule;
 mod settling;
+mod sites;
 mod skew;
 mod stale_catalogs;
 mod status;

@@ -3,6 +3,7 @@
 pub(super) mod bytes;
 mod host;
 pub(super) mod memory;
+pub(super) mod sharing;
 mod shell;
 mod site;
 pub(super) mod staging;

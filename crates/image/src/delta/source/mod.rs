@@ -4,11 +4,13 @@ mod finder;
 mod frames;
 mod patch;
 mod patch_file;
+mod peers;
 mod slots;
 
 pub(super) use self::frames::Frames;
 pub(super) use self::patch::Patch;
 pub(super) use self::patch_file::PatchFile;
+pub(super) use self::peers::Peers;
 pub(super) use self::slots::{IdleSlot, RunningSlot};
 use super::assembly::Assembly;
 use crate::Error;

@@ -5,19 +5,21 @@ mod devices;
 mod faults;
 mod mirrors;
 mod patches;
+mod peers;
 mod properties;
 mod server;
 
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use osupgrade_catalog::{Checksum, IndexLink};
 use osupgrade_catalog::{DigestSource, Part, PartName, Release, StagedPart};
 use osupgrade_image::{Destination, Destinations, Stager, pack};
-use osupgrade_image::{DownloadSettings, Error, Packed, Progress, StageError};
+use osupgrade_image::{DownloadSettings, Error, Packed, Progress, SharedIndexes, StageError};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +47,8 @@ struct Site {
     signature: Option<String>,
     settings: DownloadSettings,
     keys: Vec<String>,
+    peers: Vec<SocketAddr>,
+    indexes: SharedIndexes,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
     hook_ran: Cell<bool>,
@@ -77,6 +81,8 @@ impl Site {
             signature: None,
             settings: DownloadSettings::default(),
             keys: Vec::new(),
+            peers: Vec::new(),
+            indexes: SharedIndexes::default(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
             hook_ran: Cell::new(false),
@@ -141,7 +147,8 @@ impl Site {
     }
 
     fn stager(&self) -> Stager {
-        Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap()
+        let stager = Stager::new(&self.settings, Path::new("/"), &self.keys).unwrap();
+        stager.with_peers(self.peers.clone(), self.indexes.clone())
     }
 
     fn release(&self) -> Release {

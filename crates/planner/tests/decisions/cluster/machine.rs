@@ -1,5 +1,7 @@
 //! The machines and their agents. An agent goes at once as far as its `holdAt` allows.
 
+use std::net::SocketAddr;
+
 use osupgrade_api::{Hold, Phase, reason};
 use osupgrade_catalog::Version;
 use osupgrade_planner::snapshot::{
@@ -15,6 +17,7 @@ pub(crate) struct Machine {
     pub(crate) last_move: Option<LastMove>,
     /// The versions that it began to download, in order.
     pub(crate) downloads: Vec<String>,
+    pub(crate) peer_address: Option<SocketAddr>,
     pub(crate) boots: u32,
     pub(crate) agent_is_down: bool,
     pub(crate) download_hangs: bool,
@@ -32,6 +35,7 @@ impl Machine {
             bootable: None,
             last_move: None,
             downloads: Vec::new(),
+            peer_address: None,
             boots: 1,
             agent_is_down: false,
             download_hangs: false,
@@ -63,10 +67,8 @@ impl Machine {
                 Phase::Rejected,
                 ReasonAndMessage::new(reason::NO_WAY_BACK, "its idle slot is not good"),
             ),
-            _ if let Some(reason) = self.preflight_fails
-                && !self.can_switch(progress) =>
-            {
-                (Phase::Failed, ReasonAndMessage::new(reason, "it failed"))
+            _ if self.preflight_fails.is_some() && !self.can_switch(progress) => {
+                (Phase::Failed, ReasonAndMessage::new(self.preflight_fails.unwrap(), "it failed"))
             }
             (_, Some(Hold::Download)) => (Phase::Pending, because("Held")),
             (_, Some(_)) if self.download_hangs => (Phase::Writing, because("Writing")),
@@ -136,6 +138,7 @@ impl Cluster {
                 version: Some(machine.version.clone()),
                 bootable: machine.bootable.clone(),
                 last_move: machine.last_move.clone(),
+                peer_address: machine.peer_address,
                 ..Inventory::default()
             };
             self.snapshot.inventories.insert(node.name.clone(), inventory);
