@@ -1,6 +1,7 @@
 //! A release: static binaries, the plugin, images, the packaged chart, `install.yaml` and checksums.
 
 pub mod archive;
+pub mod arm64;
 mod chart;
 mod krew;
 pub mod oci;
@@ -144,13 +145,16 @@ pub fn native_target() -> String {
 
 /// Builds [`PROGRAMS`] for a Rust target, statically linked, and returns their directory.
 pub fn static_binaries(target: &str) -> Result<PathBuf> {
-    let mut cargo = tools::cargo();
+    build_static(tools::cargo(), target, "")
+}
+
+fn build_static(mut cargo: Command, target: &str, rust_flags: &str) -> Result<PathBuf> {
     cargo.args(["build", "--release", "--locked", "--target", target]);
     cargo.args(PROGRAMS.map(|(package, _)| format!("--package={package}")));
     // Either of these would silently take the place of the target's flags.
     cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
     let flags = format!("CARGO_TARGET_{}_RUSTFLAGS", target.to_uppercase().replace('-', "_"));
-    cargo.env(flags, "-C target-feature=+crt-static");
+    cargo.env(flags, format!("-C target-feature=+crt-static {rust_flags}"));
     cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let binary: PathBuf = tools::run(&mut cargo)?
         .lines()

@@ -14,7 +14,7 @@ use super::{cached, cargo, repository, run, sha256};
 const CHANNEL_VARIABLE: &str = "OSUPGRADE_CONDA_CHANNEL";
 const DOWNLOAD_ATTEMPTS: u64 = 4;
 
-/// Packages of conda-forge's `linux-64`, unpacked into one prefix.
+/// Packages of conda-forge, unpacked into one prefix.
 #[derive(Clone, Copy)]
 pub struct Tool {
     packages: &'static [(&'static str, &'static str)],
@@ -22,6 +22,7 @@ pub struct Tool {
 
 impl Tool {
     /// Each package is its file name and SHA-256: first the tool, then libraries that it loads.
+    /// The file is in `linux-64`, unless its name begins with another directory.
     pub const fn new(packages: &'static [(&'static str, &'static str)]) -> Self {
         Self { packages }
     }
@@ -49,7 +50,8 @@ impl Tool {
             let channel = channel()?;
             for (file, expected) in self.packages {
                 eprintln!("installing {file}");
-                let archive = download(&format!("{channel}/linux-64/{file}"))?;
+                let directory = if file.contains('/') { "" } else { "linux-64/" };
+                let archive = download(&format!("{channel}/{directory}{file}"))?;
                 let found = sha256(&archive);
                 ensure!(found == *expected, "{file} has SHA-256 {found}, not {expected}");
                 unpack(file, &archive, prefix)?;

@@ -54,6 +54,25 @@ impl Debian {
         Ok(Self { root })
     }
 
+    /// Unpacks exactly these packages of another architecture, such as `arm64`.
+    pub fn unpack_for(architecture: &str, packages: &[&str]) -> Result<Self> {
+        let key = sha256(format!("{packages:?}").as_bytes());
+        let root = cached(&format!("debian-{architecture}-{}", &key[..8]), |root| {
+            eprintln!("unpacking Debian's {} for {architecture}", packages.join(", "));
+            let state = scratch();
+            fs::create_dir_all(state.path().join("lists/partial"))?;
+            let apt = || {
+                let mut apt = apt_get(state.path());
+                apt.arg(format!("-oAPT::Architecture={architecture}"));
+                apt.arg(format!("-oAPT::Architectures={architecture}"));
+                apt
+            };
+            run(apt().args(["update", "--error-on=any"]))?;
+            extract(apt(), packages, root)
+        })?;
+        Ok(Self { root })
+    }
+
     /// Where the machine gets Debian's main archive.
     pub fn mirror() -> Result<String> {
         let query = ["indextargets", "--format=$(REPO_URI)", "Label: Debian"];

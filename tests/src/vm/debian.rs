@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::sync::MutexGuard;
 
-use super::packages::{in_guest_packages, tool};
+use super::packages::{GUEST, in_packages, tool};
 use super::qemu::{API_SERVER, Qemu};
 use super::{Boot, Firmware, NODE, TURN, boots, release, system};
 use crate::dist::archive::File;
@@ -193,7 +193,7 @@ fn make_data(dist: &Dist, kubeconfig: &str, data: &Path) -> Result<()> {
 
     let (name, tag) = DebianNode::PAUSE_IMAGE.split_once(':').unwrap_or_default();
     let mut pause = oci::Image::new(name, tag);
-    let busybox = [File::program("busybox", &in_guest_packages("bin/busybox"))?];
+    let busybox = [File::program("busybox", &in_packages(&GUEST, "bin/busybox"))?];
     pause.add_platform("amd64", &busybox, &["/busybox", "sleep", "inf"], "65535:65535")?;
     write(data, "import/pause", pause.archive()?)?;
     for program in ["osupgrade-agent", "osupgrade-controller"] {

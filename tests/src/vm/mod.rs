@@ -172,8 +172,9 @@ impl Vm {
     }
 
     pub fn slot_bytes(&self, slot: Slot) -> Vec<u8> {
-        let offset = SLOT_A_MIB + if slot == Slot::A { 0 } else { system::SLOT_MIB };
-        let mut bytes = vec![0; (system::SLOT_MIB << 20) as usize];
+        let size = self.firmware.slot_mib();
+        let offset = SLOT_A_MIB + if slot == Slot::A { 0 } else { size };
+        let mut bytes = vec![0; (size << 20) as usize];
         let disk = File::open(self.disk()).expect("the disk opens");
         disk.read_exact_at(&mut bytes, offset << 20).expect("the disk reads");
         bytes

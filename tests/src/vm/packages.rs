@@ -34,23 +34,32 @@ pub(super) static QEMU: LazyLock<Debian> = LazyLock::new(|| {
     Debian::unpack_with_dependencies(&packages).expect("Debian's QEMU installs")
 });
 
-/// What runs inside the guest.
-pub(super) static GUEST: LazyLock<Debian> =
-    LazyLock::new(|| guest().expect("the guest's packages install"));
+pub(super) static QEMU_ARM64: LazyLock<Debian> = LazyLock::new(|| {
+    let packages = ["qemu-system-arm", "qemu-system-common", "qemu-system-data", "socat"];
+    Debian::unpack_with_dependencies(&packages).expect("Debian's QEMU installs")
+});
 
-fn guest() -> Result<Debian> {
+/// What runs inside the guest.
+pub(super) static GUEST: LazyLock<Debian> = LazyLock::new(|| {
+    let more = ["busybox-static", "grub-pc-bin", "grub-efi-amd64-bin", "u-boot-qemu", "ovmf"];
+    with_kernel("amd64", &more, Debian::unpack).expect("the guest's packages install")
+});
+
+pub(super) static GUEST_ARM64: LazyLock<Debian> = LazyLock::new(|| {
+    let unpack = |packages: &[&str]| Debian::unpack_for("arm64", packages);
+    with_kernel("arm64", &["busybox-static", "u-boot-qemu"], unpack)
+        .expect("the guest's packages install")
+});
+
+fn with_kernel(
+    architecture: &str,
+    more: &[&str],
+    unpack: impl Fn(&[&str]) -> Result<Debian>,
+) -> Result<Debian> {
     // The kernel's package has its version in its name, which the metapackage links to.
-    let latest = "linux-image-cloud-amd64";
-    let kernel = fs::read_link(Debian::unpack(&[latest])?.path("usr/share/doc").join(latest))?;
-    let kernel = kernel.to_str().context("the kernel's package has no name")?;
-    Debian::unpack(&[
-        "busybox-static",
-        "grub-pc-bin",
-        "grub-efi-amd64-bin",
-        "u-boot-qemu",
-        "ovmf",
-        kernel,
-    ])
+    let latest = format!("linux-image-cloud-{architecture}");
+    let kernel = fs::read_link(unpack(&[&latest])?.path("usr/share/doc").join(latest))?;
+    unpack(&[more, &[kernel.to_str().context("the kernel's package has no name")?]].concat())
 }
 
 /// One of the disk tools, such as `grub-editenv` or `fw_printenv`; or a script that calls them.
@@ -64,12 +73,12 @@ pub(super) fn tool_path(name: &str) -> PathBuf {
 }
 
 /// Where Debian has put `path`, which later releases keep under `/usr`.
-pub(super) fn in_guest_packages(path: &str) -> PathBuf {
-    Some(GUEST.path(path)).filter(|path| path.exists()).unwrap_or(GUEST.path("usr").join(path))
+pub(super) fn in_packages(guest: &Debian, path: &str) -> PathBuf {
+    Some(guest.path(path)).filter(|path| path.exists()).unwrap_or(guest.path("usr").join(path))
 }
 
-pub(super) fn kernel_release() -> Result<String> {
-    let mut releases = fs::read_dir(in_guest_packages("lib/modules"))?;
+pub(super) fn kernel_release(guest: &Debian) -> Result<String> {
+    let mut releases = fs::read_dir(in_packages(guest, "lib/modules"))?;
     Ok(releases.next().context("the kernel has no modules")??.file_name().display().to_string())
 }
 

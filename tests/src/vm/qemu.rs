@@ -1,4 +1,4 @@
-//! An emulated PC with one disk, whose network leads to the test bed and nowhere else.
+//! An emulated machine with one disk, whose network leads to the test bed and nowhere else.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::SystemdVersion;
-use super::packages::{GUEST, QEMU, tool};
+use super::packages::{GUEST, GUEST_ARM64, QEMU, QEMU_ARM64, tool};
 use crate::process::{Process, read_log, tail};
-use crate::tools::{repository, run};
+use crate::tools::{Debian, run};
 use crate::{Bed, within_timeout};
 
 /// Where a guest finds the API server. It is also the address of the `kubernetes` Service.
@@ -28,6 +28,8 @@ pub enum Firmware {
     Uboot,
     /// The same U-Boot, on a disk whose slots each have a kernel partition.
     UbootWithKernelPartitions,
+    /// An arm64 board, on which the release's programs for arm64 run.
+    UbootOnArm64,
     /// OVMF with stored variables. The version is that of the small guest's loader.
     SystemdBoot(SystemdVersion),
     /// The same with Secure Boot, and no keys until the disk enrols some.
@@ -36,13 +38,32 @@ pub enum Firmware {
 
 impl Firmware {
     pub(super) fn is_u_boot(self) -> bool {
-        matches!(self, Self::Uboot | Self::UbootWithKernelPartitions)
+        matches!(self, Self::Uboot | Self::UbootWithKernelPartitions | Self::UbootOnArm64)
+    }
+
+    /// The kernel, BusyBox and the bootloaders.
+    pub(super) fn guest(self) -> &'static Debian {
+        if self == Self::UbootOnArm64 { &GUEST_ARM64 } else { &GUEST }
+    }
+
+    /// A kernel for arm64 is not compressed.
+    pub(super) fn slot_mib(self) -> u64 {
+        if self == Self::UbootOnArm64 { 36 } else { 20 }
+    }
+
+    /// QEMU's packages, and its program there.
+    fn emulator(self) -> (&'static Debian, &'static str) {
+        match self {
+            Self::UbootOnArm64 => (&QEMU_ARM64, "usr/bin/qemu-system-aarch64"),
+            _ => (&QEMU, "usr/bin/qemu-system-x86_64"),
+        }
     }
 }
 
 pub(super) struct Qemu {
     process: Option<Process>,
     directory: PathBuf,
+    firmware: Firmware,
     arguments: Vec<String>,
 }
 
@@ -54,8 +75,9 @@ impl Qemu {
         firmware: Firmware,
         memory_mib: u32,
     ) -> Result<Self> {
+        let (qemu, _) = firmware.emulator();
         // A process for each connection, as QEMU's own forwarding serves only the first.
-        let socat = QEMU.path("usr/bin/socat");
+        let socat = qemu.path("usr/bin/socat");
         let forward = |from, to| format!("guestfwd=tcp:{from}-cmd:{} - TCP:{to}", socat.display());
         let network = [
             "user,id=net,net=10.96.0.0/24,ipv6=off,restrict=on".to_owned(),
@@ -63,17 +85,22 @@ impl Qemu {
             forward(IMAGE_SERVER, bed.images().address().to_string()),
         ];
         // NVMe, since the kernel has its driver built in.
-        let machine = "-machine pc -accel tcg -nodefaults -display none \
-            -serial stdio -serial unix:control,server=on,wait=off \
+        let machine = "-accel tcg -nodefaults -display none \
+            -serial stdio -chardev socket,id=control,path=control,server=on,wait=off \
             -drive if=none,id=disk,format=raw,file=disk -device nvme,drive=disk,serial=1 \
             -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci";
-        let mut arguments: Vec<_> = machine.split_whitespace().map(String::from).collect();
+        let board = match firmware {
+            Firmware::UbootOnArm64 => "-machine virt -cpu cortex-a57 -device pci-serial,chardev=control",
+            _ => "-machine pc -serial chardev:control",
+        };
+        let words = machine.split_whitespace().chain(board.split_whitespace());
+        let mut arguments: Vec<_> = words.map(String::from).collect();
         let mut add = |flag: &str, value: String| arguments.extend([flag.to_owned(), value]);
         let text = |path: PathBuf| path.display().to_string();
         add("-m", memory_mib.to_string());
         add("-netdev", network.join(","));
-        add("-L", text(QEMU.path("usr/share/qemu")));
-        add("-L", text(QEMU.path("usr/share/seabios")));
+        add("-L", text(qemu.path("usr/share/qemu")));
+        add("-L", text(qemu.path("usr/share/seabios")));
         match firmware {
             Firmware::GrubOnBios => {}
             Firmware::GrubOnEfi => add("-bios", text(GUEST.path("usr/share/ovmf/OVMF.fd"))),
@@ -93,21 +120,27 @@ impl Qemu {
                 }
             }
             Firmware::Uboot | Firmware::UbootWithKernelPartitions => {
-                make_board_disk(directory)?;
+                make_board_disk(directory, include_str!("guest/board.cmd"))?;
                 add("-bios", text(GUEST.path("usr/lib/u-boot/qemu-x86/u-boot.rom")));
                 add("-drive", "if=virtio,format=raw,file=board".into());
             }
+            Firmware::UbootOnArm64 => {
+                make_board_disk(directory, include_str!("guest/board-arm64.cmd"))?;
+                add("-bios", text(GUEST_ARM64.path("usr/lib/u-boot/qemu_arm64/u-boot.bin")));
+                add("-drive", "if=virtio,format=raw,file=board".into());
+            }
         }
-        Ok(Self { process: None, directory: directory.to_owned(), arguments })
+        Ok(Self { process: None, directory: directory.to_owned(), firmware, arguments })
     }
 
     pub(super) fn power_on(&mut self) {
         assert!(self.process.is_none(), "the machine is already on");
-        let qemu = QEMU.command("usr/bin/qemu-system-x86_64");
+        let (packages, program) = self.firmware.emulator();
+        let qemu = packages.command(program);
         let mut command = Command::new("sh");
         command.args(["-c", RESTART_ON_REBOOT, "sh"]).arg(qemu.get_program());
         command.envs(qemu.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        command.env("QEMU_MODULE_DIR", QEMU.path("usr/lib/x86_64-linux-gnu/qemu"));
+        command.env("QEMU_MODULE_DIR", packages.path("usr/lib/x86_64-linux-gnu/qemu"));
         command.args(&self.arguments).current_dir(&self.directory);
         self.process = Some(Process::spawn(command, &self.console_path()).expect("QEMU starts"));
     }
@@ -165,9 +198,9 @@ impl Drop for Qemu {
 }
 
 /// A disk that U-Boot does search, with the script that makes it behave as on a real board.
-fn make_board_disk(directory: &Path) -> Result<()> {
+fn make_board_disk(directory: &Path, boot_script: &str) -> Result<()> {
     File::create(directory.join("board"))?.set_len(4 << 20)?;
-    fs::copy(repository().join("tests/src/vm/guest/board.cmd"), directory.join("board.cmd"))?;
+    fs::write(directory.join("board.cmd"), boot_script)?;
     let script = "mkimage -T script -C none -d board.cmd boot.scr
         echo start=2048,type=1,bootable | sfdisk --quiet --no-tell-kernel board
         mkfs.vfat --offset 2048 board

@@ -4,16 +4,17 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::packages::{GUEST, copy_program, in_guest_packages, kernel_release, tool, tool_path};
+use super::packages::{GUEST, copy_program, in_packages, kernel_release, tool, tool_path};
 use super::{Firmware, uki};
+use crate::dist::{PROGRAMS, arm64};
 use crate::process::scratch;
-use crate::tools::{repository, run, sha256};
+use crate::tools::{Debian, repository, run, sha256};
 
-pub(super) const SLOT_MIB: u64 = 20;
 /// All but `panic` only save time under emulation. Ten words are enough to exceed the 16
 /// arguments that U-Boot takes, unless the boot script quotes them.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 rootdelay=0 mitigations=off nokaslr cryptomgr.notests \
@@ -93,7 +94,8 @@ impl System {
     }
 
     pub(super) fn build(&self, firmware: Firmware) -> Result<Parts> {
-        let kernel = fs::read(GUEST.path(&format!("boot/vmlinuz-{}", kernel_release()?)))?;
+        let guest = firmware.guest();
+        let kernel = fs::read(guest.path(&format!("boot/vmlinuz-{}", kernel_release(guest)?)))?;
         let args = format!("{KERNEL_ARGS} kernel_of={}", self.reported_version);
         let (root_uuid, part) = match firmware {
             Firmware::UbootWithKernelPartitions => {
@@ -127,9 +129,8 @@ impl System {
         }
         kernel.map(|kernel| fs::write(root.join("boot/vmlinuz"), kernel)).transpose()?;
         if self.has_init {
-            let busybox = in_guest_packages("bin/busybox");
-            fs::copy(&busybox, root.join("bin/busybox"))?;
-            for name in run(tool(busybox).arg("--list"))?.lines().filter(|&name| name != "busybox")
+            fs::copy(in_packages(firmware.guest(), "bin/busybox"), root.join("bin/busybox"))?;
+            for name in run(busybox().arg("--list"))?.lines().filter(|&name| name != "busybox")
             {
                 symlink("busybox", root.join("bin").join(name))?;
             }
@@ -137,8 +138,11 @@ impl System {
 
         let (os_release, config) =
             (format!("IMAGE_VERSION={}\n", self.reported_version), self.config(firmware));
+        // The arm64 board's console is a port of another kind, so its second port is ttyS0.
+        let control = if firmware == Firmware::UbootOnArm64 { "ttyS0" } else { "ttyS1" };
+        let inittab = include_str!("guest/inittab").replace("ttyS1", control);
         let files = [
-            ("inittab", include_str!("guest/inittab")),
+            ("inittab", inittab.as_str()),
             ("start", include_str!("guest/start")),
             ("control", include_str!("guest/control")),
             ("os-release", &os_release),
@@ -149,11 +153,8 @@ impl System {
             fs::write(root.join("etc").join(name), content)?;
         }
         let options = ["-q", "-t", "ext4", "-O", "^has_journal", "-b", "4096", "-N", "512", "-d"];
-        run(tool("mke2fs").args(options).arg(root).arg(&image).arg(if kernel.is_some() {
-            "18M"
-        } else {
-            "6M"
-        }))?;
+        let mib = if kernel.is_some() { firmware.slot_mib() - 2 } else { 6 };
+        run(tool("mke2fs").args(options).arg(root).arg(&image).arg(format!("{mib}M")))?;
         Ok(fs::read(image)?)
     }
 
@@ -207,15 +208,24 @@ pub(super) fn install(
     kubeconfig: &str,
 ) -> Result<()> {
     let data = directory.join("data");
-    for program in [agent, &tool_path("grub-editenv"), &tool_path("veritysetup")] {
-        copy_program(program, &data)?;
+    let mut kernel_args = KERNEL_ARGS.to_owned();
+    if firmware == Firmware::UbootOnArm64 {
+        kernel_args = kernel_args.replace("ttyS0", "ttyAMA0");
+        fs::create_dir_all(data.join("bin"))?;
+        for (_, program) in PROGRAMS {
+            fs::copy(arm64::binaries().join(program), data.join("bin").join(program))?;
+        }
+    } else {
+        for program in [agent, &tool_path("grub-editenv"), &tool_path("veritysetup")] {
+            copy_program(program, &data)?;
+        }
     }
     fs::write(data.join("kubeconfig"), kubeconfig)?;
-    copy_modules(&data)?;
+    copy_modules(firmware.guest(), &data)?;
     fs::write(directory.join("root"), &parts.root)?;
     parts.kernel.iter().try_for_each(|(_, bytes)| fs::write(directory.join("kernel"), bytes))?;
 
-    make_disk(directory, firmware, SLOT_MIB, KERNEL_ARGS)?;
+    make_disk(directory, firmware, firmware.slot_mib(), &kernel_args)?;
     match (firmware, &parts.root_uuid) {
         (Firmware::SystemdBoot(loader), Some(uuid)) => uki::replace_grub(directory, loader, uuid),
         _ => Ok(()),
@@ -246,17 +256,21 @@ pub(super) fn make_disk(
     run(command.args([loader, "root", "data", "disk"]).current_dir(directory)).map(drop)
 }
 
-fn copy_modules(data: &Path) -> Result<()> {
-    let release = kernel_release()?;
+/// The one that this machine can run.
+fn busybox() -> Command {
+    tool(in_packages(&GUEST, "bin/busybox"))
+}
+
+fn copy_modules(guest: &Debian, data: &Path) -> Result<()> {
+    let release = kernel_release(guest)?;
     let modules = data.join("lib/modules").join(&release);
     fs::create_dir_all(&modules)?;
-    let all = run(tool("find").arg(in_guest_packages("lib/modules")).args(["-name", "*.ko*"]))?;
+    let all = run(tool("find").arg(in_packages(guest, "lib/modules")).args(["-name", "*.ko*"]))?;
     for module in all.lines().map(Path::new) {
         let name = module.file_prefix().unwrap_or_default();
         if MODULES.split_whitespace().any(|wanted| name == wanted) {
             fs::copy(module, modules.join(module.file_name().unwrap_or_default()))?;
         }
     }
-    let mut busybox = tool(in_guest_packages("bin/busybox"));
-    run(busybox.args(["depmod", "-b"]).arg(data).arg(release)).map(drop)
+    run(busybox().args(["depmod", "-b"]).arg(data).arg(release)).map(drop)
 }

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "all of this is test code")]
 
+mod arm64;
 mod every_write;
 mod foreign_data;
 mod hosts;

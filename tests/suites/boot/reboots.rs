@@ -46,7 +46,7 @@ pub(crate) async fn comes_back(firmware: Firmware, system: System, version: &str
     assert_ended(&vm.outcome().await, "failed", "RolledBack", &[cause]);
 }
 
-async fn upgrades_go_from_a_to_b_to_a_and_a_switch_goes_back(firmware: Firmware) {
+pub(crate) async fn upgrades_go_from_a_to_b_to_a_and_a_switch_goes_back(firmware: Firmware) {
     let mut vm = upgraded(firmware).await;
     let command_line = vm.run("cat /proc/cmdline").await;
     assert!(["osupgrade.trial", "panic=", "nomodeset"].iter().all(|w| command_line.contains(w)));
@@ -92,7 +92,7 @@ async fn a_boot_script_that_spends_no_try_is_found_out(firmware: Firmware) {
     vm.run("osupgrade-agent confirm --fallback-fixed && osupgrade-agent doctor").await;
 }
 
-async fn a_kernel_that_panics_falls_back(firmware: Firmware) {
+pub(crate) async fn a_kernel_that_panics_falls_back(firmware: Firmware) {
     let mut vm = Vm::start(firmware).await;
     vm.upgrade_to(System::new("v2.0.0").panicking()).await;
     wait_until("the panic", async || vm.console().contains("Kernel panic")).await;

@@ -12,7 +12,7 @@ use crate::chart::helm;
 const FOREIGN_GROUPS: [&str; 2] = ["toolkit.fluxcd.io", "argoproj.io"];
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let folders = ["", "examples", "docs", "docs/guides", "docs/reference"];
+    let folders = ["", "examples", "docs", "docs/guides", "docs/reference", "docs/tutorial"];
     let files = folders.iter().flat_map(|f| fs::read_dir(tools::repository().join(f)).unwrap());
     let paths = files.map(|file| file.unwrap().path());
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));

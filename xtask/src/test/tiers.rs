@@ -11,17 +11,18 @@ const NEEDS_ROOT_AND_TIME: &str = "needs_root_and_time";
 
 /// Slow tests that are a step by themselves: the step's name, and a part of the test's path.
 /// The other slow tests of a binary make the step `BINARY-slow`.
-const OWN_STEPS: [(&str, &str); 6] = [
+const OWN_STEPS: [(&str, &str); 7] = [
     ("power-cuts-grub", "a_whole_system_boots_after_each_under_grub"),
     ("power-cuts-u-boot", "a_whole_system_boots_after_each_under_u_boot"),
     ("debian", "whole_product::"),
     ("cargo-install", "cargo_install_from_git"),
     ("power-cuts-systemd-boot", "a_whole_system_boots_after_each_under_systemd_boot"),
     ("mkosi", "mkosi::"),
+    ("arm64", "arm64::"),
 ];
 
 /// The order of the steps that take minutes: the longest first, so that no core idles at the end.
-const LONG_STEPS: [&str; 18] = [
+const LONG_STEPS: [&str; 19] = [
     "rollout",
     "agent",
     "boot",
@@ -32,6 +33,7 @@ const LONG_STEPS: [&str; 18] = [
     "cli",
     "demo",
     "debian",
+    "arm64",
     "power-cuts-systemd-boot",
     "boot-slow",
     "mkosi",
@@ -130,6 +132,7 @@ mod tests {
             OWN_STEPS[3].1,
             OWN_STEPS[4].1,
             OWN_STEPS[5].1,
+            OWN_STEPS[6].1,
             debian,
             "efi",
             "needs_root_loop_device",
@@ -143,6 +146,7 @@ mod tests {
             ("new", Tier::Quick, "unit"),
             ("boot", Tier::Quick, "boots needs_root_loop_device"),
             ("debian", Tier::Slow, debian),
+            ("arm64", Tier::Slow, OWN_STEPS[6].1),
             ("power-cuts-systemd-boot", Tier::Slow, OWN_STEPS[4].1),
             ("boot-slow", Tier::Slow, "efi"),
             ("mkosi", Tier::Slow, OWN_STEPS[5].1),

@@ -52,12 +52,12 @@ fn row(progress: &OSUpgradeProgress, upgrade_status: &OSUpgradeStatus) -> NodeRo
     let disruption = upgrade_status.disrupted.iter().find(|disruption| disruption.node == *node);
     // A rollback skips a node that has staged the image, and its agent still waits for its turn.
     let skipped = upgrade_status.skipped.iter().find(|skipped| skipped.node == *node);
-    let (category, state, message) = match (failure, disruption, reported) {
+    let (category, state, message) = match (failure, disruption, skipped, reported) {
         (Some(failure), ..) => (Category::Failed, failure.reason.clone(), failure.message.clone()),
-        (_, Some(disruption), _) => {
+        (_, Some(disruption), ..) => {
             (Category::Disrupted, disruption.step.to_string(), disruption.message.clone())
         }
-        _ if let Some(skipped) = skipped => {
+        (_, _, Some(skipped), _) => {
             (Category::Skipped, "Skipped".into(), skipped.message.clone())
         }
         (.., None) => {

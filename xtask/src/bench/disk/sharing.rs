@@ -51,6 +51,7 @@ async fn stage(lab: &Lab, entry: &Value, nodes: usize) -> Result<(u64, Duration)
     bed.upgrade("fleet", &bed.publish("2"), spec).await;
     for number in 0..nodes {
         let name = format!("node-{number}");
+        bed.wait_for_progress(&name, |_| true).await;
         loop {
             let status = status(&bed.progress(&name).await);
             if status["phase"] == "staged" {

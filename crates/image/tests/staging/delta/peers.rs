@@ -119,12 +119,12 @@ async fn nothing_leaves_a_slot_but_what_matches_the_index() {
 async fn an_index_that_no_trusted_key_signed_is_not_offered() {
     let mut site = node(&file(1, 40), &[]).await;
     let index = site.link().checksum;
-    site.keys = vec![public_key()];
-    site.signature = Some(sign(site.source.checksum));
+    site.keys = vec![public_key(1)];
+    site.signature = sign(1, site.source.checksum);
     site.stager().share_index(&site.release(), &PartName::root()).await.unwrap();
     assert!(site.indexes.get(index).is_none());
 
-    site.link().signature = Some(sign(index));
+    site.link().signature = sign(1, index);
     site.stager().share_index(&site.release(), &PartName::root()).await.unwrap();
     assert!(site.indexes.get(index).is_some());
 }
