@@ -50,11 +50,14 @@ impl<'a> Lan<'a> {
     /// Starts the machine at the next address, from 10.0.0.1 up. Its agent serves its peers, at this
     /// rate if one is given.
     pub async fn start(&mut self, builder: MachineBuilder<'_>, rate: Option<u64>) -> Machine {
-        let (own, number) = (Arc::new(Namespace::new().expect("a namespace")), self.machines.len() + 1);
+        let (own, number) =
+            (Arc::new(Namespace::new().expect("a namespace")), self.machines.len() + 1);
         let (address, path) = (format!("10.0.0.{number}"), own.path());
         let cable = format!("link add port{number} up master switch type veth peer eth0 netns");
         self.ip(&self.switch, &format!("{cable} {}", path.display()));
-        for line in ["link set lo up", "link set eth0 up", &format!("address add {address}/24 dev eth0")] {
+        for line in
+            ["link set lo up", "link set eth0 up", &format!("address add {address}/24 dev eth0")]
+        {
             self.ip(&own, line);
         }
 
@@ -63,7 +66,10 @@ impl<'a> Lan<'a> {
         machine.edit_config(json!({"download": {"peers": peers}}));
         let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}});
         let patch = format!("--patch={status}");
-        self.bed.kubectl(&["patch", "node", machine.name(), "--subresource=status", &patch]).await.success();
+        self.bed
+            .kubectl(&["patch", "node", machine.name(), "--subresource=status", &patch])
+            .await
+            .success();
 
         let ours = Arc::new(Namespace::current().expect("our own namespace"));
         let api_server = (Ipv4Addr::LOCALHOST, self.bed.cluster().port()).into();
@@ -137,13 +143,19 @@ fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> 
 }
 
 /// Passes connections to `address` in one namespace on to the same address in another.
-fn relay(from: &Namespace, to: &Arc<Namespace>, address: SocketAddr, bytes: Arc<AtomicU64>) -> Task {
+fn relay(
+    from: &Namespace,
+    to: &Arc<Namespace>,
+    address: SocketAddr,
+    bytes: Arc<AtomicU64>,
+) -> Task {
     let (listener, to) = (from.listen(address), to.clone());
     Task::spawn(async move {
         let mut connections = JoinSet::new();
         while let Ok((near, _)) = listener.accept().await {
             let (socket, bytes) = (to.enter(|| Ok(TcpSocket::new_v4()?)), bytes.clone());
-            connections.spawn(async move { join(near, socket?.connect(address).await?, &bytes).await });
+            connections
+                .spawn(async move { join(near, socket?.connect(address).await?, &bytes).await });
             while connections.try_join_next().is_some() {}
         }
     })

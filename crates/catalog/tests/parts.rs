@@ -90,3 +90,12 @@ fn a_mistake_in_the_parts_is_named() {
         assert!(error.contains(says), "{error}");
     }
 }
+
+#[test]
+fn an_index_signature_is_refused_for_a_root_whose_partition_is_renamed() {
+    let file = format!("url: 'https://example.com/a', checksum: '{}'", "0".repeat(64));
+    let entry = format!("version: v2, {file}, index: {{{file}, signature: MEUCIQ==}}");
+    Catalog::parse(&format!("images: [{{{entry}}}]")).unwrap();
+    let error = Catalog::parse(&format!("images: [{{{entry}, partLabel: os}}]")).unwrap_err();
+    assert!(error.to_string().contains("only the entry's own counts"), "{error}");
+}

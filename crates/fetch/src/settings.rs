@@ -50,7 +50,9 @@ impl Default for Settings {
 }
 
 /// A number or a Kubernetes quantity. Helm writes large numbers as floats: `1e+07`.
-pub(crate) fn rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU64>, D::Error> {
+pub(crate) fn rate<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<NonZeroU64>, D::Error> {
     let bytes = match Deserialize::deserialize(deserializer)? {
         serde_json::Value::Null => return Ok(None),
         serde_json::Value::String(text) => quantity(&text),

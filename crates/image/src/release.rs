@@ -15,7 +15,9 @@ use crate::destination::{self, Destinations};
 use crate::slot::{Access, Slot};
 use crate::stage::{PartStager, once};
 use crate::verify::{Section, read_back};
-use crate::{DownloadSettings, Error, Progress, SetupError, SharedIndexes, StageError, TrustedKeys};
+use crate::{
+    DownloadSettings, Error, Progress, SetupError, SharedIndexes, StageError, TrustedKeys,
+};
 
 /// Stages releases with one configuration. Cheap to clone.
 #[derive(Clone, Debug)]

@@ -35,7 +35,6 @@ impl Section {
     }
 }
 
-
 pub(crate) async fn read_back(
     slot: &Arc<Slot>,
     mut sections: Vec<Section>,

@@ -59,7 +59,10 @@ pub(crate) async fn write(
         slot.sync()?;
         let raw = || (checksum, vec![Section::new(0..length, checksum)]);
         let (digest, sections) = digest.map_or_else(raw, Digest::finish);
-        Ok((StagedPart { digest, size: length, source: DigestSource::File }, Unsealed { head, sections }))
+        Ok((
+            StagedPart { digest, size: length, source: DigestSource::File },
+            Unsealed { head, sections },
+        ))
     })
     .await
 }

@@ -31,14 +31,17 @@ pub fn binaries() -> &'static Path {
 }
 
 fn build() -> Result<PathBuf> {
-    let cross = Debian::unpack_with_dependencies(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+    let cross =
+        Debian::unpack_with_dependencies(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     let (gcc, sysroot) = (cross.path("usr/bin/aarch64-linux-gnu-gcc"), cross.path(""));
     let sysroot = format!("--sysroot={}", sysroot.display());
     let mut cargo = tools::cargo();
     cargo.envs(cross.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
     // In the usual directory, the two compilers would each rebuild the other's build scripts.
     cargo.env("CARGO_TARGET_DIR", repository().join("target/arm64"));
-    cargo.env("RUSTC", RUST.path("rustc")?).env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc);
+    cargo
+        .env("RUSTC", RUST.path("rustc")?)
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc);
     cargo.env("TARGET_CC", &gcc).env("TARGET_CFLAGS", &sysroot);
     cargo.env("TARGET_AR", cross.path("usr/bin/aarch64-linux-gnu-ar"));
     super::build_static(cargo, TARGET, &format!("-C link-arg={sysroot}"))

@@ -90,7 +90,9 @@ impl Qemu {
             -drive if=none,id=disk,format=raw,file=disk -device nvme,drive=disk,serial=1 \
             -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci";
         let board = match firmware {
-            Firmware::UbootOnArm64 => "-machine virt -cpu cortex-a57 -device pci-serial,chardev=control",
+            Firmware::UbootOnArm64 => {
+                "-machine virt -cpu cortex-a57 -device pci-serial,chardev=control"
+            }
             _ => "-machine pc -serial chardev:control",
         };
         let words = machine.split_whitespace().chain(board.split_whitespace());

@@ -130,8 +130,7 @@ impl System {
         kernel.map(|kernel| fs::write(root.join("boot/vmlinuz"), kernel)).transpose()?;
         if self.has_init {
             fs::copy(in_packages(firmware.guest(), "bin/busybox"), root.join("bin/busybox"))?;
-            for name in run(busybox().arg("--list"))?.lines().filter(|&name| name != "busybox")
-            {
+            for name in run(busybox().arg("--list"))?.lines().filter(|&name| name != "busybox") {
                 symlink("busybox", root.join("bin").join(name))?;
             }
         }

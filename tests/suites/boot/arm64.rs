@@ -1,8 +1,8 @@
 //! The release for arm64, on an emulated board with U-Boot.
 
+use osupgrade_testbed::Slot;
 use osupgrade_testbed::dist::{PROGRAMS, VERSION};
 use osupgrade_testbed::vm::{Firmware, System, Vm};
-use osupgrade_testbed::Slot;
 
 use crate::{assert_ended, reboots};
 

@@ -22,7 +22,11 @@ async fn pack(bed: &Bed, name: &str, base_url: &str, more: &str) -> Value {
 }
 
 /// Packs an image and serves its files. Returns its entry, and the files by their extensions.
-pub(crate) async fn publish(bed: &Bed, name: &str, more: &str) -> (Value, BTreeMap<String, Published>) {
+pub(crate) async fn publish(
+    bed: &Bed,
+    name: &str,
+    more: &str,
+) -> (Value, BTreeMap<String, Published>) {
     let entry = pack(bed, name, &format!("http://{}", bed.images().address()), more).await;
     let serve = |file: std::io::Result<fs::DirEntry>| {
         let path = file.unwrap().path();

@@ -144,6 +144,10 @@ impl<'a> Record<'a> {
         Ok(first.map(|(_, field)| field))
     }
 
+    pub(super) fn problem(&self, message: impl Display) -> Problem {
+        self.whole.problem(message)
+    }
+
     pub(super) fn require(&mut self, name: &'static str) -> Result<Field<'a>, Problem> {
         self.take(name)?.ok_or_else(|| self.whole.problem(format!("`{name}` is missing")))
     }

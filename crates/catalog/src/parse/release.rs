@@ -11,19 +11,23 @@ use crate::{Version, parse_url};
 
 pub(super) fn release(entry: &mut Record, version: Version) -> Result<Release, Problem> {
     let signature = entry.take("signature")?.as_ref().map(signature).transpose()?;
-    let Some(field) = entry.take("parts")? else {
-        return Ok(Release::of_root(version, part(entry)?, signature));
-    };
-    for name in ["url", "checksum", "size", "index", "partUUID", "partLabel"] {
-        if let Some(stray) = entry.take(name)? {
-            return Err(stray.problem("the entry has `parts`, so this belongs in one of them"));
+    let release = match entry.take("parts")? {
+        None => Release::of_root(version, part(entry)?, signature),
+        Some(field) => {
+            for name in ["url", "checksum", "size", "index", "partUUID", "partLabel"] {
+                if let Some(stray) = entry.take(name)? {
+                    let why = "the entry has `parts`, so this belongs in one of them";
+                    return Err(stray.problem(why));
+                }
+            }
+            Release { version, parts: parts(&field)?, signature }
         }
-    }
-    let release = Release { version, parts: parts(&field)?, signature };
+    };
     let mut indexes = release.parts.values().filter_map(|part| part.index.as_ref());
     if release.single().is_none() && indexes.any(|index| index.signature.is_some()) {
-        return Err(field.problem(
-            "an index has a `signature`, but only the entry's own counts, which covers all parts",
+        return Err(entry.problem(
+            "an index has a `signature`, but only the entry's own counts, which covers all parts \
+             and their partitions' names",
         ));
     }
     Ok(release)

@@ -50,11 +50,7 @@ impl Drop for Bar<'_> {
 }
 
 /// It is narrower than the terminal, since a line that has wrapped cannot be erased.
-fn line(
-    PackProgress { step, done, total }: PackProgress,
-    old: &[&Path],
-    columns: usize,
-) -> String {
+fn line(PackProgress { step, done, total }: PackProgress, old: &[&Path], columns: usize) -> String {
     let what = match step {
         PackStep::Compressing => "compressing the image".to_owned(),
         PackStep::Reading(number) => format!("reading {}", old[number].display()),

@@ -57,9 +57,7 @@ fn row(progress: &OSUpgradeProgress, upgrade_status: &OSUpgradeStatus) -> NodeRo
         (_, Some(disruption), ..) => {
             (Category::Disrupted, disruption.step.to_string(), disruption.message.clone())
         }
-        (_, _, Some(skipped), _) => {
-            (Category::Skipped, "Skipped".into(), skipped.message.clone())
-        }
+        (_, _, Some(skipped), _) => (Category::Skipped, "Skipped".into(), skipped.message.clone()),
         (.., None) => {
             (Category::Pending, "Pending".into(), "its agent has not reported yet".into())
         }

@@ -33,5 +33,6 @@ fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::
     let text = String::deserialize(deserializer)?;
     let host = if text.trim().starts_with(':') { "[::]" } else { "" };
     let parsed = format!("{host}{}", text.trim()).parse();
-    parsed.map_err(|_| D::Error::custom("expected listen as :9848, 10.0.0.7:9848 or [fd00::7]:9848"))
+    parsed
+        .map_err(|_| D::Error::custom("expected listen as :9848, 10.0.0.7:9848 or [fd00::7]:9848"))
 }

@@ -19,7 +19,10 @@ fn settings(token: &str) -> (peers::Settings, NamedTempFile) {
     (serde_json::from_value(serde_json::json!({"tokenFile": file.path()})).unwrap(), file)
 }
 
-async fn start<F>(settings: &peers::Settings, answer: impl Fn(Request) -> F + Send + Sync + 'static) -> SocketAddr
+async fn start<F>(
+    settings: &peers::Settings,
+    answer: impl Fn(Request) -> F + Send + Sync + 'static,
+) -> SocketAddr
 where
     F: Future<Output = Option<bytes::Bytes>> + Send + 'static,
 {
@@ -79,7 +82,8 @@ async fn a_host_that_poses_as_a_peer_does_not_learn_the_token_and_cannot_flood_t
 #[tokio::test]
 async fn eight_requests_are_answered_at_a_time_and_the_others_after_them() {
     let (settings, _file) = settings(TOKEN);
-    let (begun, release) = (Arc::new(AtomicUsize::new(0)), Arc::new(tokio::sync::Semaphore::new(0)));
+    let (begun, release) =
+        (Arc::new(AtomicUsize::new(0)), Arc::new(tokio::sync::Semaphore::new(0)));
     let (counter, permits) = (begun.clone(), release.clone());
     let answer = move |_| {
         counter.fetch_add(1, SeqCst);

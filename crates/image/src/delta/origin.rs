@@ -43,10 +43,7 @@ impl Origin {
     }
 
     /// The fingerprint of each block. This blocks.
-    pub(super) fn fingerprints(
-        &self,
-        index: &Index,
-    ) -> Result<Arc<Vec<u64>>, Error> {
+    pub(super) fn fingerprints(&self, index: &Index) -> Result<Arc<Vec<u64>>, Error> {
         let extent = match &index.list {
             List::Here(fingerprints) => return Ok(fingerprints.clone()),
             List::InImage(extent) => extent,

@@ -48,7 +48,13 @@ impl Jobs {
         Self { running: None, backoff: Backoff::new(image::RETRY_DELAYS), urls, indexes, metrics }
     }
 
-    pub(super) fn start(&mut self, system: Arc<System>, job: Job, peers: Vec<SocketAddr>, memory: &mut Memory) {
+    pub(super) fn start(
+        &mut self,
+        system: Arc<System>,
+        job: Job,
+        peers: Vec<SocketAddr>,
+        memory: &mut Memory,
+    ) {
         let (sender, progress) = watch::channel(Progress::default());
         let cancel = CancellationToken::new();
         let (urls, indexes) = (self.urls.clone(), self.indexes.clone());

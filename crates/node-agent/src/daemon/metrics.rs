@@ -43,7 +43,11 @@ impl Metrics {
         let registry = registry.sub_registry_with_prefix("osupgrade_agent");
         registry.register("info", "The OS version that the node runs, and its slot", info);
         registry.register("phase", "How many of the node's upgrades are in each phase", phase);
-        registry.register("downloaded_bytes", "Bytes of images from origins and mirrors", downloaded);
+        registry.register(
+            "downloaded_bytes",
+            "Bytes of images from origins and mirrors",
+            downloaded,
+        );
         registry.register("peer_received_bytes", "Bytes of images from other nodes", from_peers);
         registry.register("peer_sent_bytes", "Bytes of images served to other nodes", to_peers);
         registry.register("written_bytes", "Bytes written to the idle slot", written);

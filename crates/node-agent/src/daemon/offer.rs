@@ -33,7 +33,13 @@ struct Current {
 
 impl Offer {
     pub(super) fn new(indexes: SharedIndexes, urls: ImageUrls, metrics: Metrics) -> Self {
-        Self { current: watch::Sender::new(None), indexes, downloading: Arc::default(), urls, metrics }
+        Self {
+            current: watch::Sender::new(None),
+            indexes,
+            downloading: Arc::default(),
+            urls,
+            metrics,
+        }
     }
 
     pub(super) fn update(&self, system: Option<&Arc<System>>, seen: &Snapshot) {
@@ -50,7 +56,8 @@ impl Offer {
         let index = self.index(&current.system, target, part, request.index()).await?;
         let (system, part) = (current.system.clone(), part.clone());
         let bytes = blocking(move || {
-            let slots = system.disk().ok()?.destinations(&system.host, |file| &file.current).ok()?;
+            let slots =
+                system.disk().ok()?.destinations(&system.host, |file| &file.current).ok()?;
             index.answer(request, slots.get(&part)?)
         })
         .await?;

@@ -11,7 +11,11 @@ use crate::rollout::{
 use crate::snapshot::{DisruptionLocks, Health, HookState, LockStep, NodeLock};
 
 /// Locks as many nodes as may go now, or records why none may.
-pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>, sites: &Sites<'a>) {
+pub(super) fn decide<'a>(
+    decisions: &mut Decisions<'a>,
+    rollout: &'a RolloutState<'a>,
+    sites: &Sites<'a>,
+) {
     match admit(decisions, rollout, sites) {
         Ok(()) => {}
         Err(NotNow::Needs(needs)) => decisions.need(needs),
@@ -28,7 +32,11 @@ pub(super) fn decide<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutStat
 }
 
 /// The conditions of a node's turn, cheapest first.
-fn admit<'a>(decisions: &mut Decisions<'a>, rollout: &'a RolloutState<'a>, sites: &Sites<'a>) -> Result<(), NotNow> {
+fn admit<'a>(
+    decisions: &mut Decisions<'a>,
+    rollout: &'a RolloutState<'a>,
+    sites: &Sites<'a>,
+) -> Result<(), NotNow> {
     let Some(group) = order::current_group(rollout)? else { return Ok(()) };
     let gates = Gates::of(decisions.cluster, rollout, decisions.now);
     gates.keep_sampling(decisions);

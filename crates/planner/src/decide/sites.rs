@@ -120,7 +120,9 @@ impl<'a> Site<'a> {
         });
         let peers = Vec::from_iter(servers.iter().take(MAX_PEERS).map(|(_, address)| *address));
         match self.awaited {
-            Some(other) if peers.first().is_none_or(|first| load(first) >= MAX_SERVED) => Err(other),
+            Some(other) if peers.first().is_none_or(|first| load(first) >= MAX_SERVED) => {
+                Err(other)
+            }
             _ => Ok(peers),
         }
     }

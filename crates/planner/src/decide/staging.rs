@@ -187,7 +187,8 @@ fn start_downloads<'a>(
         let failed = progress.state.earlier_download_failed;
         (failed, node.group, !node.node.is_control_plane(), node.domain)
     });
-    let starting = checked.into_iter().filter_map(|(n, progress)| Some((progress, sites.start(n)?)));
+    let starting =
+        checked.into_iter().filter_map(|(n, progress)| Some((progress, sites.start(n)?)));
     for (progress, peers) in starting.take(room) {
         decisions.write(write::allow_download(progress, &peers));
     }

@@ -29,7 +29,10 @@ async fn the_patch_that_fits_the_running_slot_is_all_that_is_downloaded() {
     for (running, patch) in [&older, &old].into_iter().zip(&site.packed.patches) {
         site.set_running(running);
         site.set_idle(&[]);
-        assert_eq!(site.assert_stages().await.source, DigestSource::Index(site.packed.index.checksum));
+        assert_eq!(
+            site.assert_stages().await.source,
+            DigestSource::Index(site.packed.index.checksum)
+        );
         // Neither the table nor the one segment comes with the header of its frame.
         let Cost { patches, list, frames } = site.cost();
         assert_eq!((Some(patches as u64 + 16), list, frames), (*patch, 0, 0));

@@ -35,7 +35,9 @@ impl Site {
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         self.peers.push(listener.local_addr().unwrap());
-        tokio::spawn(Server::new(self.settings.peers.as_ref().unwrap(), answer).unwrap().run(listener));
+        tokio::spawn(
+            Server::new(self.settings.peers.as_ref().unwrap(), answer).unwrap().run(listener),
+        );
     }
 }
 
