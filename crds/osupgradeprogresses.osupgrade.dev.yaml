@@ -227,6 +227,15 @@ spec:
                 description: The Node's UID. If set, a later Node of the same name ignores this object.
                 maxLength: 64
                 type: string
+              peers:
+                description: >-
+                  The agents to ask for the image before its URL, in this order. Each is the
+                  peerAddress of an OSNode, such as 10.0.0.7:9848.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 8
+                type: array
               retryNonce:
                 description: Change this to try again after a failure.
                 maxLength: 128

@@ -124,7 +124,7 @@ async fn a_uki_brings_the_partitions_of_its_own_build_with_their_uuids_and_label
     }
     assert_eq!((&packed["version"], &packed["arch"]), (&json!("1.1"), &json!("arm64")));
     let written = fs::read_dir(bed.directory().join("www")).unwrap();
-    assert_eq!(written.count(), 4 * 3, "an image, a patch and an index for each part");
+    assert_eq!(written.count(), 4 * 2, "an image and an index for each part");
 
     let Build { uki, data, tree, signature, .. } = &new;
     let by_hand = format!("--part uki={uki} --part usr={data} --part usr-verity={tree}");

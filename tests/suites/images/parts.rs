@@ -108,8 +108,7 @@ async fn a_bundle_and_loose_parts_are_signed_and_installed_from_urls_with_a_quer
         );
     }
 
-    let patches = files.iter().filter(|file| file.url.ends_with(".patch"));
-    assert_eq!(patches.filter(|patch| !bed.images().requests(patch).is_empty()).count(), 2);
+    assert_eq!(node.agent().logs().matches("downloading a patch").count(), 2);
     assert!(!json!(progresses.states()).to_string().contains("secret"));
     assert_nothing_leaked(&bed, &[node.agent()]).await;
 

@@ -176,6 +176,12 @@ spec:
                 required:
                 - state
                 type: object
+              peerAddress:
+                description: >-
+                  The IP address and port at which the agent serves images to its peers, if it
+                  does.
+                maxLength: 128
+                type: string
               slot:
                 description: "The slot that runs: a or b. It is absent if the agent cannot tell."
                 maxLength: 128

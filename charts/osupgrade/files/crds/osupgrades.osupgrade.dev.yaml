@@ -1478,6 +1478,13 @@ spec:
                       rule: >-
                         self != '' &&
                         self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?([0-9]{1,8}ms)?$')
+                  siteKey:
+                    description: >-
+                      A node label. Of the nodes with the same value, one downloads the image, and
+                      the others get it from that one. It needs agents that serve their peers, and an
+                      image with an index.
+                    maxLength: 317
+                    type: string
                   stagingRetryInterval:
                     default: 15m
                     description: >-
