@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -20,6 +20,8 @@ use tokio::task::JoinSet;
 use crate::process::{Task, blocking};
 use crate::tools::{Debian, run};
 use crate::{Bed, Machine, MachineBuilder};
+
+const LABEL: &str = "example.com/site";
 
 pub struct Lan<'a> {
     bed: &'a Bed,
@@ -34,8 +36,13 @@ pub struct Lan<'a> {
 struct Namespace(File);
 
 impl<'a> Lan<'a> {
-    /// The label that its machines have, for `siteKey`.
-    pub const LABEL: &'static str = "example.com/site";
+    /// An OSUpgrade's `rollout` in which the machines share a download, and then wait for the
+    /// approval of the group `all`.
+    pub fn rollout() -> Value {
+        let selector = json!({"matchLabels": {LABEL: "here"}});
+        let group = json!({"name": "all", "nodeSelector": selector, "requireApproval": true});
+        json!({"siteKey": LABEL, "groups": [group]})
+    }
 
     /// `origin` is a server on our own loopback.
     pub async fn new(bed: &'a Bed, origin: SocketAddr) -> Self {
@@ -61,7 +68,7 @@ impl<'a> Lan<'a> {
             self.ip(&own, line);
         }
 
-        let machine = builder.label(Self::LABEL, "here").network(path).assemble().await;
+        let machine = builder.label(LABEL, "here").network(path).assemble().await;
         let peers = json!({"tokenFile": self.token_file(), "maxBytesPerSecond": rate});
         machine.edit_config(json!({"download": {"peers": peers}}));
         let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}});

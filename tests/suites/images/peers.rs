@@ -15,9 +15,8 @@ const SLOW: Option<u64> = Some(1_000_000);
 async fn start_rollout(bed: &Bed) -> u64 {
     fs::write(bed.directory().join("v2.img"), Image::new("v2.0.0").size(SIZE).bytes()).unwrap();
     let (entry, files) = delta::publish(bed, "v2", "").await;
-    let groups = json!([{"name": "all", "nodeSelector": {}, "requireApproval": true}]);
     let mut spec = inline([entry]);
-    spec["rollout"] = json!({"siteKey": Lan::LABEL, "groups": groups, "maxUnavailable": 2});
+    spec["rollout"] = Lan::rollout();
     bed.upgrade("fleet", &files["zst"], spec).await;
     files["zst"].bytes.len() as u64
 }

@@ -57,14 +57,13 @@ impl Summary {
                 Some(
                     blocker @ (Blocker::NodeNotStaged { .. } | Blocker::CatalogUnavailable(_)),
                 ) if !has_started => Self::waiting(Pending, blocker),
-                // A planned wait raises no alert, so it must not hide that a node has no image.
-                Some(planned)
-                    if planned.is_planned()
-                        && let Some(missing) = &overview.rollout.missing_image =>
-                {
-                    Self::new(Waiting, missing.reason(), format!("{missing}; {planned}"))
-                }
-                Some(blocker) => Self::waiting(Waiting, blocker),
+                Some(blocker) => match &overview.rollout.missing_image {
+                    // A planned wait raises no alert, so it must not hide that a node has no image.
+                    Some(missing) if blocker.is_planned() => {
+                        Self::new(Waiting, missing.reason(), format!("{missing}; {blocker}"))
+                    }
+                    _ => Self::waiting(Waiting, blocker),
+                },
                 None if has_started => Self::progressing("choosing the next node".into()),
                 None => Self::new(Pending, "Checking", "checking the nodes"),
             }),

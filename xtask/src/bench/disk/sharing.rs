@@ -42,10 +42,9 @@ async fn stage(lab: &Lab, entry: &Value, nodes: usize) -> Result<(u64, Duration)
     }
     bed.controller().start().await;
     // The approval is never given, so no node reboots.
-    let groups = json!([{"name": "all", "nodeSelector": {}, "requireApproval": true}]);
     let spec = json!({
         "catalog": {"inline": catalog([entry.clone()])},
-        "rollout": {"siteKey": Lan::LABEL, "groups": groups},
+        "rollout": Lan::rollout(),
     });
     let started = Instant::now();
     bed.upgrade("fleet", &bed.publish("2"), spec).await;
