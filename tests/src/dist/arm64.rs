@@ -8,7 +8,10 @@ use anyhow::Result;
 use crate::tools::{self, Debian, Tool, repository};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
-/// The oldest Rust that the workspace allows, so this build also checks `rust-version`.
+/// What our dependencies use of Rust 1.95, and 1.94 still calls unstable.
+const FEATURES: &str = "ptr_as_ref_unchecked,if_let_guard,cfg_select,atomic_try_update";
+/// The latest for which conda-forge has a standard library for arm64. A published release is built
+/// with the workspace's own version of Rust instead.
 const RUST: Tool = Tool::new(&[
     (
         "rust-1.94.0-h53717f1_1.conda",
@@ -36,6 +39,7 @@ fn build() -> Result<PathBuf> {
     let (gcc, sysroot) = (cross.path("usr/bin/aarch64-linux-gnu-gcc"), cross.path(""));
     let sysroot = format!("--sysroot={}", sysroot.display());
     let mut cargo = tools::cargo();
+    cargo.args(["build", "--ignore-rust-version"]).env("RUSTC_BOOTSTRAP", "1");
     cargo.envs(cross.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
     // In the usual directory, the two compilers would each rebuild the other's build scripts.
     cargo.env("CARGO_TARGET_DIR", repository().join("target/arm64"));
@@ -44,5 +48,9 @@ fn build() -> Result<PathBuf> {
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc);
     cargo.env("TARGET_CC", &gcc).env("TARGET_CFLAGS", &sysroot);
     cargo.env("TARGET_AR", cross.path("usr/bin/aarch64-linux-gnu-ar"));
-    super::build_static(cargo, TARGET, &format!("-C link-arg={sysroot}"))
+    super::build_static(
+        cargo,
+        TARGET,
+        &format!("-C link-arg={sysroot} -Z crate-attr=feature({FEATURES})"),
+    )
 }

@@ -145,11 +145,14 @@ pub fn native_target() -> String {
 
 /// Builds [`PROGRAMS`] for a Rust target, statically linked, and returns their directory.
 pub fn static_binaries(target: &str) -> Result<PathBuf> {
-    build_static(tools::cargo(), target, "")
+    let mut cargo = tools::cargo();
+    cargo.arg("build");
+    build_static(cargo, target, "")
 }
 
+/// `cargo` has the arguments up to `build`.
 fn build_static(mut cargo: Command, target: &str, rust_flags: &str) -> Result<PathBuf> {
-    cargo.args(["build", "--release", "--locked", "--target", target]);
+    cargo.args(["--release", "--locked", "--target", target]);
     cargo.args(PROGRAMS.map(|(package, _)| format!("--package={package}")));
     // Either of these would silently take the place of the target's flags.
     cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
