@@ -73,6 +73,9 @@ impl Offer {
         part: &PartName,
         checksum: Checksum,
     ) -> Option<Arc<SharedIndex>> {
+        if let Some(index) = self.indexes.get(checksum) {
+            return Some(index);
+        }
         let _alone = self.downloading.lock().await;
         if self.indexes.get(checksum).is_none() {
             let share = |release| async move {

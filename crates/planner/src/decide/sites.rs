@@ -12,7 +12,8 @@ use osupgrade_api::Phase;
 
 use crate::rollout::{Blocker, NodeState, RolloutNode, RolloutState};
 
-/// How many nodes one serves at a time. They share its disk and its limit on the rate.
+/// How many nodes one serves at a time. They share its disk and its limit on the rate, whose least
+/// useful value in docs/guides/sites.md follows from this. An agent takes 8 connections at most.
 const MAX_SERVED: usize = 4;
 /// How many peers a node is told. It asks a later one only for what the first did not give.
 const MAX_PEERS: usize = 3;
