@@ -48,6 +48,11 @@ impl MkosiNode {
                 prepare(&directory, &agent, &kubeconfig)?;
                 let disk = directory.join("disk");
                 fs::rename(build(&directory, "1")?.with_extension("raw"), &disk)?;
+                if firmware != Firmware::SecureBoot {
+                    // Every OVMF of Debian's would enrol them, and then refuse a changed kernel.
+                    let esp = format!("{}@@1M", disk.display());
+                    run(tool("mdeltree").args(["-i", &esp, "::loader/keys"]))?;
+                }
                 anyhow::Ok(fs::File::options().write(true).open(disk)?.set_len(5 << 30)?)
             });
             installed.await.expect("the example builds");
