@@ -148,7 +148,9 @@ async fn the_agents_configuration_keeps_the_users_keys_and_whole_numbers() {
 
     let config = &find(&objects, "ConfigMap", "osupgrade-agent")["data"]["agent.yaml"];
     let credentials = "/etc/osupgrade-credentials/.dockerconfigjson";
-    let download = json!({"maxBytesPerSecond": 10_000_000, "credentialsFile": credentials});
+    let peers = json!({"listen": ":9848", "tokenFile": "/etc/osupgrade-peers/token"});
+    let download =
+        json!({"maxBytesPerSecond": 10_000_000, "credentialsFile": credentials, "peers": peers});
     let expected = json!({"hostRoot": "/host", "download": download});
     assert_eq!(parse_yaml(config.as_str().unwrap()).unwrap(), [expected]);
 }
