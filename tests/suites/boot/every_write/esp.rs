@@ -89,7 +89,7 @@ async fn no_cut_leaves_systemd_boot_without_a_whole_system() {
     eprintln!(
         "systemd-boot: {writes} writes, {disks} disks after a cut, {tables} partition tables"
     );
-    assert!(disks > 3000 && tables > 15);
+    assert!(disks > 4000 && tables > 15);
 }
 
 /// An image that would not find its partitions, or would find those of the running slot.

@@ -35,8 +35,8 @@ async fn no_cut_leaves_a_single_u_boot_environment_without_a_whole_system() {
     cut_everywhere(Layout::UbootSingle).await;
 }
 
-/// One upgrade that is confirmed, a switch back, and an upgrade that is abandoned. Both upgrades
-/// overwrite a bootable slot.
+/// One upgrade that is confirmed, a switch back, an upgrade that is abandoned, and its retry. The
+/// first two upgrades overwrite a bootable slot, and the retry a disabled one.
 async fn cut_everywhere(layout: Layout) {
     let bed = Bed::new().await;
     let images =
@@ -62,9 +62,13 @@ async fn cut_everywhere(layout: Layout) {
     machine.boot("B", "v2.9.0", machine.board.reboot_asked()).await;
     machine.boot("A", "v1.0.0", ends("RolledBack")).await;
 
+    vm::request(&bed, &bed.images().publish(&images[3]), "again").await;
+    machine.boot("A", "v1.0.0", machine.board.reboot_asked()).await;
+    machine.boot("B", "v3.0.0", ends("Upgraded")).await;
+
     let (Board { writes, disks, .. }, lost) = (machine.board, machine.loader.lost);
     eprintln!("{layout:?}: {writes} writes, {disks} disks after a cut, {lost} with no variables");
-    assert!(writes >= 10 && disks > 1000);
+    assert!(writes >= 10 && disks > 2000);
     assert!(lost == 0 || layout == Layout::UbootSingle);
 }
 
