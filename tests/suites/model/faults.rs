@@ -264,8 +264,17 @@ impl World {
             Recovery::RetryHook => {
                 let is_held = api.locks.by_node.values().any(|lock| lock.hooks.failed_after_reboot);
                 let nonce = api.upgrades.get(UPGRADE).map(|u| &u.value.spec.retry_nonce);
+                // A nonce that was set during the node's turn, before it failed, is noted in its
+                // lock. That one asks for no retry, so the admin has to set another.
+                let digest = nonce.map(|nonce| osupgrade_testbed::tools::sha256(nonce.as_bytes()));
+                let is_in_lock = |progress: &NodeProgress| {
+                    let lock = api.locks.by_node.get(&progress.spec.node_uid);
+                    let noted = lock.and_then(|lock| lock.nonce.as_ref());
+                    noted.zip(digest.as_ref()).is_some_and(|(noted, all)| all.starts_with(noted))
+                };
                 let has_failed = |progress: &NodeProgress| {
-                    progress.phase() == Some(Phase::Failed) && Some(&progress.state.nonce) == nonce
+                    progress.phase() == Some(Phase::Failed)
+                        && (Some(&progress.state.nonce) == nonce || is_in_lock(progress))
                 };
                 let retries =
                     is_held && api.progresses.values().any(|p| has_failed(&p.value.trimmed));
