@@ -122,7 +122,7 @@ impl Client {
     pub async fn post_json(&self, url: &Url, json: String) -> Result<(), Cause> {
         let request = self.http.post(url.clone()).header(CONTENT_TYPE, "application/json");
         let proxy = self.proxies.choose(url);
-        let response = self.unless_silent(request.body(json).send()).await;
+        let response = unless_silent(self.settings.idle_timeout, request.body(json).send()).await;
         let response = response.map_err(|cause| cause.through(proxy))?;
         if response.status().is_success() {
             return Ok(());
@@ -145,39 +145,43 @@ impl Client {
         let request = request.build().map_err(|_| {
             Cause::Refused("the token holds a character that HTTP does not allow".to_owned())
         })?;
-        self.unless_silent(self.http.execute(request)).await
+        unless_silent(self.settings.idle_timeout, self.http.execute(request)).await
     }
 
     pub(crate) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Cause> {
-        self.unless_silent(response.chunk()).await
+        unless_silent(self.settings.idle_timeout, response.chunk()).await
     }
 
     /// The whole of a small body.
-    pub(crate) async fn body(
-        &self,
-        mut response: Response,
-        limit: usize,
-    ) -> Result<Vec<u8>, Cause> {
-        if response.content_length().is_some_and(|length| length > limit as u64) {
+    pub(crate) async fn body(&self, response: Response, limit: usize) -> Result<Vec<u8>, Cause> {
+        small_body(response, limit, self.settings.idle_timeout).await
+    }
+}
+
+/// The whole of a body of at most `limit` bytes.
+pub(crate) async fn small_body(
+    mut response: Response,
+    limit: usize,
+    idle_timeout: Duration,
+) -> Result<Vec<u8>, Cause> {
+    if response.content_length().is_some_and(|length| length > limit as u64) {
+        return Err(Cause::TooLarge(limit));
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = unless_silent(idle_timeout, response.chunk()).await? {
+        if body.len() + chunk.len() > limit {
             return Err(Cause::TooLarge(limit));
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk(&mut response).await? {
-            if body.len() + chunk.len() > limit {
-                return Err(Cause::TooLarge(limit));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+        body.extend_from_slice(&chunk);
     }
+    Ok(body)
+}
 
-    async fn unless_silent<T>(
-        &self,
-        work: impl Future<Output = reqwest::Result<T>>,
-    ) -> Result<T, Cause> {
-        let limit = self.settings.idle_timeout;
-        Ok(tokio::time::timeout(limit, work).await.map_err(|_| Cause::Silent(limit))??)
-    }
+async fn unless_silent<T>(
+    limit: Duration,
+    work: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, Cause> {
+    Ok(tokio::time::timeout(limit, work).await.map_err(|_| Cause::Silent(limit))??)
 }
 
 impl Reply {

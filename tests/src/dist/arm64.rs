@@ -40,7 +40,7 @@ fn build() -> Result<PathBuf> {
     let sysroot = format!("--sysroot={}", sysroot.display());
     let mut cargo = tools::cargo();
     cargo.args(["build", "--ignore-rust-version"]).env("RUSTC_BOOTSTRAP", "1");
-    cargo.envs(cross.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+    cargo.envs(cross.libraries());
     // In the usual directory, the two compilers would each rebuild the other's build scripts.
     cargo.env("CARGO_TARGET_DIR", repository().join("target/arm64"));
     cargo

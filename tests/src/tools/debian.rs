@@ -35,21 +35,12 @@ impl Debian {
     pub fn unpack_from(release: &str, package: &str) -> Result<Self> {
         let root = cached(&format!("debian-{package}-{release}"), |root| {
             eprintln!("unpacking {package} of Debian {release}");
-            let state = scratch();
-            fs::create_dir_all(state.path().join("lists/partial"))?;
-            let sources = state.path().join("sources.list");
-            fs::write(
-                &sources,
-                format!("deb [signed-by={KEYRING}] {} {release} main", Self::mirror()?),
-            )?;
-            let apt = || {
-                let mut apt = apt_get(state.path());
-                apt.arg(format!("-oDir::Etc::SourceList={}", sources.display()));
-                apt.arg("-oDir::Etc::SourceParts=-");
-                apt
-            };
-            run(apt().args(["update", "--error-on=any"]))?;
-            extract(apt(), [package], root)
+            let directory = scratch();
+            let sources = directory.path().join("sources.list");
+            let line = format!("deb [signed-by={KEYRING}] {} {release} main", Self::mirror()?);
+            fs::write(&sources, line)?;
+            let list = format!("-oDir::Etc::SourceList={}", sources.display());
+            extract_with_own_lists(&[list, "-oDir::Etc::SourceParts=-".into()], &[package], root)
         })?;
         Ok(Self { root })
     }
@@ -59,16 +50,9 @@ impl Debian {
         let key = sha256(format!("{packages:?}").as_bytes());
         let root = cached(&format!("debian-{architecture}-{}", &key[..8]), |root| {
             eprintln!("unpacking Debian's {} for {architecture}", packages.join(", "));
-            let state = scratch();
-            fs::create_dir_all(state.path().join("lists/partial"))?;
-            let apt = || {
-                let mut apt = apt_get(state.path());
-                apt.arg(format!("-oAPT::Architecture={architecture}"));
-                apt.arg(format!("-oAPT::Architectures={architecture}"));
-                apt
-            };
-            run(apt().args(["update", "--error-on=any"]))?;
-            extract(apt(), packages, root)
+            let options = ["Architecture", "Architectures"];
+            let options = options.map(|option| format!("-oAPT::{option}={architecture}"));
+            extract_with_own_lists(&options, packages, root)
         })?;
         Ok(Self { root })
     }
@@ -85,19 +69,24 @@ impl Debian {
         self.root.join(path.trim_start_matches('/'))
     }
 
+    /// The environment in which the tree's programs find their libraries.
+    pub fn libraries(&self) -> [(&'static str, String); 1] {
+        let directories = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib"]
+            .map(|directory| self.path(directory).display().to_string());
+        [("LD_LIBRARY_PATH", directories.join(":"))]
+    }
+
     /// Runs a program of the tree, such as `usr/bin/qemu-img`, with the tree's libraries.
     pub fn command(&self, program: &str) -> Command {
-        let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib"]
-            .map(|directory| self.path(directory).display().to_string());
         let mut command = Command::new(self.path(program));
-        command.env("LD_LIBRARY_PATH", libraries.join(":"));
+        command.envs(self.libraries());
         command
     }
 
     /// Runs a program from elsewhere, which finds the tree's programs and their libraries.
     pub fn command_for(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.envs(self.command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.envs(self.libraries());
         let own = ["usr/bin", "usr/sbin", "sbin"].map(|directory| self.path(directory));
         let path = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths(own.into_iter().chain(env::split_paths(&path)));
@@ -138,6 +127,14 @@ fn extract(
     Ok(())
 }
 
+/// For apt options that the shared package lists do not suit.
+fn extract_with_own_lists(options: &[String], packages: &[&str], root: &Path) -> Result<()> {
+    let state = fetch_lists(options)?;
+    let mut apt = apt_get(state.path());
+    apt.args(options);
+    extract(apt, packages, root)
+}
+
 /// A directory of apt's package lists, which are fetched once a process.
 fn package_lists() -> Result<PathBuf> {
     static FETCHED: Mutex<Option<TempDir>> = Mutex::new(None);
@@ -145,10 +142,14 @@ fn package_lists() -> Result<PathBuf> {
     if let Some(state) = &*fetched {
         return Ok(state.path().to_owned());
     }
+    Ok(fetched.insert(fetch_lists(&[])?).path().to_owned())
+}
+
+fn fetch_lists(options: &[String]) -> Result<TempDir> {
     let state = scratch();
     fs::create_dir_all(state.path().join("lists/partial"))?;
-    run(apt_get(state.path()).args(["update", "--error-on=any"]))?;
-    Ok(fetched.insert(state).path().to_owned())
+    run(apt_get(state.path()).args(options).args(["update", "--error-on=any"]))?;
+    Ok(state)
 }
 
 fn apt_get(state: &Path) -> Command {

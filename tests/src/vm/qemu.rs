@@ -138,10 +138,9 @@ impl Qemu {
     pub(super) fn power_on(&mut self) {
         assert!(self.process.is_none(), "the machine is already on");
         let (packages, program) = self.firmware.emulator();
-        let qemu = packages.command(program);
         let mut command = Command::new("sh");
-        command.args(["-c", RESTART_ON_REBOOT, "sh"]).arg(qemu.get_program());
-        command.envs(qemu.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.args(["-c", RESTART_ON_REBOOT, "sh"]).arg(packages.path(program));
+        command.envs(packages.libraries());
         command.env("QEMU_MODULE_DIR", packages.path("usr/lib/x86_64-linux-gnu/qemu"));
         command.args(&self.arguments).current_dir(&self.directory);
         self.process = Some(Process::spawn(command, &self.console_path()).expect("QEMU starts"));

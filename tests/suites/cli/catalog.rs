@@ -115,7 +115,7 @@ async fn the_version_is_read_from_a_squashfs() {
 
     let mut plugin = Command::new(tools::binary("kubectl-osupgrade").unwrap());
     plugin.env("PATH", squashfs.path("usr/bin"));
-    plugin.envs(squashfs.command("").get_envs().map(|(name, value)| (name, value.unwrap())));
+    plugin.envs(squashfs.libraries());
     let add = format!("catalog add catalog.yaml node.img {URL} --version-key BUILD_ID");
     assert_says(&run(plugin, desk.0.path(), &add).await.success(), "now has 20261201.1");
 }
@@ -396,7 +396,7 @@ async fn the_version_and_the_cpu_are_read_from_an_erofs() {
     desk.write("os+rev2.zst", zstd::encode_all(&image[..], 1).unwrap());
     let add = async |args: &str, path| {
         let mut plugin = desk.command().await;
-        plugin.envs(erofs.command("").get_envs().map(|(name, value)| (name, value.unwrap())));
+        plugin.envs(erofs.libraries());
         plugin.env("PATH", erofs.path(path));
         run(plugin, desk.0.path(), &format!("catalog add c.yaml {args} {URL}")).await
     };

@@ -31,7 +31,7 @@ pub(crate) async fn rauc_bundle(bed: &Bed, name: &str, format: &str, rest: &str)
 pub(crate) async fn plugin(bed: &Bed, args: &str) -> Output {
     let mut plugin = Command::new(bed.binary("kubectl-osupgrade").await);
     plugin.env("PATH", debian().await.path("usr/bin")).current_dir(bed.directory());
-    plugin.envs(debian().await.command("").get_envs().filter_map(|(k, v)| Some((k, v?))));
+    plugin.envs(debian().await.libraries());
     plugin.args(args.split(' '));
     Output::of(plugin, "").await
 }

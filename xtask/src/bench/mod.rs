@@ -5,6 +5,8 @@ mod fleet;
 mod outage;
 mod table;
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use osupgrade_testbed::tools;
@@ -27,23 +29,36 @@ pub(crate) enum Part {
     Fleet,
 }
 
+/// Prints the table of each part as it ends. A part that fails stops no other.
 pub(crate) fn run(parts: &[Part]) -> Result<()> {
     tools::use_binaries(crate::release_binaries()?);
     let runtime = tokio::runtime::Runtime::new()?;
-    let mut rows = Vec::new();
+    let mut problems = Vec::new();
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         eprintln!("==> {part:?}");
-        let found: Vec<Row> = match part {
-            Part::Bytes => disk::bytes::run()?,
-            Part::Staging => disk::staging::run()?,
-            Part::Site => runtime.block_on(disk::sharing::run())?,
-            Part::Memory => runtime.block_on(disk::memory::run())?,
-            Part::Outage => runtime.block_on(outage::run())?,
-            Part::Fleet => runtime.block_on(fleet::run())?,
+        let started = Instant::now();
+        let found: Result<Vec<Row>> = match part {
+            Part::Bytes => disk::bytes::run(),
+            Part::Staging => disk::staging::run(),
+            Part::Site => runtime.block_on(disk::sharing::run()),
+            Part::Memory => runtime.block_on(disk::memory::run()),
+            Part::Outage => runtime.block_on(outage::run()),
+            Part::Fleet => runtime.block_on(fleet::run()),
         };
-        rows.extend(found);
+        match found {
+            Ok(rows) => {
+                println!("{}", Table(&rows));
+                if rows.iter().any(Row::misses_its_target) {
+                    problems.push(format!("{part:?} missed a target"));
+                }
+            }
+            Err(error) => {
+                eprintln!("{error:#}");
+                problems.push(format!("{part:?} failed"));
+            }
+        }
+        eprintln!("==> {part:?} took {} s", started.elapsed().as_secs());
     }
-    print!("{}", Table(&rows));
-    ensure!(!rows.iter().any(Row::misses_its_target), "a target was missed");
+    ensure!(problems.is_empty(), "{}", problems.join("; "));
     Ok(())
 }

@@ -9,6 +9,7 @@ use reqwest::header::AUTHORIZATION;
 
 use super::token::Token;
 use super::{MAX_BLOCKS, Request, Settings};
+use crate::client::small_body;
 use crate::{Cause, SettingsError, tls};
 
 /// The time for a whole answer, so that a peer which trickles is given up like a silent one. A peer
@@ -50,7 +51,7 @@ impl Client {
     async fn ask(&self, peer: SocketAddr, path: &str, limit: usize) -> Result<Vec<u8>, Cause> {
         let authorization = Token::load(&self.token_file)?.authorize(path);
         let request = self.http.get(format!("http://{peer}{path}"));
-        let mut response = request.header(AUTHORIZATION, authorization).send().await?;
+        let response = request.header(AUTHORIZATION, authorization).send().await?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::UNAUTHORIZED => return Err(Cause::Refused("it has another token".into())),
@@ -58,13 +59,6 @@ impl Client {
             StatusCode::NOT_FOUND => return Err(Cause::Network("it lacks this image".into())),
             status => return Err(Cause::Refused(format!("it answered {status}"))),
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            if body.len() + chunk.len() > limit {
-                return Err(Cause::TooLarge(limit));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+        small_body(response, limit, INDEX_TIMEOUT).await
     }
 }

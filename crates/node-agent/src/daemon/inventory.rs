@@ -93,10 +93,8 @@ impl Inventory {
         }
         self.inspect(system, seen).await;
         let Some(Inspected { inspection, .. }) = &self.inspected else { return };
-        let status = OSNodeStatus {
-            peer_address: peer_address.map(|address| address.to_string()).unwrap_or_default(),
-            ..os_node_status(seen, steps, inspection, self.status.as_ref(), now)
-        };
+        let status =
+            os_node_status(seen, steps, inspection, peer_address, self.status.as_ref(), now);
         self.call(async |stored| stored.write(&status).await).await;
         self.status = Some(status);
     }

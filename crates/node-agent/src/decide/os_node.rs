@@ -3,6 +3,8 @@
 //! An upgrade changes it twice: when the idle slot is taken for the new image, and when the attempt
 //! has ended. Nothing in it may change in between, since every node of a fleet pays for each write.
 
+use std::net::SocketAddr;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use osupgrade_api::{
     IdleSlot, IdleSlotState, OSNode, OSNodeSpec, OSNodeStatus, OSUpgradeProgress,
@@ -66,6 +68,7 @@ pub fn os_node_status(
     seen: &Snapshot,
     steps: &[Step],
     inspection: &Inspection,
+    peer_address: Option<SocketAddr>,
     last: Option<&OSNodeStatus>,
     now: Now,
 ) -> OSNodeStatus {
@@ -87,7 +90,7 @@ pub fn os_node_status(
             .map(|slots| idle_slot(slots, &objects, in_idle_slot, last.idle_slot.as_ref())),
         bootloader: inspection.bootloader.into(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
-        peer_address: last.peer_address,
+        peer_address: peer_address.map(|address| address.to_string()).unwrap_or_default(),
         conditions,
         history: history::with_attempts(&last.history, &objects, &versions),
     }

@@ -154,9 +154,7 @@ impl RealNode {
         let mut init = Command::new("unshare");
         init.args(["--mount", "--net", "--pid", "--ipc", "--uts", "--mount-proc", "--kill-child"]);
         init.arg("sh").arg(state.join("init.sh")).env_clear();
-        init.envs(
-            self.tools.command("").get_envs().filter_map(|(name, value)| Some((name, value?))),
-        );
+        init.envs(self.tools.libraries());
         init.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", ours.join(":")));
         init.env("STATE", state).env("KUBELET", &self.kubelet).env("NODE_NAME", &self.name);
         init.env("NODE_ADDRESS", NODE_ADDRESS).env("API_SERVICE_ADDRESS", API_SERVICE_ADDRESS);

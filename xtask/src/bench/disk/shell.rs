@@ -34,8 +34,7 @@ impl Shell {
         let mut command = Command::new("bash");
         command.args(["-c", &format!("{setup}\n{script}"), "bench"]);
         command.args(args.iter().map(AsRef::as_ref)).current_dir(&self.directory);
-        let libraries = self.tools.command("");
-        command.envs(libraries.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.envs(self.tools.libraries());
         command.env("TOOLS", self.tools.path("")).env("no_proxy", "127.0.0.1");
         command
     }

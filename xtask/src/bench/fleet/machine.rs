@@ -99,7 +99,7 @@ impl Machine {
         let idle_version =
             (self.boot.slot == Slot::B).then(|| FIRST_VERSION.parse()).transpose()?;
         let inspection = Inspection { bootloader: "grub", obstacles: Vec::new(), idle_version };
-        let status = os_node_status(seen, steps, &inspection, last, now);
+        let status = os_node_status(seen, steps, &inspection, None, last, now);
         Ok((last != Some(&status)).then(|| self.os_node.insert(status).clone()))
     }
 

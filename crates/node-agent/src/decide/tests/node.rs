@@ -357,7 +357,7 @@ impl Node {
             idle_version: in_idle_slot.map(|version| version.parse().unwrap()),
         };
         let last = self.os_node.last();
-        let status = os_node_status(seen, steps, &inspection, last, now);
+        let status = os_node_status(seen, steps, &inspection, None, last, now);
         let writes = os_node_is_due(seen, steps, last, now) && last != Some(&status);
         self.os_node.extend(writes.then_some(status));
         assert!(self.os_node.len() < 200, "the OSNode does not come to rest");
