@@ -16,7 +16,7 @@ use crate::slot::{Buffer, Slot, TRANSFER};
 use crate::transfers::{Reader, transfers};
 use crate::workers::Workers;
 
-/// So many segments are opened while one is written. Those with gzip files take a while.
+/// So many segments are opened side by side while one is written. Those with gzip files take a while.
 const AHEAD: usize = 2;
 
 pub(in crate::delta) struct Patch {
@@ -126,7 +126,7 @@ impl BlockSource for Patch {
         });
 
         let running = self.running.clone();
-        let mut opener = Workers::new(1, move |(entry, bytes)| open(&entry, bytes, &running));
+        let mut opener = Workers::new(AHEAD, move |(entry, bytes)| open(&entry, bytes, &running));
         let (mut groups, mut damage) = (Groups::default(), None);
         let mut segments = segments.into_iter();
         loop {
