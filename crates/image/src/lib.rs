@@ -19,6 +19,7 @@ mod pack;
 mod progress;
 mod release;
 mod retry;
+mod section;
 mod sharing;
 mod signature;
 mod slot;

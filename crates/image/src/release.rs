@@ -12,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 use crate::blocking::spawn;
 use crate::delta::{self, Site};
 use crate::destination::{self, Destinations};
+use crate::section::Section;
 use crate::slot::{Access, Slot};
 use crate::stage::{PartStager, once};
-use crate::verify::{Section, read_back};
+use crate::verify::read_back;
 use crate::{
     DownloadSettings, Error, Progress, SetupError, SharedIndexes, StageError, TrustedKeys,
 };

@@ -9,26 +9,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::blocking::spawn;
 use crate::decode::Decoder;
-use crate::format::SECTION;
-use crate::hash::Hasher;
+use crate::section::{Digest, Section};
 use crate::slot::{Buffer, Slot, TRANSFER};
 use crate::transfers::Writer;
-use crate::verify::{Section, Unsealed};
+use crate::verify::Unsealed;
 use crate::{Error, Progress, sniff};
 
 /// How far past the slot's end an image is decoded, only to be able to say how large it is.
 const OVERRUN: u64 = 64 << 20;
 /// How many transfers the decoder may be ahead of the hash.
 const AHEAD: usize = 4;
-
-/// Hashes an image, and notes the state of the hash after each section. From those states the
-/// read-back can repeat the parts of the one hash side by side.
-struct Digest {
-    hasher: Hasher,
-    length: u64,
-    /// Where each section starts, and the hash of all before it.
-    starts: Vec<(u64, Hasher)>,
-}
 
 /// Erases the slot's head, writes the image without its head, and syncs. Every write has
 /// ended by the time this returns.
@@ -108,30 +98,4 @@ fn store(
         let _ = give_back.send(buffer);
     }
     writer.finish()
-}
-
-impl Digest {
-    fn new() -> Self {
-        Self { hasher: Hasher::new(), length: 0, starts: Vec::new() }
-    }
-
-    fn update(&mut self, bytes: &[u8]) {
-        if self.length.is_multiple_of(SECTION) {
-            self.starts.push((self.length, self.hasher.clone()));
-        }
-        self.hasher.update(bytes);
-        self.length += bytes.len() as u64;
-    }
-
-    fn finish(self) -> (Checksum, Vec<Section>) {
-        let ends = self.starts.iter().skip(1).cloned().chain([(self.length, self.hasher.clone())]);
-        let sections =
-            self.starts.iter().cloned().zip(ends).map(|((start, hasher), (end, after))| Section {
-                bytes: start..end,
-                hasher,
-                checksum: after.finish(),
-            });
-        let sections = sections.collect();
-        (self.hasher.finish(), sections)
-    }
 }

@@ -60,7 +60,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    allocator::return_large_buffers();
+    allocator::keep_little();
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

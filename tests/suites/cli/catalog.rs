@@ -106,18 +106,25 @@ async fn jobs_that_add_at_once_lose_nothing_and_json_stays_json() {
 }
 
 #[tokio::test]
-async fn the_version_is_read_from_a_squashfs() {
+async fn the_version_is_read_from_a_squashfs_and_one_that_cannot_be_read_is_refused() {
     let desk = Desk::new();
     desk.write("root/usr/lib/os-release", "BUILD_ID=\"20261201.1\"\n");
     let squashfs =
         blocking(|| Debian::unpack_with_dependencies(&["squashfs-tools"])).await.unwrap();
     run(squashfs.command("usr/bin/mksquashfs"), desk.0.path(), "root node.img").await.success();
 
-    let mut plugin = Command::new(tools::binary("kubectl-osupgrade").unwrap());
-    plugin.env("PATH", squashfs.path("usr/bin"));
-    plugin.envs(squashfs.libraries());
-    let add = format!("catalog add catalog.yaml node.img {URL} --version-key BUILD_ID");
-    assert_says(&run(plugin, desk.0.path(), &add).await.success(), "now has 20261201.1");
+    let add = async |more| {
+        let plugin = squashfs.command_for(&tools::binary("kubectl-osupgrade").unwrap());
+        let add = format!("catalog add catalog.yaml node.img {URL} --version-key BUILD_ID{more}");
+        run(plugin, desk.0.path(), &add).await
+    };
+    assert_says(&add("").await.success(), "now has 20261201.1");
+
+    // The superblock now names a compressor that no `unsquashfs` has.
+    let mut image = std::fs::read(desk.0.path().join("node.img")).unwrap();
+    image[20] = 99;
+    desk.write("node.img", image);
+    assert_says(&add(" --version 20261202.1").await.failure(), "unsquashfs cannot read it");
 }
 
 #[tokio::test]

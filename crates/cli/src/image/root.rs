@@ -54,7 +54,7 @@ impl Root {
                     path.filter(|path| path.is_file()).and_then(|path| File::open(path).ok());
                 Ok(file.map(head).unwrap_or_default())
             }
-            Self::SquashFs(image) => squashfs::read(image, path, head),
+            Self::SquashFs(image) => squashfs::read(image, path, |file| head(file)),
         }
     }
 }

@@ -28,8 +28,9 @@ use self::source::{BlockSource, Frames, IdleSlot, Patch, PatchFile, Peers, Runni
 use crate::blocking::spawn;
 use crate::format::{Index, SECTION};
 use crate::retry::Retry;
+use crate::section::Section;
 use crate::slot::Slot;
-use crate::verify::{Section, Unsealed, read_back, seal};
+use crate::verify::{Unsealed, read_back, seal};
 use crate::{Error, Phase, Progress};
 
 type Sources = Vec<Box<dyn BlockSource>>;

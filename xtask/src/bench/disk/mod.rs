@@ -10,7 +10,6 @@ pub(super) mod staging;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use osupgrade_testbed::process::scratch;
@@ -70,7 +69,8 @@ impl Lab {
 
     /// Serves an image as the plugin packs it. Returns its catalog entry.
     fn publish_packed(&self, image: &Path, from: Option<&Path>) -> Result<Value> {
-        let mut pack = Command::new(tools::binary("kubectl-osupgrade")?);
+        // It looks into an image with the tools of its file system, which the shell has.
+        let mut pack = self.shell.command(r#"exec "$@""#, &[&tools::binary("kubectl-osupgrade")?]);
         pack.args(["image", "pack", "-o", "json", "--version", "2", "--base-url"]);
         pack.arg(self.site.url("")).arg("--out-dir").arg(self.site.path("")).arg(image);
         pack.args(from.iter().flat_map(|old| ["--from".as_ref(), old.as_os_str()]));

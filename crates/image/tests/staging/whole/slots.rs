@@ -84,13 +84,16 @@ async fn every_section_of_a_large_image_is_read_back() {
     let file = zstd(&image);
     Bench::serving(&file, image.len()).await.assert_stages(&image).await;
 
-    let broken = Answer { until: Some(4 * MIB), ..Answer::of(&file) };
-    let bench = Bench::new(&file, image.len(), vec![broken, Answer::of(&file)]).await;
-    let (staged, ()) = tokio::join!(bench.stage(), async {
-        bench.until(|progress| progress.written >= 35 * MIB as u64).await;
-        bench.slot.as_file().write_all_at(b"bit rot", 32 * MIB as u64).unwrap();
-    });
-    assert_error(staged, "VerificationFailed", "does not hold what was written");
+    // The first section is only zeros.
+    for damaged in [16 * MIB, 32 * MIB] {
+        let broken = Answer { until: Some(4 * MIB), ..Answer::of(&file) };
+        let bench = Bench::new(&file, image.len(), vec![broken, Answer::of(&file)]).await;
+        let (staged, ()) = tokio::join!(bench.stage(), async {
+            bench.until(|progress| progress.written >= 35 * MIB as u64).await;
+            bench.slot.as_file().write_all_at(b"bit rot", damaged as u64).unwrap();
+        });
+        assert_error(staged, "VerificationFailed", "does not hold what was written");
+    }
 }
 
 #[tokio::test]
