@@ -1,12 +1,10 @@
 //! The `osupgrade-agent` program.
 
-mod allocator;
-
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, builder::NonEmptyStringValueParser};
 use osupgrade_agent::{DEFAULT_CONFIG, commands, daemon};
-use osupgrade_service::{Flags, LogFormat};
+use osupgrade_service::{Flags, LogFormat, allocator};
 
 /// Time for a write of the bootloader's variables to end. A hung command is not waited for.
 const EXIT_GRACE: Duration = Duration::from_secs(5);
@@ -60,7 +58,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    allocator::keep_little();
+    // An agent that has staged an image would otherwise hold tens of MiB until its reboot.
+    allocator::give_back_large_buffers();
+    allocator::limit_heaps(2);
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

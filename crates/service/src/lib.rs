@@ -2,6 +2,7 @@
 //!
 //! Internal to osupgrade: its interface may change in any release.
 
+pub mod allocator;
 mod backoff;
 mod client;
 mod error;
