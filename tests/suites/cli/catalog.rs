@@ -125,6 +125,20 @@ async fn the_version_is_read_from_a_squashfs_and_one_that_cannot_be_read_is_refu
     image[20] = 99;
     desk.write("node.img", image);
     assert_says(&add(" --version 20261202.1").await.failure(), "unsquashfs cannot read it");
+
+    // Its messages may be more than a pipe holds.
+    desk.write(
+        "bin/unsquashfs",
+        "#!/bin/sh\nprintf 'bad block %s\\n' $(/usr/bin/seq 20000) >&2; exit 1",
+    );
+    let bin = desk.0.path().join("bin");
+    fs::set_permissions(bin.join("unsquashfs"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut plugin = desk.command().await;
+    plugin.env("PATH", bin);
+    let add = format!("catalog add catalog.yaml node.img {URL} --version 20261202.1");
+    let refusal = run(plugin, desk.0.path(), &add).await.failure();
+    assert_says(&refusal, "bad block 1; bad block 2");
+    assert!(refusal.len() < 2000, "{refusal}");
 }
 
 #[tokio::test]
