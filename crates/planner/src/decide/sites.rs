@@ -52,7 +52,10 @@ impl<'a> Sites<'a> {
     pub(super) fn start(&mut self, node: &'a RolloutNode<'a>) -> Option<Vec<SocketAddr>> {
         let Some((id, _)) = self.membership(node) else { return Some(Vec::new()) };
         let site = self.sites.entry(id).or_default();
-        let peers = site.peers().ok()?;
+        if site.wait_for().is_some() {
+            return None;
+        }
+        let peers = site.peers();
         site.add_download(node.name(), peers.first().copied());
         Some(peers)
     }
@@ -60,7 +63,7 @@ impl<'a> Sites<'a> {
     /// Why the node's download cannot begin, if its site is the cause.
     pub(super) fn awaited_by(&self, node: &RolloutNode<'a>) -> Option<Blocker> {
         let (id, _) = self.membership(node).filter(|_| node.state == NodeState::Checked)?;
-        let other = self.sites.get(&id)?.peers().err()?;
+        let other = self.sites.get(&id)?.wait_for()?;
         let cause = format!("it shares a download with {other}, and waits for that node");
         Some(Blocker::NodeNotStaged { node: node.name().into(), cause })
     }
@@ -109,22 +112,25 @@ impl<'a> Site<'a> {
         first_peer.into_iter().for_each(|peer| self.served.entry(peer).or_default().push(node));
     }
 
-    /// The peers for one more node, or else a node that it waits for.
-    fn peers(&self) -> Result<Vec<SocketAddr>, &'a str> {
-        let load = |address: &SocketAddr| self.served.get(address).map_or(0, Vec::len);
+    fn load(&self, server: &SocketAddr) -> usize {
+        self.served.get(server).map_or(0, Vec::len)
+    }
+
+    /// The node that one more download has to wait for, if no server has room for it.
+    fn wait_for(&self) -> Option<&'a str> {
+        let is_full = |(_, address): &(_, SocketAddr)| self.load(address) >= MAX_SERVED;
+        self.awaited.filter(|_| self.servers.iter().all(is_full))
+    }
+
+    /// The peers for one more node.
+    fn peers(&self) -> Vec<SocketAddr> {
         let mut servers = self.servers.clone();
         // A staged node still has the index, and a slot that nothing has written to. Of those, the
         // ones whose turn comes last are best, since serving holds up a turn.
         servers.sort_by_key(|(node, address)| {
-            let (load, is_staged) = (load(address), node.state == NodeState::Staged);
+            let (load, is_staged) = (self.load(address), node.state == NodeState::Staged);
             (load >= MAX_SERVED, !is_staged, Reverse(node.group), load)
         });
-        let peers = Vec::from_iter(servers.iter().take(MAX_PEERS).map(|(_, address)| *address));
-        match self.awaited {
-            Some(other) if peers.first().is_none_or(|first| load(first) >= MAX_SERVED) => {
-                Err(other)
-            }
-            _ => Ok(peers),
-        }
+        servers.iter().take(MAX_PEERS).map(|(_, address)| *address).collect()
     }
 }
