@@ -36,7 +36,7 @@ pub use preview::{
     WayBack, gate_queries, preview, ways_back,
 };
 pub use rollout::names::label_value;
-pub use rollout::{VERSION_BLOCKED, awaits_retry, owners};
+pub use rollout::{VERSION_BLOCKED, awaits_retry, owners, records_nonce};
 
 use self::snapshot::{ClusterSnapshot, Query};
 use self::status::UpgradeReport;

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use osupgrade_api::{Phase, label};
-use osupgrade_planner::snapshot::NodeProgress;
+use osupgrade_planner::{records_nonce, snapshot::NodeProgress};
 
 use crate::{
     controller::{Controller, Kind},
@@ -266,11 +266,9 @@ impl World {
                 let nonce = api.upgrades.get(UPGRADE).map(|u| &u.value.spec.retry_nonce);
                 // A nonce that was set during the node's turn, before it failed, is noted in its
                 // lock. That one asks for no retry, so the admin has to set another.
-                let digest = nonce.map(|nonce| osupgrade_testbed::tools::sha256(nonce.as_bytes()));
                 let is_in_lock = |progress: &NodeProgress| {
                     let lock = api.locks.by_node.get(&progress.spec.node_uid);
-                    let noted = lock.and_then(|lock| lock.nonce.as_ref());
-                    noted.zip(digest.as_ref()).is_some_and(|(noted, all)| all.starts_with(noted))
+                    lock.zip(nonce).is_some_and(|(lock, nonce)| records_nonce(lock, nonce))
                 };
                 let has_failed = |progress: &NodeProgress| {
                     progress.phase() == Some(Phase::Failed)

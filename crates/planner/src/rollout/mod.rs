@@ -30,6 +30,7 @@ pub(crate) use budget::Budget;
 pub(crate) use evaluate::evaluate;
 pub(crate) use groups::Group;
 pub(crate) use node::RolloutNode;
+pub use node_state::records_nonce;
 pub(crate) use node_state::{FailureLimit, NodeState, SkipReason};
 pub use ownership::owners;
 pub(crate) use path::{Hop, open_risks};

@@ -296,6 +296,10 @@ pub(super) fn has_seen_nonce(
     nonce: &str,
 ) -> bool {
     progress.is_some_and(|progress| progress.state.nonce == nonce)
-        || (lock.and_then(|lock| lock.nonce.as_deref()))
-            .is_some_and(|kept| kept == nonce || kept == names::digest(nonce))
+        || lock.is_some_and(|lock| records_nonce(lock, nonce))
+}
+
+/// Whether the lock holds this `retryNonce`, or its digest.
+pub fn records_nonce(lock: &NodeLock, nonce: &str) -> bool {
+    lock.nonce.as_deref().is_some_and(|kept| kept == nonce || kept == names::digest(nonce))
 }
