@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use osupgrade_catalog::{decode_pem, decode_text};
 use rustls::client::WebPkiServerVerifier;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
 use crate::trust::Verifier;
 use crate::{Settings, SettingsError};
@@ -21,14 +22,10 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, SettingsError>
     roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
     roots.add_parsable_certificates(installed.iter().cloned());
 
-    #[allow(deprecated, reason = "ring is the one TLS provider of the whole tree")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
+    let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
         .build()
         .map_err(|error| SettingsError::Client(error.to_string()))?;
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| SettingsError::Client(error.to_string()))?
+    let config = builder()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { by_chain, installed }));
 
@@ -43,6 +40,22 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, SettingsError>
                    TLS here cannot use";
         invalid("clientKeyFile", key, why)
     })
+}
+
+/// For a client that speaks only plain HTTP. reqwest makes none without a TLS configuration.
+pub(crate) fn trusting_nobody() -> Result<ClientConfig, SettingsError> {
+    Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, SettingsError> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| SettingsError::Client(error.to_string()))
+}
+
+#[allow(deprecated, reason = "ring is the one TLS provider of the whole tree")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn certificates(

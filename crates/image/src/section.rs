@@ -1,13 +1,18 @@
 //! The parts of an image that can be verified each without the others.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use osupgrade_catalog::Checksum;
 
-use crate::format::{SECTION, ZEROS};
+use crate::format::SECTION;
 use crate::hash::Hasher;
 use crate::slot::is_zeros;
+
+/// The SHA-256 of a whole section of zeros.
+const OF_ZEROS: [u8; 32] = [
+    0x83, 0xee, 0x47, 0x24, 0x53, 0x98, 0xad, 0xee, 0x79, 0xbd, 0x9c, 0x0a, 0x8b, 0xc5, 0x7b, 0x82,
+    0x1e, 0x92, 0xab, 0xa1, 0x0f, 0x5f, 0x9a, 0xde, 0x8a, 0x5d, 0x1f, 0xae, 0x4d, 0x8c, 0x43, 0x02,
+];
 
 pub(crate) struct Section {
     /// Those that it has yet to be given.
@@ -36,12 +41,7 @@ pub(crate) struct Digest {
 
 impl Section {
     pub(crate) fn new(bytes: Range<u64>, checksum: Checksum) -> Self {
-        static OF_ZEROS: LazyLock<Checksum> = LazyLock::new(|| {
-            let mut hasher = Hasher::new();
-            (0..SECTION).step_by(ZEROS.len()).for_each(|_| hasher.update(&ZEROS));
-            hasher.finish()
-        });
-        let check = if bytes.end - bytes.start == SECTION && checksum == *OF_ZEROS {
+        let check = if bytes.end - bytes.start == SECTION && checksum.as_bytes() == &OF_ZEROS {
             Check::Zeros { so_far: true }
         } else {
             Check::Hash { hasher: Box::new(Hasher::new()), checksum }

@@ -1,7 +1,6 @@
 //! RAUC bundles and Mender artifacts, made by the real tools, from the publisher's desk to a node.
 
 use std::fs;
-use std::process::Command;
 
 use super::formats::{debian, run, write};
 use super::*;
@@ -29,10 +28,8 @@ pub(crate) async fn rauc_bundle(bed: &Bed, name: &str, format: &str, rest: &str)
 }
 
 pub(crate) async fn plugin(bed: &Bed, args: &str) -> Output {
-    let mut plugin = Command::new(bed.binary("kubectl-osupgrade").await);
-    plugin.env("PATH", debian().await.path("usr/bin")).current_dir(bed.directory());
-    plugin.envs(debian().await.libraries());
-    plugin.args(args.split(' '));
+    let mut plugin = debian().await.command_for(&bed.binary("kubectl-osupgrade").await);
+    plugin.current_dir(bed.directory()).args(args.split(' '));
     Output::of(plugin, "").await
 }
 

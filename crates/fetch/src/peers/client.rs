@@ -31,7 +31,7 @@ impl Client {
     pub fn new(settings: &Settings) -> Result<Self, SettingsError> {
         let http = reqwest::Client::builder()
             .no_proxy()
-            .tls_backend_preconfigured(tls::config(&crate::Settings::default())?)
+            .tls_backend_preconfigured(tls::trusting_nobody()?)
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .build()
@@ -59,6 +59,7 @@ impl Client {
             StatusCode::NOT_FOUND => return Err(Cause::Network("it lacks this image".into())),
             status => return Err(Cause::Refused(format!("it answered {status}"))),
         }
-        small_body(response, limit, INDEX_TIMEOUT).await
+        // `get` limits the time for the whole answer, so a silence needs no limit of its own.
+        small_body(response, limit, Duration::MAX).await
     }
 }
